@@ -1,0 +1,38 @@
+"""The exceptions that cross package boundaries."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """Bad input from the user. The command line prints the message as one line and exits with 2."""
+
+
+class Invalid(UsageError):
+    """A call that torch rejects or leaves undefined, so that it has no right answer."""
+
+
+class Unsupported(Exception):
+    """Raised by a kernel to decline a case. The case counts as unsupported, not as failed."""
+
+
+class LaunchError(Exception):
+    """A kernel launch that breaks a limit. `limit` names which, without the figures."""
+
+    def __init__(self, limit: str, message: str) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Invalid(message)
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, suggesting the nearest."""
+    names = sorted(known)
+    near = difflib.get_close_matches(str(name), names, n=1)
+    if near:
+        return UsageError(f"unknown {what} {name!r}; did you mean {near[0]!r}?")
+    return UsageError(f"unknown {what} {name!r}" + (f"; choose from {', '.join(names)}" if len(names) < 30 else ""))

@@ -1,0 +1,1 @@
+"""What is right: dtypes, cases, accuracy rules and the ops. Nothing here imports torch."""

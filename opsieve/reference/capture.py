@@ -1,0 +1,82 @@
+"""Turns a call on live NumPy arrays or torch tensors into plain data."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from opsieve.errors import UsageError
+from opsieve.reference import dtypes, ops
+from opsieve.reference.case import Call, Tensor
+from opsieve.reference.dtypes import Array
+from opsieve.reference.shapes import MAX_ELEMENTS, bounded
+from opsieve.reference.storage import Storage
+
+
+def capture(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    op = ops.named(name)
+    try:
+        given = op.signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise UsageError(f"{name}: {error}") from None
+    memory = _Memory()
+    return Call(name, {key: memory.plain(value) for key, value in given.items()})
+
+
+class _Memory:
+    """Copies each block of memory once, so that arguments which alias still do."""
+
+    def __init__(self) -> None:
+        self._storages: dict[object, Storage] = {}
+
+    def plain(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, list | tuple):
+            return tuple(self.plain(item) for item in value)
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, np.ndarray):
+            return self._from_numpy(value)
+        if hasattr(value, "untyped_storage"):
+            return self._from_torch(value)
+        if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+            return dtypes.named(np.dtype(value).name)
+        if type(value).__name__ == "dtype":
+            return _torch_dtype(value)
+        raise UsageError(f"a case cannot hold an argument of type {type(value).__name__}")
+
+    def _from_numpy(self, array: Array) -> Tensor:
+        dtype, width = dtypes.named(array.dtype.name), array.itemsize
+        bounded(array.shape)
+        root: Any = array
+        while (base := getattr(root, "base", None)) is not None:
+            root = base
+        if isinstance(root, np.ndarray) and (root.flags.c_contiguous or root.flags.f_contiguous):
+            start = array.ctypes.data - root.ctypes.data
+            steps = (start, root.nbytes, *array.strides)
+            whole = array.dtype.isnative and all(step >= 0 and step % width == 0 for step in steps)
+            if whole and array.size and root.nbytes <= MAX_ELEMENTS * width:
+                storage = self._storage(root.ctypes.data, root.ravel("K").view(dtype))
+                return Tensor(storage, array.shape, tuple(s // width for s in array.strides), start // width)
+        # No torch tensor has this layout (a negative stride, say), so only the values carry over.
+        return Tensor.of(array.astype(dtype))
+
+    def _from_torch(self, tensor: Any) -> Tensor:
+        dtype, memory = _torch_dtype(tensor.dtype), tensor.untyped_storage()
+        bounded(tensor.shape)
+        (size,) = bounded([memory.nbytes() // dtype.itemsize])
+        host = memory.cpu()
+        flat = np.frombuffer(ctypes.string_at(host.data_ptr(), size * dtype.itemsize), dtype)
+        storage = self._storage(memory.data_ptr(), flat)
+        return Tensor(storage, tuple(tensor.shape), tensor.stride(), min(tensor.storage_offset(), size))
+
+    def _storage(self, address: int, flat: Array) -> Storage:
+        key = (address, flat.dtype, flat.size)
+        if key not in self._storages:
+            self._storages[key] = Storage.of(flat)
+        return self._storages[key]
+
+
+def _torch_dtype(dtype: object) -> dtypes.DType:
+    return dtypes.named(str(dtype).removeprefix("torch."))

@@ -1,0 +1,134 @@
+"""A case is plain data: a short list of calls whose tensors are views of storages."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from opsieve.reference.dtypes import Array, DType
+from opsieve.reference.shapes import Shape, dense_strides
+from opsieve.reference.storage import Storage
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """A view of a storage. Strides and offset count elements."""
+
+    storage: Storage
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        return cls(Storage.of(values), values.shape, dense_strides(values.shape))
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def end(self) -> int:
+        """One past the last storage element that the view reaches."""
+        last = sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
+        return self.offset + last + 1 if self.size else self.offset
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it lies in row-major order from the start of its storage."""
+        steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return not self.offset and all(extent < 2 or stride == dense for extent, stride, dense in steps)
+
+    @property
+    def array(self) -> Array:
+        return self.over(self.storage.data)
+
+    def over(self, flat: Array) -> Array:
+        """This view of another copy of the storage."""
+        width = flat.itemsize
+        strides = [stride * width for stride in self.strides]
+        return np.ndarray(self.shape, flat.dtype, flat, self.offset * width, strides)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """An output of an earlier call in the same case."""
+
+    call: int
+    output: int = 0
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The items of nested tuples."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    return tuple(mapped(change, item) for item in value) if isinstance(value, tuple) else change(value)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An op and its arguments by name: tensors, results, dtypes, scalars, strings, None or tuples of them."""
+
+    op: str
+    args: Mapping[str, Any]
+
+    def map(self, change: Callable[[Any], Any]) -> "Call":
+        return Call(self.op, {name: mapped(change, value) for name, value in self.args.items()})
+
+    def leaves(self) -> Iterator[tuple[str, Any]]:
+        return ((name, leaf) for name, value in self.args.items() for leaf in leaves(value))
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """Calls with bit-exact inputs. Public: `from_call` and `save`."""
+
+    calls: tuple[Call, ...]
+
+    @staticmethod
+    def from_call(op: str, /, *args: Any, **kwargs: Any) -> "Case":
+        """The case of one call, written as for torch, on NumPy arrays or torch tensors.
+
+        Strides, offsets and aliasing are kept; the contents are copied.
+        """
+        from opsieve.reference.capture import capture
+
+        return Case((capture(op, args, kwargs),))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a case file that `opsieve replay` runs."""
+        from opsieve.corpus.files import save_case  # the one import against the grain: corpus owns the format
+
+        save_case(self, path)
+
+    def map(self, change: Callable[[Any], Any]) -> "Case":
+        return Case(tuple(call.map(change) for call in self.calls))
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [leaf for call in self.calls for _, leaf in call.leaves() if isinstance(leaf, Tensor)]
+
+    @property
+    def storages(self) -> list[Storage]:
+        return list(dict.fromkeys(tensor.storage for tensor in self.tensors))
+
+    @property
+    def elements(self) -> int:
+        return sum(tensor.size for tensor in self.tensors)

@@ -1,0 +1,41 @@
+"""The one table of disputes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from opsieve.reference.context import Context, current
+from opsieve.reference.dtypes import HALVES
+from opsieve.reference.expected import Expected
+from opsieve.reference.op import Op
+from opsieve.reference.sampler import Args
+
+Answers = Sequence[Expected]
+
+
+@dataclass(frozen=True)
+class Dispute:
+    """The functions get the call's arguments as NumPy arrays, with defaults filled in."""
+
+    name: str
+    ops: Sequence[str]
+    reason: str  # what torch does, and which answers pass
+    # Further answers that pass on every backend, given the op and the reference's answers.
+    answers: Callable[[Op, Args, Answers], Answers | None] = lambda op, args, expected: None
+    # Whether torch has a bug that this call can hit. If it does, the case is undecided.
+    torch_bug: Callable[[Op, Args], bool] = lambda op, args: False
+    # Whether this call kills torch's process. torch is then left out, and a backend may die too.
+    fatal: Callable[[Op, Args], bool] = lambda op, args: False
+
+
+DISPUTES: list[Dispute] = []
+
+
+def listed(*disputes: Dispute) -> None:
+    DISPUTES.extend(disputes)
+
+
+def in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
+    """Whatever the reference's steps can give when each is rounded to a 16-bit result's dtype."""
+    if expected[0].value.dtype not in HALVES:
+        return None
+    return op.evaluate(args, Context(replace(current().rules, narrow=True)))

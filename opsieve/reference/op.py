@@ -1,0 +1,97 @@
+"""An op is declared once: its valid arguments, its reference with its accuracy, and its torch call."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import numpy as np
+
+from opsieve.errors import Invalid, unknown
+from opsieve.reference import dtypes
+from opsieve.reference.case import Call, Tensor
+from opsieve.reference.context import Context, using
+from opsieve.reference.dtypes import DType
+from opsieve.reference.expected import Expected, expect
+from opsieve.reference.sampler import Args, Sampler
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+OPS: dict[str, "Op"] = {}
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    reference: Callable[..., Any]  # has the torch function's signature
+    sample: Callable[[Sampler], Args]
+    dtypes: Sequence[DType] = dtypes.ALL
+    aten: Sequence[str] = field(default_factory=tuple)
+    auxiliary: Sequence[str] = ()  # index and mask arguments, which a limit on dtypes leaves alone
+    composed: Callable[..., Any] | None = None  # where torch lacks the op; takes the torch module first
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.reference)
+
+    @cached_property
+    def required(self) -> tuple[str, ...]:
+        return tuple(name for name in self.signature.parameters if name not in self.defaults)
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: p.default for name, p in self.signature.parameters.items() if p.default is not p.empty}
+
+    @cached_property
+    def operands(self) -> tuple[str, ...]:
+        """The arguments that may be a tensor or a Python scalar."""
+        return tuple(name for name, p in self.signature.parameters.items() if p.annotation == dtypes.Operand)
+
+    @property
+    def usage(self) -> str:
+        return f"{self.name}({', '.join([*self.required, *(f'{k}={v}' for k, v in self.defaults.items())])})"
+
+    def choices(self, name: str) -> list[str]:
+        """The strings that an argument annotated with Literal may be."""
+        annotation = self.signature.parameters[name].annotation
+        parts = (annotation, *get_args(annotation))
+        return [choice for part in parts if get_origin(part) is Literal for choice in get_args(part)]
+
+    def ordered(self, args: Mapping[str, Any]) -> Args:
+        """The arguments in the signature's order, checked by name."""
+        for name in args:
+            if name not in self.signature.parameters:
+                raise unknown(f"argument of {self.name}", name, self.signature.parameters)
+        for name in self.required:
+            if name not in args:
+                raise Invalid(f"{self.name} lacks its argument {name!r}")
+        return {name: args[name] for name in self.signature.parameters if name in args}
+
+    def split(self, args: Mapping[str, Any]) -> tuple[list[Any], Args]:
+        """The arguments as a kernel gets them: required ones by position, optional ones by keyword."""
+        return [args[name] for name in self.required], {k: v for k, v in args.items() if k in self.defaults}
+
+    def data_dtypes(self, call: Call) -> set[DType]:
+        """The dtypes of the call's data tensors and of its `dtype` argument."""
+        data = (leaf for name, leaf in call.leaves() if name not in self.auxiliary)
+        return {
+            leaf.dtype if isinstance(leaf, Tensor) else leaf for leaf in data if isinstance(leaf, Tensor | np.dtype)
+        }
+
+    def evaluate(self, args: Mapping[str, Any], context: Context) -> tuple[Expected, ...]:
+        """What each output may be, given NumPy arguments. Raises Invalid if the call has no answer."""
+        with using(context), np.errstate(all="ignore"):
+            result = self.reference(**args)
+            return tuple(map(expect, result if isinstance(result, tuple) else (result,)))
+
+
+def op(sample: Callable[[Sampler], Args], **details: Any) -> Callable[[F], F]:
+    """Declares the decorated function as the reference of the op with its name, or with `name`."""
+
+    def declare(reference: F) -> F:
+        name = details.pop("name", None) or reference.__name__
+        OPS[name] = Op(name, reference, sample, **{"aten": (name,), **details})
+        return reference
+
+    return declare

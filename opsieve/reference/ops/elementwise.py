@@ -1,0 +1,132 @@
+"""Ops that compute each output element from the matching elements of broadcast operands."""
+
+from typing import Literal
+
+import numpy as np
+
+from opsieve.errors import require
+from opsieve.reference import dtypes
+from opsieve.reference.dtypes import BOOL, Array, Operand, Scalar, cast, floating, is_float, result_type
+from opsieve.reference.op import op
+from opsieve.reference.real import Real, choose, converted, factor, real
+from opsieve.reference.sampler import ANY, Args, Domain, Sampler
+from opsieve.reference.shapes import broadcast
+
+
+def unary(g: Sampler) -> Args:
+    return {"input": g.tensor(g.shape(), g.dtype())}
+
+
+def binary(g: Sampler, domain: Domain = ANY) -> Args:
+    """Two operands that broadcast. The second may be a Python scalar, and lies in `domain`."""
+    shape = g.shape()
+    input = g.tensor(g.broadcastable(shape), g.dtype())
+    other = g.number(domain) if g.rarely() else g.tensor(g.broadcastable(shape), g.dtype(), domain)
+    return {"input": input, "other": other}
+
+
+def _fits(scalar: Scalar, dtype: dtypes.DType) -> bool:
+    low, high = dtypes.limits(dtype)
+    return dtype == BOOL or not np.isfinite(scalar) or (low or -high) <= scalar <= high
+
+
+def sample_add(g: Sampler) -> Args:
+    args = binary(g)
+    return args | g.options(alpha=lambda: g.scalar(result_type(*args.values())))
+
+
+@op(sample_add)
+def add(input: Array, other: Operand, alpha: Scalar = 1) -> Array | Real:
+    broadcast(input, other)
+    dtype = result_type(input, other)
+    require(type(alpha) is not bool or dtype == BOOL, "alpha may be a bool only for a bool result")
+    require(type(alpha) is not float or is_float(dtype), "alpha may be a float only for a float result")
+    require(_fits(alpha, dtype), "alpha is outside the result's range")
+    if not is_float(dtype):
+        return np.asarray(cast(input, dtype) + cast(alpha, dtype) * cast(other, dtype))
+    if alpha == 1:
+        return (real(input, dtype) + real(other, dtype)).with_signed_zero()
+    return real(input, dtype) + real(alpha, dtype) * real(other, dtype)
+
+
+@op(binary)
+def mul(input: Array, other: Operand) -> Array | Real:
+    broadcast(input, other)
+    dtype = result_type(input, other)
+    if not is_float(dtype):
+        return cast(input, dtype) * cast(other, dtype)
+    return (real(input, dtype) * factor(other, dtype)).with_signed_zero()
+
+
+def sample_div(g: Sampler) -> Args:
+    args = binary(g)
+    dtype = result_type(*args.values())
+    modes = [None] if dtype == BOOL else ["floor", "trunc", None]
+    options = g.options(rounding_mode=lambda: g.choice(modes))
+    if options.get("rounding_mode") and not is_float(dtype):
+        # An integer divisor must not be zero, even after it has wrapped to the result's dtype.
+        other, domain = args["other"], Domain(dtypes.limits(dtype), nonzero=True)
+        is_scalar = isinstance(other, int)
+        args["other"] = g.scalar(dtype, domain) if is_scalar else g.tensor(other.shape, other.dtype, domain)
+    return args | options
+
+
+@op(sample_div)
+def div(input: Array, other: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> Array | Real:
+    broadcast(input, other)
+    dtype = result_type(input, other)
+    if rounding_mode is None:
+        a, b = real(input, floating(dtype)), factor(other, floating(dtype))
+        return (a.times_reciprocal(b) if np.ndim(other) == 0 else a / b).with_signed_zero()
+    require(rounding_mode in ("floor", "trunc"), "rounding_mode must be 'floor', 'trunc' or None")
+    require(dtype != BOOL, "bools have no rounded division")
+    if is_float(dtype):
+        return _whole_quotient(real(input, dtype), real(other, dtype), rounding_mode)
+    x, y = cast(input, dtype), cast(other, dtype)
+    require(y.all(), "an integer divisor is zero")
+    floor, rest = np.divmod(x, y)
+    return np.asarray(floor + ((rest != 0) & (floor < 0)) if rounding_mode == "trunc" else floor)
+
+
+def _whole_quotient(a: Real, b: Real, rounding_mode: str) -> Real:
+    """`floor` is Python's `//`, so 1 // 0.1 is 9. `trunc` may round the quotient first."""
+    if rounding_mode == "floor":
+        whole = a.quotient(np.floor_divide, b)
+    else:
+        whole = a.quotient(np.divide, b).rounded().hull(a.quotient(_exact_trunc, b)).map(np.trunc)
+    # Both come to (a - fmod(a, b)) / b, less one: two roundings and a division, which show
+    # only in a quotient too large for them to vanish in rounding to a whole number.
+    work = a.work
+    loose = whole.widened(lambda v: 2 * work.unit * abs(v)).rounded("divide")
+    return loose.map(np.rint)
+
+
+def _exact_trunc(a: Array, b: Array) -> Array:
+    quotient = a / b
+    return np.where(np.isfinite(quotient), np.copysign(abs(a) // abs(b), quotient), quotient)
+
+
+@op(unary)
+def exp(input: Array) -> Real:
+    return real(input, floating(input.dtype)).exp()
+
+
+def sample_where(g: Sampler) -> Args:
+    shape = g.shape()
+    condition = g.tensor(g.broadcastable(shape), BOOL)
+    tensor = g.tensor(g.broadcastable(shape), g.dtype())
+    if not g.rarely():
+        return {"condition": condition, "input": tensor, "other": g.tensor(g.broadcastable(shape), g.dtype())}
+    scalar = g.scalar(g.choice([tensor.dtype, floating(tensor.dtype)]))
+    input, other = (scalar, tensor) if g.flag() else (tensor, scalar)
+    return {"condition": condition, "input": input, "other": other}
+
+
+@op(sample_where, auxiliary=["condition"])
+def where(condition: Array, input: Operand, other: Operand) -> Array | Real:
+    require(condition.dtype == BOOL, "the condition must be a bool tensor")
+    broadcast(condition, input, other)
+    dtype = result_type(input, other)
+    if not is_float(dtype):
+        return np.where(condition, cast(input, dtype), cast(other, dtype))
+    return choose(condition, converted(input, dtype), converted(other, dtype)).with_signed_zero()

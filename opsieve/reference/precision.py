@@ -1,0 +1,55 @@
+"""The floating-point formats that kernels compute in."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opsieve.reference.context import Rules, current
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, finfo
+
+
+@dataclass(frozen=True, slots=True)
+class Precision:
+    """The least precise format that an intermediate may have."""
+
+    dtype: DType
+    wide: DType  # what the reference itself computes in
+    digits: int
+    unit: float  # relative error of one rounding
+    wide_unit: float
+    tiny: Any  # the least value that is sure to survive: subnormal, unless `relaxed`
+    largest: Any
+    relaxed: bool
+
+    def round(self, values: Array) -> Array:
+        rounded: Array = np.asarray(values).astype(self.dtype).astype(self.wide)
+        return rounded
+
+    def ulp(self, values: Array) -> Array:
+        """The spacing of this format around finite values."""
+        spacing: Array = np.ldexp(self.wide.type(1), np.frexp(values)[1] - self.digits)
+        return np.where(values == 0, self.tiny, np.maximum(spacing, self.tiny))
+
+
+def precision(dtype: DType, rules: Rules | None = None) -> Precision:
+    """The working precision for a result of `dtype`: float32 for 16-bit floats, unless the rules are narrow."""
+    rules = rules or current().rules
+    return _precision(FLOAT32 if dtype in HALVES and not rules.narrow else dtype, rules.relaxed)
+
+
+@functools.cache
+def _precision(dtype: DType, relaxed: bool) -> Precision:
+    wide: DType = np.dtype(np.longdouble) if dtype == FLOAT64 else FLOAT64
+    info = finfo(dtype)
+    return Precision(
+        dtype=dtype,
+        wide=wide,
+        digits=info.nmant + 1,
+        unit=float(info.eps) / 2,
+        wide_unit=float(np.finfo(wide).eps) / 2,
+        tiny=wide.type(float(info.smallest_normal if relaxed else info.smallest_subnormal)),
+        largest=wide.type(float(info.max)),
+        relaxed=relaxed,
+    )

@@ -1,0 +1,83 @@
+"""Axes and broadcasting, by torch's rules."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from opsieve.errors import Invalid, require
+from opsieve.reference.context import current
+from opsieve.reference.dtypes import Array
+
+Shape: TypeAlias = tuple[int, ...]
+Dims: TypeAlias = int | Sequence[int] | None
+
+MAX_RANK = 16
+MAX_ELEMENTS = 2**25
+
+
+def bounded(shape: Sequence[int]) -> Shape:
+    """The shape, unless a tensor of it would be too large to judge."""
+    if len(shape) > MAX_RANK:
+        raise Invalid(f"rank {len(shape)} is past the limit of {MAX_RANK}")
+    if math.prod(max(extent, 1) for extent in shape) > MAX_ELEMENTS:
+        raise Invalid(f"shape {list(shape)} is past the limit of {MAX_ELEMENTS:,} elements")
+    return tuple(shape)
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent or 1
+    return tuple(reversed(strides))
+
+
+def axis(dim: int, rank: int) -> int:
+    """A dim counted from the front. A 0-d tensor takes dims as if it had one axis."""
+    rank = rank or 1
+    if type(dim) is not int or not -rank <= dim < rank:
+        raise Invalid(f"dim {dim!r} is out of range for rank {rank}")
+    return dim % rank
+
+
+def axes(dims: Dims, rank: int) -> Shape:
+    """The axes that a reduction removes. None and the empty list both mean all."""
+    chosen = tuple(axis(dim, rank) for dim in ([dims] if isinstance(dims, int) else dims or ()))
+    require(len(set(chosen)) == len(chosen), "a dim is repeated")
+    return chosen if chosen and rank else tuple(range(rank))
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    """The shape that these broadcast to."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    common = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for place, extent in enumerate(shape, len(common) - len(shape)):
+            if common[place] == 1:
+                common[place] = extent
+            elif extent not in (1, common[place]):
+                raise Invalid(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+    return bounded(common)
+
+
+def broadcast(*operands: object) -> Shape:
+    """The common shape of the operands. Notes it when a tensor's elements get repeated."""
+    shapes = [operand.shape for operand in operands if isinstance(operand, np.ndarray)] or [()]
+    common = common_shape(*shapes)
+    if min(map(math.prod, shapes)) < math.prod(common):
+        current().targets.append(common)
+    return common
+
+
+def stretch(array: Array, shape: Shape) -> Array:
+    """The array broadcast to `shape`. Notes it when elements get repeated."""
+    if array.shape == shape:
+        return array
+    if common_shape(array.shape, shape) != shape:
+        raise Invalid(f"shape {list(array.shape)} does not broadcast to {list(shape)}")
+    if array.size < math.prod(shape):
+        current().targets.append(shape)
+    return np.broadcast_to(array, shape)

@@ -1,0 +1,94 @@
+"""The bit-exact contents that tensors view: stored outright, or as a recipe."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from opsieve.reference.dtypes import FLOAT64, INT64, Array, DType, Scalar, cast, comparable
+
+PATTERNS = ("integers", "ramp", "uniform", "bell", "bits")
+
+_STREAM = np.random.PCG64(0)
+_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
+_INCREMENT = 0x5851F42D4C957F2D14057B7EF767814F
+
+
+def _words(seed: int, count: int) -> Array:
+    # NumPy promises stable raw streams, not stable distributions. Setting the state directly
+    # is also ten times quicker than seeding.
+    state: Any = {"state": (seed + 1) * _MULTIPLIER % 2**128, "inc": _INCREMENT}
+    _STREAM.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
+    return _STREAM.random_raw(count)
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """Contents in a few numbers. Saved cases depend on it: what a recipe makes must never change.
+
+    Only exactly rounded operations are used, so every platform gets the same bits.
+    """
+
+    pattern: str
+    low: Any = 0
+    high: Any = 0
+    seed: int = 0
+    scale: float = 1.0  # multiplies `integers` and `ramp`
+    sprinkle: tuple[Scalar, ...] = ()  # these replace about one element in `one_in`
+    one_in: int = 1
+    sort: tuple[int, int, int] | None = None  # from `start` on, sorts runs of `length`, `step` apart
+
+    def make(self, dtype: DType, size: int) -> Array:
+        words = _words(self.seed, 2 * size if self.sprinkle else size)
+        with np.errstate(all="ignore"):
+            data = self._base(dtype, words[:size])
+            if self.sprinkle:
+                pool = np.array([cast(value, dtype) for value in self.sprinkle], dtype)
+                picks = words[size:] % (self.one_in * len(pool))
+                chosen = picks < len(pool)
+                data[chosen] = pool[picks[chosen]]
+        if self.sort and size:
+            start, length, step = self.sort
+            runs = data[start:].reshape(-1, length, step)
+            runs[...] = np.take_along_axis(runs, np.argsort(comparable(runs), axis=1, kind="stable"), axis=1)
+        return data
+
+    def _base(self, dtype: DType, words: Array) -> Array:
+        if self.pattern == "bits":
+            bits = (words & 1 if dtype.kind == "b" else words).astype(f"u{dtype.itemsize}")
+            return bits.view(dtype)
+        if self.pattern in ("integers", "ramp"):
+            steps = words if self.pattern == "integers" else np.arange(len(words), dtype=np.uint64)
+            span = self.high - self.low + 1
+            whole = (steps % span if span < 2**64 else steps).view(INT64) + self.low
+            return cast(whole if self.scale == 1 else whole * self.scale, dtype)
+        if self.pattern == "uniform":
+            unit = (words >> 11).astype(FLOAT64) * 2.0**-53
+        else:  # the mean of three uniform numbers, whose sum fills a whole float64 significand
+            parts = (words >> 13) + (words << 21 >> 13) + (words << 42 >> 13)
+            unit = parts.astype(FLOAT64) * (2.0**-51 / 3)
+        return cast(self.low + unit * (self.high - self.low), dtype)
+
+
+class Storage:
+    """A flat run of elements. Tensors that share a Storage object alias."""
+
+    __slots__ = ("_data", "dtype", "recipe", "size")
+
+    def __init__(self, dtype: DType, size: int, recipe: Recipe | None, data: Array | None = None) -> None:
+        self.dtype, self.size, self.recipe, self._data = dtype, size, recipe, data
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        return cls(values.dtype, values.size, None, values.flatten())
+
+    @property
+    def data(self) -> Array:
+        """The elements. They are shared: copy before writing."""
+        if self._data is None:
+            assert self.recipe
+            self._data = self.recipe.make(self.dtype, self.size)
+        return self._data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self.dtype, self.size, self.recipe, None if self.recipe else self._data)

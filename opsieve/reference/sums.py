@@ -1,0 +1,171 @@
+"""Bounds for sums and dot products that hold for every order of evaluation.
+
+Adding n numbers in any order errs by at most (n - 1) u times the sum of their magnitudes, and a
+dot product by at most n u times that (Jeannerod and Rump, 2013), where u is the error of one
+rounding. When no partial sum can need rounding, the bound is zero.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opsieve.reference.context import current
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, INT64, Array
+from opsieve.reference.real import Real
+
+Linear = Callable[[Array], Array]
+Bilinear = Callable[[Array, Array], Array]
+
+
+def summed(add_up: Linear, x: Real) -> Real:
+    """Sums of elements of `x`. `add_up` says which go into each output: a sum, a cumsum, a scatter."""
+    low, high = _finite(x.low), _finite(x.high)
+    magnitudes = abs(low) if x.is_point else np.maximum(abs(low), abs(high))
+    value = add_up(x.value)
+    clean = low is x.low and high is x.high
+    least = value if x.is_point and clean else add_up(low)
+    greatest = least if x.is_point else add_up(high)
+    roundings = np.maximum(add_up((magnitudes != 0).astype(FLOAT64)) - 1, 0)
+    step = _step(low) if x.is_point or (low == high).all() else 0.0
+    result = _accumulated(x, value, least, greatest, add_up(magnitudes), roundings, step)
+    if clean and not np.any(x.nan):
+        return result
+
+    def among(terms: Array) -> Any:
+        return add_up(terms.astype(FLOAT64)) > 0
+
+    may = among(x.low == -np.inf), among(x.high == np.inf), among(np.broadcast_to(x.nan, np.shape(x.low)))
+    must = among(x.high == -np.inf), among(x.low == np.inf), among(np.isnan(x.low))
+    return _with_specials(result, may, must)
+
+
+def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = None) -> Real:
+    """Sums of `count` products each, as `contract` pairs the factors: a matmul, a convolution.
+
+    `plus` is a further term, such as a bias, which a kernel may add at any point.
+    """
+    if current().rules.tf32 and a.dtype == FLOAT32:
+        a, b = _or_tf32(a), _or_tf32(b)
+    (x, dx), (y, dy) = _middle_and_radius(a), _middle_and_radius(b)
+    least = greatest = total = contract(x, y)
+    magnitude, step = contract(abs(x), abs(y)), _step(x) * _step(y)
+    if dx is not None or dy is not None:
+        spread: Any = 0 if dy is None else contract(abs(x), dy)
+        spread += 0 if dx is None else contract(dx, abs(y) if dy is None else abs(y) + dy)
+        least, greatest, magnitude, step = total - spread, total + spread, magnitude + spread, 0.0
+        total = contract(_finite(a.value), _finite(b.value))
+    if plus:
+        low, high = _finite(plus.low), _finite(plus.high)
+        total, least, greatest = total + _finite(plus.value), least + low, greatest + high
+        magnitude = magnitude + np.maximum(abs(low), abs(high))
+        step = min(step, _step(low)) if (low == high).all() else 0.0
+    result = _accumulated(a, total, least, greatest, magnitude, count + bool(plus), step, underflows=count)
+    if all(_is_finite(part) for part in (a, b, plus) if part):
+        return result
+
+    def among(*pairs: tuple[Any, Any]) -> Any:
+        masks = ((np.broadcast_to(p, x.shape), np.broadcast_to(q, y.shape)) for p, q in pairs)
+        hits = (contract(p.astype(FLOAT32), q.astype(FLOAT32)) for p, q in masks if p.any() and q.any())
+        return sum(hits, np.zeros(np.shape(total))) > 0
+
+    def infinite(p: tuple[Array, Array], q: tuple[Array, Array]) -> Any:
+        """Where a product is +inf, given the end of each factor to test for being positive, and negative."""
+        return among(
+            (p[0] == np.inf, q[0] > 0),
+            (p[1] == -np.inf, q[1] < 0),
+            (p[0] > 0, q[0] == np.inf),
+            (p[1] < 0, q[1] == -np.inf),
+        )
+
+    def specials(p: tuple[Array, Array], q: tuple[Array, Array], nans: tuple[Any, Any]) -> list[Any]:
+        zero_p, zero_q = ((ends[1] <= 0) & (ends[0] >= 0) for ends in (p, q))
+        inf_p, inf_q = ((ends[0] == np.inf) | (ends[1] == -np.inf) for ends in (p, q))
+        nan = among((nans[0], True), (True, nans[1]), (inf_p, zero_q), (zero_p, inf_q))
+        return [infinite(p, (-q[1], -q[0])), infinite(p, q), nan]
+
+    # Testing the far end of each range tells what may happen, and the near end what must.
+    may = must = specials((a.high, a.low), (b.high, b.low), (a.nan, b.nan))
+    if not (a.is_point and b.is_point):
+        must = specials((a.low, a.high), (b.low, b.high), (np.isnan(a.low), np.isnan(b.low)))
+    if plus:
+        may = [m | p for m, p in zip(may, (plus.low == -np.inf, plus.high == np.inf, plus.nan), strict=True)]
+        must = [
+            m | p for m, p in zip(must, (plus.high == -np.inf, plus.low == np.inf, np.isnan(plus.low)), strict=True)
+        ]
+    down, up, nan = must
+    result.value = np.where(nan | (up & down), np.nan, np.where(up, np.inf, np.where(down, -np.inf, total)))
+    return _with_specials(result, may, must)
+
+
+def _or_tf32(x: Real) -> Real:
+    """Allows rounding or truncation to 11 significant bits."""
+
+    def grid(v: Array) -> Array:
+        return np.asarray(x.work.ulp(v) * 2.0**13)
+
+    low, high = np.floor(x.low / grid(x.low)) * grid(x.low), np.ceil(x.high / grid(x.high)) * grid(x.high)
+    return x.within(x.value, low, high, x.nan).rounded()
+
+
+def _is_finite(x: Real) -> bool:
+    return bool(np.isfinite(x.low).all() and np.isfinite(x.high).all() and not np.any(x.nan))
+
+
+def _middle_and_radius(x: Real) -> tuple[Array, Array | None]:
+    """Of the finite part of each range. An end that has overflowed is taken at the largest finite value."""
+    if x.is_point or (x.low == x.high).all():
+        return _finite(x.low), None
+    ranged = x.low < x.high
+    low = np.where(np.isfinite(x.low), x.low, np.where(ranged, np.minimum(x.high, -x.work.largest), 0))
+    high = np.where(np.isfinite(x.high), x.high, np.where(ranged, np.maximum(x.low, x.work.largest), 0))
+    return low / 2 + high / 2, high / 2 - low / 2
+
+
+def _finite(values: Array) -> Array:
+    finite = np.isfinite(values)
+    return values if finite.all() else np.where(finite, values, 0)
+
+
+def _step(values: Array) -> Any:
+    """The greatest power of two that divides every value."""
+    values = np.asarray(values)
+    nonzero = values[values != 0]
+    short = nonzero.astype(FLOAT64)
+    if not short.size or (values.dtype != FLOAT64 and (short != nonzero).any()):
+        return values.dtype.type(0 if short.size else 1)
+    fraction, exponent = np.frexp(short)
+    digits = (fraction * 2.0**53).astype(INT64)
+    return values.dtype.type(np.ldexp((digits & -digits) * 2.0**-53, exponent).min())
+
+
+def _accumulated(
+    like: Real,
+    value: Array,
+    least: Array,
+    greatest: Array,
+    magnitude: Array,
+    roundings: Any,
+    step: Any,
+    underflows: Any = 0,
+) -> Real:
+    """Widens exact sums of finite terms by what rounding and overflow may do to them."""
+    work = like.work
+    underflows = underflows + roundings * work.relaxed
+    # No partial sum passes the sum of the terms of its sign.
+    above, below = (magnitude + greatest) / 2, (magnitude - least) / 2
+    exact = (np.maximum(above, below) < step * 2.0**work.digits) & (step >= work.tiny)
+    error = np.where(exact, 0, roundings * (work.unit + work.wide_unit) * magnitude + underflows * work.tiny)
+    over, under = above + error > work.largest, below + error > work.largest
+    low, high = np.where(under, -np.inf, least - error), np.where(over, np.inf, greatest + error)
+    return like.within(value, low, high, over & under).rounded()
+
+
+def _with_specials(finite: Real, may: Sequence[Any], must: Sequence[Any]) -> Real:
+    """Adds the terms that may be, or must be, (-inf, +inf, NaN) to a sum of the others."""
+    down, up = may[0] | (finite.low == -np.inf), may[1] | (finite.high == np.inf)
+    low = np.where(must[1], np.inf, np.where(down, -np.inf, finite.low))
+    high = np.where(must[0], -np.inf, np.where(up, np.inf, finite.high))
+    only_nan = must[2] | (must[0] & must[1])
+    low, high = np.where(only_nan, np.nan, low), np.where(only_nan, np.nan, high)
+    return finite.within(finite.value, low, high, may[2] | (down & up))
