@@ -1,0 +1,1 @@
+"""What is tested: kernels, the array libraries they take, and the built-in backends."""

@@ -1,0 +1,114 @@
+"""The array libraries that kernels take their arguments in."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from opsieve.reference.case import Tensor
+from opsieve.reference.dtypes import BFLOAT16, INT16, NAMES, Array, DType
+
+
+class Arrays(Protocol):
+    name: str
+
+    def start(self) -> str:
+        """Makes the device ready and names it. Raises UsageError if it cannot be used."""
+
+    def upload(self, flat: Array) -> Any:
+        """A copy of a storage, as a flat array."""
+
+    def view(self, flat: Any, tensor: Tensor) -> Any: ...
+
+    def dtype(self, dtype: DType) -> Any: ...
+
+    def owns(self, value: object) -> bool: ...
+
+    def download(self, array: Any) -> Array: ...
+
+
+class NumpyArrays:
+    name = "numpy"
+
+    def start(self) -> str:
+        return "cpu"
+
+    def upload(self, flat: Array) -> Array:
+        return flat.copy()
+
+    def view(self, flat: Array, tensor: Tensor) -> Array:
+        return tensor.over(flat)
+
+    def dtype(self, dtype: DType) -> DType:
+        return dtype
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, np.ndarray | np.generic)
+
+    def download(self, array: Array) -> Array:
+        return np.asarray(array)
+
+
+class TorchArrays:
+    name = "torch"
+
+    def __init__(self, device: str = "cpu") -> None:
+        import torch
+
+        self._torch, self._device = torch, device
+
+    def start(self) -> str:
+        return str(self._torch.ones(1, device=self._device).device)
+
+    def upload(self, flat: Array) -> Any:
+        if flat.dtype == BFLOAT16:  # torch and NumPy share no bfloat16, so the bits cross as integers
+            return self.upload(flat.view(INT16)).view(self._torch.bfloat16)
+        copy = self._torch.from_numpy(flat.copy()) if flat.size else self._torch.empty(0, dtype=self.dtype(flat.dtype))
+        return copy if self._device == "cpu" else copy.to(self._device)
+
+    def view(self, flat: Any, tensor: Tensor) -> Any:
+        return flat.as_strided(tensor.shape, tensor.strides, tensor.offset)
+
+    def dtype(self, dtype: DType) -> Any:
+        return getattr(self._torch, NAMES[dtype])
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, self._torch.Tensor)
+
+    def download(self, array: Any) -> Array:
+        if array.dtype is self._torch.bfloat16:
+            return self.download(array.detach().view(self._torch.int16)).view(BFLOAT16)
+        result: Array = array.numpy(force=True)
+        return result
+
+
+class OpenCLArrays(NumpyArrays):
+    name = "opencl"
+
+    def __init__(self, device: str = "") -> None:
+        from opsieve.backends.opencl import devices, tensor
+
+        self._devices, self._tensor, self._device = devices, tensor, device
+
+    def start(self) -> str:
+        return self._devices.describe(self._devices.queue(self._device).device)
+
+    def upload(self, flat: Array) -> Any:
+        return self._tensor.upload(flat)
+
+    def view(self, flat: Any, tensor: Tensor) -> Any:
+        return flat.view(tensor.shape, tensor.strides, tensor.offset)
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, self._tensor.Tensor)
+
+    def download(self, array: Any) -> Array:
+        result: Array = array.numpy()
+        return result
+
+
+LIBRARIES: dict[str, Callable[[], Arrays]] = {
+    "numpy": NumpyArrays,
+    "torch": TorchArrays,
+    "opencl": OpenCLArrays,
+}

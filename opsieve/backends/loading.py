@@ -1,0 +1,97 @@
+"""From what the user types after `--backend` to running kernels."""
+
+import importlib
+import importlib.util
+import re
+import sys
+import traceback
+from pathlib import Path
+
+from opsieve.backends.kernel import Backend, Kernel, collecting
+from opsieve.errors import UsageError, unknown
+
+BUILT_IN = {"opencl": "opsieve.backends.opencl.ops", "torch": "opsieve.backends.eager"}
+
+
+def is_built_in(spec: str) -> bool:
+    return spec.partition(":")[0] in BUILT_IN
+
+
+def is_file(spec: str) -> bool:
+    return not is_built_in(spec) and (spec.endswith(".py") or "/" in spec)
+
+
+def label(spec: str) -> str:
+    """The name that the corpus knows a backend by: the same for a file however its path is typed.
+
+    A file is named from the root of its project, so that the name survives a move of the checkout.
+    """
+    if not is_file(spec):
+        return spec
+    path = Path(spec).resolve()
+    roots = (folder for folder in path.parents if (folder / "pyproject.toml").exists() or (folder / ".git").exists())
+    root = next(roots, Path.cwd())
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def check(spec: str) -> None:
+    """Refuses a backend that does not exist, without running any of its code."""
+    if is_file(spec):
+        if not Path(spec).is_file():
+            folder = Path(spec).parent
+            raise unknown("backend file", spec, [str(path) for path in folder.glob("*.py")] or BUILT_IN)
+    elif not is_built_in(spec):
+        top = spec.partition(".")[0]
+        exists = re.fullmatch(r"\w+(\.\w+)*", spec) and (
+            Path(f"{top}.py").is_file() or Path(top).is_dir() or importlib.util.find_spec(top)
+        )
+        if not exists:
+            raise unknown("backend", spec, [*BUILT_IN, *(path.name for path in Path().glob("*.py"))])
+
+
+def load(spec: str) -> tuple[Backend, str]:
+    """Imports a backend and starts its devices. Gives it with their names. For workers only."""
+    try:
+        kernels = _kernels(spec)
+        if not kernels:
+            raise UsageError("it has no function marked with opsieve.implements")
+        libraries = {kernel.arrays.name: kernel.arrays for kernel in kernels}
+        return Backend(kernels), ", ".join(dict.fromkeys(arrays.start() for arrays in libraries.values()))
+    except BaseException as error:
+        raise UsageError(f"backend {spec} cannot start: {_explain(error)}") from None
+
+
+def _kernels(spec: str) -> list[Kernel]:
+    if is_built_in(spec):
+        name, _, variant = spec.partition(":")
+        built_in: list[Kernel] = importlib.import_module(BUILT_IN[name]).kernels(variant)
+        return built_in
+    with collecting() as kernels:
+        if is_file(spec):
+            _import_file(Path(spec).resolve())
+        else:
+            sys.path.insert(0, str(Path.cwd()))
+            importlib.import_module(spec)
+    return kernels
+
+
+def _import_file(path: Path) -> None:
+    from importlib.machinery import SourceFileLoader
+
+    # As for a script, its neighbours can be imported; but they come last, so that a `corpus.py`
+    # or `random.py` among them shadows nothing.
+    sys.path.append(str(path.parent))
+    name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "opsieve_backend"
+    loader = SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Compiled from source each time: a bytecode cache misses an edit made within the same second.
+    exec(loader.source_to_code(path.read_bytes(), path), module.__dict__)
+
+
+def _explain(error: BaseException) -> str:
+    text = (str(error).strip().splitlines() or [""])[0]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
+    return (text if isinstance(error, UsageError) else f"{type(error).__name__}: {text}") + where

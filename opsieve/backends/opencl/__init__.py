@@ -1,0 +1,1 @@
+"""The OpenCL runtime, and the `opencl` backend that is built on it."""

@@ -1,0 +1,112 @@
+// Comes before each built-in program. T is the type it computes in: long, float or double.
+//
+// Elements are converted as they are loaded and stored, by a switch that all lanes take alike.
+// That makes three builds a file, instead of one for every combination of dtypes.
+
+#define MAX_LANES 64
+
+#define TENSOR(name) global uchar *name, Layout name##_layout
+#define LOAD_AS(name, i, as) load(name, name##_layout.dtype, locate(&name##_layout, i), as)
+#define LOAD(name, i) LOAD_AS(name, i, WORK)
+#define STORE(name, i, x) store(name, name##_layout.dtype, locate(&name##_layout, i), x)
+#define LOAD_INDEX(name, i) load_index(name, name##_layout.dtype, locate(&name##_layout, i))
+
+// Every kernel takes `first_group` first: a grid too long for one launch is split into several.
+#define LANE ((long)get_local_id(0))
+#define LANES ((long)get_local_size(0))
+#define GROUP (first_group + (long)get_group_id(0))
+#define ITEM (GROUP * LANES + LANE)
+
+#if IS_FLOAT
+#define ADD(a, b) ((a) + (b))
+#define MUL(a, b) ((a) * (b))
+#else  // signed overflow is undefined, and torch wraps
+#define ADD(a, b) as_long((ulong)(a) + (ulong)(b))
+#define MUL(a, b) as_long((ulong)(a) * (ulong)(b))
+#endif
+
+// Whether a sorts before b, with NaN last.
+static inline bool less(T a, T b) { return a < b || (b != b && a == a); }
+
+static inline ushort to_bfloat16(float x) {
+    uint bits = as_uint(x);
+    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+static inline float from_bfloat16(ushort bits) { return as_float((uint)bits << 16); }
+
+// Rounds or wraps x to what `dtype` can hold.
+static inline T narrow(T x, int dtype) {
+#if IS_FLOAT
+    if (dtype == FLOAT16) {
+        ushort bits;
+        vstore_half_rte((float)x, 0, (half *)&bits);
+        return vload_half(0, (half *)&bits);
+    }
+    return dtype == BFLOAT16 ? from_bfloat16(to_bfloat16(x)) : x;
+#else
+    switch (dtype) {
+        case UINT8: return (uchar)x;
+        case INT8: return as_char((uchar)x);
+        case INT16: return as_short((ushort)x);
+        case INT32: return as_int((uint)x);
+        default: return x;
+    }
+#endif
+}
+
+// Element `at` of a buffer of `dtype`, converted to the dtype `as`.
+static inline T load(global const uchar *p, int dtype, long at, int as) {
+#define CONVERT(x) return as == BOOL ? (T)((x) != 0) : narrow((T)(x), as)
+    switch (dtype) {
+        case INT8: CONVERT(((global const char *)p)[at]);
+        case INT16: CONVERT(((global const short *)p)[at]);
+        case INT32: CONVERT(((global const int *)p)[at]);
+        case INT64: CONVERT(((global const long *)p)[at]);
+        case FLOAT16: CONVERT(vload_half(at, (global const half *)p));
+        case BFLOAT16: CONVERT(from_bfloat16(((global const ushort *)p)[at]));
+        case FLOAT32: CONVERT(((global const float *)p)[at]);
+#ifdef cl_khr_fp64
+        case FLOAT64: CONVERT(((global const double *)p)[at]);
+#endif
+        default: CONVERT(p[at]);
+    }
+}
+
+static inline long load_index(global const uchar *p, int dtype, long at) {
+    return dtype == INT32 ? ((global const int *)p)[at] : ((global const long *)p)[at];
+}
+
+static inline void store_index(global uchar *p, int dtype, long at, long x) {
+    if (dtype == INT32) ((global uint *)p)[at] = (uint)x;
+    else ((global long *)p)[at] = x;
+}
+
+static inline void store(global uchar *p, int dtype, long at, T x) {
+    switch (dtype) {
+#if IS_FLOAT
+        case FLOAT16: vstore_half_rte((float)x, at, (global half *)p); break;
+        case BFLOAT16: ((global ushort *)p)[at] = to_bfloat16(x); break;
+        default: ((global T *)p)[at] = x;
+#else
+        case BOOL: p[at] = x != 0; break;
+        case UINT8:
+        case INT8: p[at] = (uchar)x; break;
+        case INT16: ((global ushort *)p)[at] = (ushort)x; break;
+        default: store_index(p, dtype, at, x);
+#endif
+    }
+}
+
+// Rows are cut into sections, and each section gets a team of `width` neighbouring lanes.
+// Short rows therefore share a work-group. `width` is a power of two that divides LANES.
+typedef struct {
+    long row, section, lane;
+    bool active;  // false for the lanes past the last row, which must still reach every barrier
+} Team;
+
+static inline Team team_of(long item, long rows, long sections, long width) {
+    long index = item / width;
+    Team team = {index / sections, index % sections, item % width, index < rows * sections};
+    return team;
+}

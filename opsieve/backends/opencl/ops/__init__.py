@@ -1,0 +1,16 @@
+"""The `opencl` backend: the host side of each op. It plans and launches; the device computes."""
+
+from opsieve.backends.arrays import OpenCLArrays
+from opsieve.backends.kernel import Kernel, Scope
+from opsieve.backends.opencl.ops import elementwise, indexing, linalg, reductions, searching, sorting
+from opsieve.reference.ops import OPS
+
+_FAMILIES = (elementwise, indexing, linalg, reductions, searching, sorting)
+FUNCTIONS = {name: getattr(family, name) for family in _FAMILIES for name in family.__all__}
+
+
+def kernels(device: str = "") -> list[Kernel]:
+    arrays = OpenCLArrays(device)
+    return [
+        Kernel(op, FUNCTIONS[name], arrays, Scope(arrays="opencl")) for name, op in OPS.items() if name in FUNCTIONS
+    ]

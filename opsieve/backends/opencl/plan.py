@@ -1,0 +1,96 @@
+"""What the built-in ops share in planning launches. It owes nothing to the reference's rules."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opsieve.backends.opencl.devices import queue
+from opsieve.backends.opencl.program import KERNELS, Program, limits
+from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, upload
+from opsieve.errors import Unsupported
+from opsieve.reference.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, NAMES, DType
+
+MAX_LANES = 64  # as in kernels/common.h
+
+
+class Kernels(Program):
+    """A built-in .cl file, whose kernels run on a one-axis grid of any length."""
+
+    def _read(self, path: Path) -> str:
+        codes = "".join(f"#define {NAMES[dtype].upper()} {code}\n" for dtype, code in DTYPE_CODES.items())
+        return codes + super()._read(KERNELS / "common.h") + super()._read(KERNELS / path)
+
+    def run(self, kernel: str, dtype: DType, items: int, *args: Any, lanes: int = 0) -> None:
+        """Gives the kernel at least `items` lanes, computing in the working type of `dtype`."""
+        lanes = lanes or group_size()
+        groups, most, work = -(-items // lanes), limits().groups[0], working(dtype)
+        for first in range(0, groups, most):
+            count = min(most, groups - first)
+            self.launch(kernel, count, lanes, first, *args, T=work, WORK=DTYPE_CODES[work], IS_FLOAT=work != INT64)
+
+
+def need(extension: str, purpose: str) -> None:
+    if extension not in _extensions():
+        raise Unsupported(f"{purpose} needs {extension}, which the device lacks")
+
+
+@functools.cache
+def _extensions() -> list[str]:
+    return queue().device.extensions.split()
+
+
+def described(*tensors: Tensor) -> list[Any]:
+    """The arguments for one TENSOR parameter each."""
+    if any(tensor.dtype == FLOAT64 for tensor in tensors):
+        need("cl_khr_fp64", "float64")
+    return [part for tensor in tensors for part in (tensor, tensor.layout)]
+
+
+def group_size() -> int:
+    return min(MAX_LANES, 1 << limits().lanes.bit_length() - 1)
+
+
+def team_width(length: int) -> int:
+    """The lanes that share a row: the least power of two that covers it, up to a whole group."""
+    return min(group_size(), 1 << max(length - 1, 0).bit_length())
+
+
+def working(dtype: DType) -> DType:
+    return dtype if dtype == FLOAT64 else FLOAT32 if dtype in FLOATS else INT64
+
+
+def along(tensor: Tensor, dims: Sequence[int]) -> Tensor:
+    """The view with these axes moved to the end, where they make up the rows. A 0-d tensor is one row."""
+    if not tensor.ndim:
+        return tensor.expand((1,))
+    last = [dim % tensor.ndim for dim in dims]
+    return tensor.permute([axis for axis in range(tensor.ndim) if axis not in last] + last)
+
+
+def on_device(operand: Tensor | float, dtype: DType) -> Tensor:
+    """A tensor as it is; a Python scalar as a 0-d tensor fit for computing a result of `dtype`."""
+    if isinstance(operand, Tensor):
+        return operand
+    with np.errstate(over="ignore"):
+        return upload(np.array(operand, working(dtype) if isinstance(operand, float) else INT64))
+
+
+def promoted(*operands: Tensor | float) -> DType:
+    """The result dtype: the highest kind wins; within it tensors with axes, then 0-d, then scalars."""
+
+    def standing(operand: Tensor | float) -> tuple[tuple[int, int], DType]:
+        if isinstance(operand, Tensor):
+            dtype, weight = operand.dtype, 1 + bool(operand.shape)
+        else:
+            dtype, weight = {bool: BOOL, int: INT64, float: FLOAT32}[type(operand)], 0
+        return (2 if dtype in FLOATS else int(dtype != BOOL), weight), dtype
+
+    standings = [standing(operand) for operand in operands]
+    best = max(rank for rank, _ in standings)
+    winners = {dtype for rank, dtype in standings if rank == best}
+    if winners == {FLOAT16, BFLOAT16}:
+        return FLOAT32
+    return winners.pop() if len(winners) == 1 else np.result_type(*winners)
