@@ -1,0 +1,142 @@
+"""A corpus is a folder of case files. A file's name, less `.json`, is the case's id."""
+
+import json
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opsieve.corpus import files
+from opsieve.corpus.entry import Entry, digest
+from opsieve.corpus.format import write_case
+from opsieve.errors import UsageError, unknown
+
+SHIPPED = Path(__file__).with_name("shipped")
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: Path
+    entry: Entry
+
+    @property
+    def id(self) -> str:
+        return self.path.stem
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.path.resolve().parent == SHIPPED.resolve()
+
+
+def case_files(path: Path) -> list[Path]:
+    """The file itself, or the case files under a folder. Hidden ones are editors' and systems' leavings."""
+    if not path.is_dir():
+        return [path]
+    found = (file for file in path.rglob("*") if file.suffix.lower() == ".json")
+    return sorted(file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts))
+
+
+def read_all(paths: Iterable[Path]) -> tuple[list[Stored], list[str]]:
+    """The cases at these paths, and a line for each file that does not open."""
+    stored, problems = [], []
+    for file in dict.fromkeys(file for path in paths for file in case_files(path)):
+        try:
+            stored.append(Stored(file, files.load(file)))
+        except UsageError as error:
+            problems.append(str(error))
+    return stored, problems
+
+
+def fingerprint(entry: Entry) -> str:
+    """The same for entries that run the same thing."""
+    return json.dumps([entry.limits, write_case(entry.case)])
+
+
+class Corpus:
+    def __init__(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise UsageError(f"the corpus {folder} is not a folder")
+        self.folder = folder
+
+    def check_writable(self) -> None:
+        """Fails now, and not at the first finding. Leaves no folder behind if there was none."""
+        nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise UsageError(f"cannot write to the corpus folder {self.folder}: {error.strerror}") from None
+
+    def read(self, *, shipped: bool = False) -> tuple[list[Stored], list[str]]:
+        """The folder's cases; with `shipped`, also those that it has no copy of."""
+        stored, problems = read_all([self.folder] if self.folder.exists() else [])
+        if not shipped:
+            return stored, problems
+        built_in, broken = read_all([SHIPPED])
+        names = {item.id for item in built_in}
+        copies = {(item.id, fingerprint(item.entry)) for item in stored if item.id in names}
+        return [
+            item for item in built_in if (item.id, fingerprint(item.entry)) not in copies
+        ] + stored, broken + problems
+
+    def find(self, name: str) -> Stored:
+        """The case with this path, this id, or the only id that starts so."""
+        if Path(name).exists() or name.endswith(".json") or "/" in name:
+            return Stored(Path(name), files.load(Path(name)))
+        by_id = {path.stem: path for folder in (SHIPPED, self.folder) if folder.is_dir() for path in case_files(folder)}
+        matches = [name] if name in by_id else [known for known in by_id if known.startswith(name)]
+        if not matches:
+            raise unknown("case", name, by_id)
+        if len(matches) > 1:
+            raise UsageError(f"{name!r} starts several ids: {', '.join(matches[:5])}")
+        return Stored(by_id[matches[0]], files.load(by_id[matches[0]]))
+
+    def add(self, name: str, entry: Entry) -> Stored:
+        """Saves a new file, never over another."""
+        path = self.folder / f"{name}.json"
+        while path.exists():
+            path = self.folder / f"{name}-{digest(path.name + fingerprint(entry))[:4]}.json"
+        files.save(entry, path)
+        return Stored(path, entry)
+
+    def update(self, stored: Stored, entry: Entry) -> Stored:
+        """Rewrites a case's file. A shipped case is copied into this folder instead."""
+        if stored.is_shipped:
+            return self.add(stored.id, entry)
+        files.save(entry, stored.path)
+        return Stored(stored.path, entry)
+
+    def replace_case(self, stored: Stored, entry: Entry) -> Stored:
+        """Like `update`, but keeps the file as it was beside it."""
+        original = stored.path.with_name(f"{stored.path.name}.orig")
+        if not stored.is_shipped and fingerprint(entry) != fingerprint(stored.entry):
+            while original.exists():
+                original = original.with_name(f"{original.name}.orig")
+            files.write_atomically(original, stored.path.read_bytes())
+        return self.update(stored, entry)
+
+    def merge(self, incoming: Iterable[Stored]) -> tuple[int, list[str]]:
+        """Adds the cases whose contents and cause are new here. Gives their number, and unreadable files."""
+        present, problems = self.read()
+        index = {_identity(item.entry): item for item in present}
+        before = len(index)
+        for item in incoming:
+            key = _identity(item.entry)
+            if (twin := index.get(key)) is None:
+                index[key] = self.add(item.id, item.entry)
+            elif (joined := _joined(twin.entry, item.entry)) != twin.entry:
+                index[key] = self.update(twin, joined)
+        return len(index) - before, problems
+
+
+def _identity(entry: Entry) -> object:
+    finding = entry.finding
+    if finding and finding.minimized:
+        return finding.backend, finding.cause
+    return finding and finding.backend, fingerprint(entry)
+
+
+def _joined(kept: Entry, twin: Entry) -> Entry:
+    """The smaller case, with what people have written on either."""
+    smaller = min(kept, twin, key=lambda entry: entry.case.elements)
+    note = kept.note if twin.note in kept.note else f"{kept.note}\n{twin.note}".strip()
+    return replace(smaller, accepted={**twin.accepted, **kept.accepted}, note=note)
