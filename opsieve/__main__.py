@@ -1,0 +1,3 @@
+from opsieve.cli import main
+
+main()

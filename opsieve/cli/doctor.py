@@ -1,0 +1,34 @@
+"""The `doctor` command: what works, and how to fix the rest."""
+
+import click
+
+from opsieve.backends.loading import BUILT_IN
+from opsieve.backends.opencl.health import remedies, survey
+from opsieve.cli import terminal
+from opsieve.cli.config import read_config
+from opsieve.errors import UsageError
+from opsieve.fuzz.replay import Replayer
+
+
+@click.command()
+def doctor() -> int:
+    """Check OpenCL devices and backends. Exits with 2 if a backend cannot start."""
+    terminal.say("OpenCL devices", "bold")
+    devices = survey()
+    for name, problem in devices:
+        terminal.say(f"  broken  {name}: {problem}" if problem else f"  works   {name}", "red" if problem else "green")
+    if all(problem for _, problem in devices):
+        terminal.say("  No listed device can run a kernel." if devices else "  No OpenCL driver lists a device.", "red")
+        for line in remedies():
+            terminal.say(f"  {line}")
+    terminal.say("Backends", "bold")
+    status = 0
+    with Replayer() as replayer:
+        for backend in dict.fromkeys([*BUILT_IN, *read_config().backends]):
+            try:
+                worker = replayer.worker(backend)
+                terminal.say(f"  works   {backend}: {len(worker.scopes)} ops on {worker.device}", "green")
+            except UsageError as error:
+                terminal.say(f"  broken  {str(error).removesuffix('; run `opsieve doctor`')}", "red")
+                status = 2
+    return status

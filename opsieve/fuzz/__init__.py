@@ -1,0 +1,1 @@
+"""What is worth trying: generating, judging and minimizing cases, and the campaigns that do so."""

@@ -1,0 +1,161 @@
+"""Runs a case on the reference, on torch and on a backend, and gives the verdict."""
+
+import functools
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from opsieve.backends import eager
+from opsieve.backends.kernel import Backend, Kernel, WrongReturn
+from opsieve.errors import LaunchError, Unsupported
+from opsieve.fuzz.text import show_ranges, show_value
+from opsieve.fuzz.verdict import Failure, Side, Verdict
+from opsieve.reference import disputes
+from opsieve.reference.case import Call, Case
+from opsieve.reference.context import Rules
+from opsieve.reference.dtypes import Array
+from opsieve.reference.oracle import Oracle, resolved
+
+MAX_LISTED = 64  # wrong elements whose positions a failure keeps
+
+
+@functools.cache
+def _torch_kernels() -> dict[str, Kernel]:
+    warnings.filterwarnings("ignore", category=UserWarning, module="opsieve")  # torch's advice on layouts
+    return {kernel.op.name: kernel for kernel in eager.kernels()}
+
+
+def judge(
+    case: Case, backend: Backend, relaxed: bool = False, enter: Callable[[Side], None] = lambda side: None
+) -> Verdict:
+    """`enter` hears which side is about to run, so that a crash can be traced to it.
+
+    A later call is judged on what the backend gave for the earlier ones, so no error carries over.
+    """
+    verdict, results = Verdict("passed"), list[Sequence[Array]]()
+    for place, call in enumerate(case.calls):
+        step, outputs = _judge_call(resolved(call, results), backend, relaxed, enter)
+        verdict = verdict.then(step, place)
+        if outputs is None:
+            break
+        results.append(outputs)
+    return verdict
+
+
+def _judge_call(
+    call: Call, backend: Backend, relaxed: bool, enter: Callable[[Side], None]
+) -> tuple[Verdict, Sequence[Array] | None]:
+    enter(Side.REFERENCE)
+    try:
+        kernel = backend.kernel_for(call)
+    except Unsupported as reason:
+        return Verdict("unsupported", reason=str(reason)), None
+    verdict, oracle = Verdict("passed"), Oracle(call, Rules(relaxed, kernel.scope.tf32))
+    fatal = disputes.kills_torch(oracle.op, oracle.args)
+    contested: Sequence[Array] | None = None
+    if fatal:
+        verdict.disputed = True
+    else:
+        enter(Side.TORCH)
+        contested, objection = _consult_torch(oracle, verdict)
+        if objection and disputes.excuses_torch(oracle.op, oracle.args):
+            return Verdict("undecided", disputed=True), None
+        if objection and contested is None:
+            return Verdict("undecided", disputed=True, unlisted=objection), None
+        verdict.unlisted = objection
+
+    enter(Side.BACKEND_MAY_DIE if fatal else Side.BACKEND)
+    try:
+        with np.errstate(all="ignore"):
+            outputs, changed = kernel.run(call)
+    except Unsupported as reason:
+        verdict.outcome, verdict.reason = "unsupported", str(reason)
+        return verdict, None
+    except BaseException as error:  # sys.exit in a kernel is its crash, not ours
+        return verdict.failing(_crash(error)), None
+
+    enter(Side.REFERENCE)
+    failure = _misfit(oracle, outputs)
+    if not failure and changed:
+        failure = Failure("mutation", f"the call changed its argument {changed[0]!r}")
+    if not failure and (wrong := oracle.wrong(outputs)[0]):
+        if contested:
+            wrong = [mask & ~disputed for mask, disputed in zip(wrong, contested, strict=True)]
+        failure = _value_failure(oracle, outputs, wrong)
+    if failure:
+        return verdict.failing(failure), None
+    elements = sum(expected.value.size for expected in oracle.expected)
+    unjudged = sum(expected.unjudged() for expected in oracle.expected) + sum(
+        int(mask.sum()) for mask in contested or ()
+    )
+    verdict.elements, verdict.unjudged = elements, min(unjudged, elements)
+    if 0 < elements <= unjudged:
+        verdict.outcome = "undecided"
+    return verdict, outputs
+
+
+def _consult_torch(oracle: Oracle, verdict: Verdict) -> tuple[Sequence[Array] | None, str]:
+    """The elements on which torch disagrees for no listed reason, and how. Without elements, on all."""
+    try:
+        outputs, _ = _torch_kernels()[oracle.op.name].run(oracle.call)
+    except Exception as error:
+        return None, f"torch raised {_headline(error)}"
+    if misfit := _misfit(oracle, outputs):
+        return None, f"torch's {misfit.message}"
+    wrong, verdict.disputed = oracle.wrong(outputs)
+    failure = wrong and _value_failure(oracle, outputs, wrong)
+    return wrong, f"torch's {failure.message}" if failure else ""
+
+
+def _output_name(oracle: Oracle, place: int) -> str:
+    return "output" if len(oracle.expected) == 1 else f"outputs[{place}]"
+
+
+def _misfit(oracle: Oracle, outputs: Sequence[Array]) -> Failure | None:
+    if len(outputs) != len(oracle.expected):
+        return Failure("shape", f"outputs: expected {len(oracle.expected)}, got {len(outputs)}", "outputs")
+    for place, (got, expected) in enumerate(zip(outputs, oracle.values, strict=True)):
+        if got.shape != expected.shape:
+            return Failure(
+                "shape",
+                f"{_output_name(oracle, place)}: expected shape {list(expected.shape)}, got {list(got.shape)}",
+            )
+        if got.dtype != expected.dtype:
+            return Failure("dtype", f"{_output_name(oracle, place)}: expected dtype {expected.dtype}, got {got.dtype}")
+    return None
+
+
+def _value_failure(oracle: Oracle, outputs: Sequence[Array], wrong: Sequence[Array]) -> Failure | None:
+    for place, (got, expected, mask) in enumerate(zip(outputs, oracle.values, wrong, strict=True)):
+        if positions := np.flatnonzero(mask)[:MAX_LISTED].tolist():
+            index = tuple(int(i) for i in np.unravel_index(positions[0], got.shape))
+            element = got.reshape(-1)[positions[0] :][:1].reshape(())  # a view, in case it is no valid bool
+            message = (
+                f"{_output_name(oracle, place)}{list(index) or ''}: expected {show_value(expected[index])}, "
+                f"got {show_value(element)}; bound: {show_ranges(oracle.ranges(place, index), got.dtype)} "
+                f"({np.count_nonzero(mask):,} of {got.size:,} wrong)"
+            )
+            shown = (expected, got.copy()) if 1 < got.size <= MAX_LISTED else None
+            return Failure("value", message, output=place, positions=positions, shown=shown)
+    return None
+
+
+def _headline(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip()[:2000]}".removesuffix(": ")
+
+
+def _crash(error: BaseException) -> Failure:
+    if isinstance(error, LaunchError):
+        return Failure("launch", str(error), error.limit)
+    if isinstance(error, WrongReturn):
+        return Failure("crash", f"the kernel {error}", "wrong return")
+    package = Path(__file__).parents[1]
+    frames = traceback.extract_tb(error.__traceback__)
+    foreign = [frame for frame in frames if not Path(frame.filename).is_relative_to(package)]
+    own = [frame for frame in foreign if frame.filename == foreign[0].filename] or frames
+    message = f"{_headline(error)} ({Path(own[-1].filename).name}, line {own[-1].lineno})"
+    # The function and not the line, so that an accepted finding outlives an edit above it.
+    return Failure("crash", message, f"{type(error).__name__} in {own[-1].name}")

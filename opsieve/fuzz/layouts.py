@@ -1,0 +1,49 @@
+"""Ways for a tensor to lie in memory."""
+
+import math
+from dataclasses import dataclass
+
+from opsieve.fuzz.draws import Draws, Odds
+from opsieve.reference.shapes import Shape, dense_strides
+
+_TWISTS = Odds(
+    ((), 56),
+    (("offset",), 6),
+    (("permuted",), 12),
+    (("sliced",), 9),
+    (("repeated",), 6),
+    (("permuted", "sliced", "offset"), 7),
+    (("permuted", "sliced", "offset", "repeated"), 4),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """A view cut from a dense block that starts `start` elements into a storage of `size`."""
+
+    strides: Shape
+    offset: int
+    size: int
+    start: int
+    last_axis: tuple[int, int]  # the block's extent and stride along the view's last axis
+
+
+def draw_layout(draws: Draws, shape: Shape, may_repeat: bool = True) -> Layout:
+    twists, rank = _TWISTS(draws), len(shape)
+    block, steps, skips, order = list(shape), [1] * rank, [0] * rank, list(range(rank))
+    if "sliced" in twists and rank:
+        for axis in {draws.integer(0, rank - 1) for _ in range(2)}:
+            steps[axis], skips[axis] = draws.integer(1, 3), draws.integer(0, 1)
+            block[axis] = shape[axis] * steps[axis] + skips[axis] + (steps[axis] == 1)
+    if "repeated" in twists and rank and may_repeat:
+        for axis in {draws.integer(0, rank - 1) for _ in range(2)}:
+            block[axis], steps[axis], skips[axis] = 1, 0, 0
+    if "permuted" in twists and rank > 1:
+        order = [order.pop(left - 1 - draws.integer(0, left - 1)) for left in range(rank, 0, -1)]
+        order = order[::-1] if order == sorted(order) else order
+    start = draws.integer(1, 5) if "offset" in twists else 0
+    pitch = dict(zip(order, dense_strides([block[axis] for axis in order]), strict=True))
+    size = start + math.prod(block)
+    offset = start + sum(skips[axis] * pitch[axis] for axis in order)
+    strides = tuple(pitch[axis] * steps[axis] for axis in range(rank))
+    return Layout(strides, min(offset, size), size, start, (block[-1], pitch[rank - 1]) if rank else (1, 1))

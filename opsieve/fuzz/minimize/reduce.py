@@ -1,0 +1,51 @@
+"""The structural reducer: works on the case itself, so it also serves cases that no sampler made."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from opsieve.fuzz.minimize import forms, shapes, values
+from opsieve.fuzz.minimize.search import Search
+from opsieve.reference.case import Case
+
+Move = Callable[[Case], Iterator[Case]]
+
+# Forms and values go before sizes: in a tiny case, a fault may show only with the odd value it came with.
+_MOVES: list[Move] = [
+    forms.fewer_calls,
+    forms.plainer_layouts,
+    forms.plainer_arguments,
+    forms.plainer_dtypes,
+    values.plainer_tensors,
+    shapes.cuts,
+    shapes.squeezes,
+    shapes.merges,
+    shapes.growths,
+]
+_REFILLED = (forms.plainer_layouts, forms.plainer_arguments, forms.plainer_dtypes, shapes.growths)
+
+
+def reduce(search: Search) -> None:
+    """Applies the moves until none gives a simpler failing case."""
+    with np.errstate(all="ignore"):
+        while _sweep(search, _MOVES) or _sweep(search, [values.plainer_elements]) or _shed_a_trait(search):
+            pass
+
+
+def _sweep(search: Search, moves: list[Move]) -> bool:
+    before = search.best
+    for move in moves:
+        while any(map(search.offer, move(search.best))):
+            pass
+    return search.best is not before
+
+
+def _shed_a_trait(search: Search) -> bool:
+    """A trait can look needed only because the values at hand hide the fault without it. Tries others."""
+    candidates = (candidate for move in _REFILLED for candidate in move(search.best)) if search.traits else ()
+    return any(
+        search.offer(refilled)
+        for candidate in candidates
+        if search.sheds(candidate)
+        for refilled in values.refills(candidate)
+    )

@@ -1,0 +1,101 @@
+"""Keeps the simplest failing case seen so far, and defines "simpler"."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opsieve.errors import Invalid
+from opsieve.fuzz.traits import LARGE, SMALL, VALUE_TRAITS, traits
+from opsieve.reference import dtypes, ops
+from opsieve.reference.case import Case, Tensor
+from opsieve.reference.dtypes import FLOAT64, INT64, Array
+from opsieve.reference.oracle import oracles
+
+Predicate = Callable[[Case, frozenset[str]], bool]  # whether a case, with these traits, still fails
+
+
+class Search:
+    def __init__(self, case: Case, fails: Predicate, tick: Callable[[], None] = lambda: None) -> None:
+        """`tick` is called for each candidate, and may raise to end the search; `best` stays valid."""
+        self.best, self.traits = case, traits(oracles(case))
+        self._key, self._fails, self._tick = simplicity(case, self.traits), fails, tick
+        self._verdicts: dict[int, bool] = {}
+
+    def offer(self, candidate: Case) -> bool:
+        """Adopts the candidate if it is valid, simpler and still failing."""
+        found = self._traits(candidate)
+        return found is not None and simplicity(candidate, found) < self._key and self._run(candidate, found)
+
+    def test(self, candidate: Case, allowed: frozenset[str]) -> bool:
+        """Whether the candidate fails with only the `allowed` traits. It is adopted only if simpler."""
+        found = self._traits(candidate)
+        return found is not None and found <= allowed and self._run(candidate, found)
+
+    def sheds(self, candidate: Case) -> bool:
+        """Whether the candidate may lose a trait once its values are plain."""
+        found = self._traits(candidate)
+        return found is None or len(found - VALUE_TRAITS) < len(self.traits)
+
+    def _traits(self, candidate: Case) -> frozenset[str] | None:
+        self._tick()
+        try:
+            return traits(oracles(candidate))
+        except Invalid:
+            return None
+
+    def _run(self, candidate: Case, found: frozenset[str]) -> bool:
+        identity = _identity(candidate)
+        if identity not in self._verdicts:
+            self._verdicts[identity] = self._fails(candidate, found)
+        if self._verdicts[identity] and (key := simplicity(candidate, found)) < self._key:
+            self.best, self.traits, self._key = candidate, found, key
+        return self._verdicts[identity]
+
+
+def simplicity(case: Case, found: frozenset[str]) -> tuple[float, ...]:
+    """Lower is simpler. Fewer traits come before fewer elements, so that those left are truly needed."""
+    tensors = case.tensors
+    leaves = [(call.op, name, leaf) for call in case.calls for name, leaf in call.leaves()]
+    kinds = [getattr(leaf, "dtype", leaf) for _, _, leaf in leaves if isinstance(leaf, Tensor | np.dtype)]
+    numbers = np.array([leaf for _, _, leaf in leaves if isinstance(leaf, int | float)], FLOAT64)
+    return (
+        len(case.calls),
+        len(found),
+        case.elements,
+        sum(tensor.ndim + sum(tensor.shape) / 2**30 for tensor in tensors),
+        len(leaves) + sum(isinstance(value, tuple) for call in case.calls for value in call.args.values()),
+        sum(not tensor.is_plain for tensor in tensors),
+        sum(storage.size for storage in case.storages),
+        sum(map(dtypes.ALL.index, kinds)),
+        sum(
+            choices.index(leaf)
+            for op, name, leaf in leaves
+            if isinstance(leaf, str) and leaf in (choices := ops.named(op).choices(name))
+        ),
+        sum(float(oddness(values).sum()) for values in (numbers, *(storage.data for storage in case.storages))),
+    )
+
+
+def oddness(array: Array) -> Array:
+    """How hard each value is to read: 0, 1, 2, ..., negatives, fractions, extremes, infinities, NaN."""
+    with np.errstate(all="ignore"):
+        values = array.astype(FLOAT64)
+        size = abs(values)
+        fraction, exponent = np.frexp(np.where(np.isfinite(size), size, 1))
+        significand = (fraction * 2.0**53).astype(INT64)
+        digits = 54 - np.frexp(significand & -significand)[1]
+        classes = [values != values, size == np.inf, size > LARGE, size == np.rint(size), size < SMALL]
+        scores = [9000, 8000, 1000 + digits + exponent, size, 3000 + digits - exponent]
+        return np.asarray(np.select(classes, scores, 200 + digits + abs(exponent)) + 100 * np.signbit(values))
+
+
+def _identity(case: Case) -> int:
+    storages = case.storages
+
+    def plain(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return [storages.index(leaf.storage), leaf.shape, leaf.strides, leaf.offset]
+        return leaf
+
+    return hash((repr(case.map(plain)), *((storage.dtype, storage.data.tobytes()) for storage in storages)))

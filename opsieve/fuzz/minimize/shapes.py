@@ -1,0 +1,141 @@
+"""Moves that change shapes. Axes that must agree are found by trying those of equal extent together."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from opsieve.fuzz.minimize.edits import Style, index_tensors, with_args, with_tensors, without_dim
+from opsieve.reference import ops
+from opsieve.reference.case import Case, Tensor
+from opsieve.reference.dtypes import BOOL, Array, comparable
+from opsieve.reference.oracle import oracles
+
+Group = Sequence[tuple[Tensor, int]]  # axes of equal extent
+
+
+def _groups(case: Case, extent: int) -> Iterator[Group]:
+    axes = [(t, axis) for t in dict.fromkeys(case.tensors) for axis, n in enumerate(t.shape) if n == extent]
+    from_back = ([(t, a) for t, a in axes if a - t.ndim == axis - tensor.ndim] for tensor, axis in axes)
+    from_front = ([(t, a) for t, a in axes if a == axis] for _, axis in axes)
+    pairs = [pair for pair in combinations(axes, 2) if pair[0][0] != pair[1][0]] if len(axes) <= 6 else []
+    groups = [axes, *from_back, *from_front, *pairs, *([axis] for axis in axes)]
+    return iter(dict.fromkeys(tuple(group) for group in groups if group))
+
+
+def _selections(extent: int) -> Iterator[Array]:
+    """The positions of an axis to keep, fewest first: either end at telling lengths, then all but a chunk."""
+    edges = {2**power + nudge for power in range(extent.bit_length()) for nudge in (-1, 0, 1)}
+    closing_in = {extent - (extent >> power) for power in range(1, extent.bit_length())}
+    everything = np.arange(extent)
+    for length in sorted({*range(1, 10), *edges, *closing_in}):
+        if 0 < length < extent:
+            yield everything[:length]
+            yield everything[-length:]
+    for chunk in sorted({max(extent // parts, 1) for parts in (2, 4, 8, 16)}, reverse=True):
+        for start in range(1, extent - chunk, chunk):
+            yield np.delete(everything, slice(start, start + chunk))
+
+
+def _taken(case: Case, group: Group, keep: Array) -> Case:
+    arrays = {tensor: tensor.array for tensor, _ in group}
+    for tensor, axis in group:
+        arrays[tensor] = arrays[tensor].take(keep, axis)
+    return with_tensors(case, {tensor: Style.of(tensor).lay_out(array) for tensor, array in arrays.items()})
+
+
+def _narrowed(case: Case, group: Group, start: int, length: int) -> Case:
+    """The same cut made on the views, which keeps exact strides and aliasing."""
+    views = {tensor: tensor for tensor, _ in group}
+    for tensor, axis in group:
+        view = views[tensor]
+        shape = (*view.shape[:axis], length, *view.shape[axis + 1 :])
+        views[tensor] = replace(view, shape=shape, offset=view.offset + start * view.strides[axis] * bool(view.size))
+    return with_tensors(case, views)
+
+
+def _refitted(case: Case, length: int) -> Iterator[Case]:
+    """The case as it is, then with indices and counts brought within an axis of this length."""
+    yield case
+    indices = [tensor for tensor in index_tensors(case) if tensor.dtype != BOOL]
+    if wrapped := {
+        t: Style.of(t).lay_out(np.asarray(t.array % length)) for t in indices if (abs(t.array) >= length).any()
+    }:
+        yield with_tensors(case, wrapped)
+        first = case.tensors[0]
+        if first.ndim and first.shape == indices[0].shape:  # it may be a permutation that sorts the data
+            order = np.argsort(comparable(first.array), kind="stable").astype(indices[0].dtype)
+            yield with_tensors(case, {indices[0]: Tensor.of(order)})
+    for place, call in enumerate(case.calls):
+        op = ops.named(call.op)
+        counts = [name for name in op.required if name not in (*op.operands, "dim") and type(call.args[name]) is int]
+        if clipped := {name: length for name in counts if call.args[name] > length}:
+            yield with_args(case, place, clipped)
+
+
+def cuts(case: Case) -> Iterator[Case]:
+    delicate = len(case.storages) < len(case.tensors) or not all(tensor.is_plain for tensor in case.tensors)
+    for extent in sorted({n for tensor in case.tensors for n in tensor.shape if n > 1}, reverse=True):
+        groups = list(_groups(case, extent))
+        for keep in _selections(extent):
+            for group in groups:
+                yield from _refitted(_taken(case, group, keep), len(keep))
+                if delicate and keep[-1] - keep[0] == len(keep) - 1:
+                    yield from _refitted(_narrowed(case, group, int(keep[0]), len(keep)), len(keep))
+
+
+def squeezes(case: Case) -> Iterator[Case]:
+    for group in _groups(case, 1):
+        axes = dict(group)
+        views = {
+            tensor: replace(tensor, shape=_without(tensor.shape, axis), strides=_without(tensor.strides, axis))
+            for tensor, axis in axes.items()
+        }
+        squeezed, first = with_tensors(case, views), case.tensors[0]
+        if first in axes:
+            gone = axes[first]
+            squeezed = without_dim(squeezed, first.ndim, gone)
+            for name, value in squeezed.calls[0].args.items():  # a list with an item per axis
+                if name != "dim" and isinstance(value, tuple):
+                    yield with_args(squeezed, 0, {name: _without(value, gone)})
+        yield squeezed
+
+
+def _without(items: tuple[int, ...], place: int) -> tuple[int, ...]:
+    return items[:place] + items[place + 1 :]
+
+
+def merges(case: Case) -> Iterator[Case]:
+    """Makes two axes of the first tensor one, in it and in all of its shape."""
+    for first in case.tensors[:1]:
+        alike = [tensor for tensor in case.tensors if tensor.shape == first.shape]
+        for kept, gone in combinations(range(first.ndim), 2):
+            shape = list(_without(first.shape, gone))
+            shape[kept] *= first.shape[gone]
+            merged = with_tensors(
+                case, {t: Tensor.of(np.moveaxis(t.array, gone, kept + 1).reshape(shape)) for t in alike}
+            )
+            yield without_dim(merged, first.ndim, gone)
+
+
+def growths(case: Case) -> Iterator[Case]:
+    """Larger cases, which are simpler only if they lose a trait: emptiness, rank 0, broadcasting."""
+    tensors = list(dict.fromkeys(case.tensors))
+    if scalars := {t: replace(t, shape=(1,), strides=(1,)) for t in tensors if not t.ndim}:
+        yield with_tensors(case, scalars)
+        yield from (with_tensors(case, {old: new}) for old, new in scalars.items())
+    for group in _groups(case, 0):
+        shapes = {t: [n or int((t, axis) in group) for axis, n in enumerate(t.shape)] for t, _ in group}
+        yield with_tensors(case, {t: Tensor.of(np.zeros(shape, t.dtype)) for t, shape in shapes.items()})
+    for shape in dict.fromkeys(shape for oracle in oracles(case) for shape in oracle.context.targets):
+        fitting = [t for t in tensors if t.shape != shape and _stretches(t, shape)]
+        for chosen in [fitting, *([tensor] for tensor in fitting)]:
+            yield with_tensors(case, {t: Tensor.of(np.broadcast_to(t.array, shape)) for t in chosen})
+    if case.elements <= 16:  # a value that is needed in one element may not be in two
+        for group in _groups(case, 1):
+            yield _taken(case, group, np.zeros(2, int))
+
+
+def _stretches(tensor: Tensor, shape: Sequence[int]) -> bool:
+    return tensor.ndim <= len(shape) and all(n in (1, m) for n, m in zip(tensor.shape[::-1], shape[::-1], strict=False))

@@ -1,0 +1,120 @@
+"""Moves that change values."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from opsieve.fuzz.minimize.edits import data_storages, index_tensors, with_args, with_contents
+from opsieve.fuzz.minimize.search import oddness
+from opsieve.fuzz.traits import LARGE
+from opsieve.reference import dtypes
+from opsieve.reference.case import Case
+from opsieve.reference.dtypes import BOOL, FLOAT64, Array, DType, Scalar, cast, is_float
+from opsieve.reference.storage import Recipe, Storage
+
+_MOST_EDITED = 24  # elements of a storage, and distinct values of a case, that are tried one by one
+
+Fill = Callable[[int, int], Array]  # from the size of a storage and its place in the case
+
+
+def _random(pattern: str, low: float, high: float, seed: int) -> Fill:
+    return lambda size, place: Recipe(pattern, low, high, 16 * seed + place).make(FLOAT64, size)
+
+
+def _rising(size: int, place: int) -> Array:
+    return 1 + place + np.arange(size) * min(size, LARGE - 8) // max(size, 1)
+
+
+_FILLS: list[Fill] = [
+    lambda size, place: np.ones(size),
+    _rising,
+    lambda size, place: _rising(size, place)[::-1],
+    lambda size, place: _rising(size, 0),
+    *(_random("integers", 0, high, seed) for seed, high in enumerate((1, 3, 9, 9, 60))),
+    *(_random("uniform", 0.1, high, seed) for seed, high in enumerate((1, 1, 4, 4, 60, 60))),
+]
+
+
+def refills(case: Case) -> Iterator[Case]:
+    """The case with all of its data replaced by plain values."""
+    storages = data_storages(case)
+    for fill in _FILLS:
+        yield with_contents(case, {s: cast(fill(s.size, place), s.dtype) for place, s in enumerate(storages)})
+
+
+def plainer_tensors(case: Case) -> Iterator[Case]:
+    yield from refills(case)
+    storages = data_storages(case)
+    if storages:  # ranks keep the order and the ties
+        flat = [cast(storage.data, FLOAT64) for storage in storages]
+        distinct = np.unique(np.concatenate(flat))
+        yield with_contents(
+            case, {s: cast(distinct.searchsorted(x), s.dtype) for s, x in zip(storages, flat, strict=True)}
+        )
+        yield with_contents(case, {s: cast(abs(x), s.dtype) for s, x in zip(storages, flat, strict=True)})
+    for place, storage in enumerate(storages):
+        wide = cast(storage.data, FLOAT64)
+        tamed = np.nan_to_num(wide).clip(-LARGE, LARGE)
+        plain = [
+            np.zeros(storage.size),
+            *(fill(storage.size, place) for fill in _FILLS[:3]),
+            abs(wide),
+            tamed,
+            np.rint(wide),
+        ]
+        yield from (with_contents(case, {storage: cast(values, storage.dtype)}) for values in plain)
+    extents = {extent for tensor in case.tensors for extent in tensor.shape if extent}
+    for storage in dict.fromkeys(tensor.storage for tensor in index_tensors(case)):
+        plain = [np.zeros(storage.size), np.ones(storage.size), np.arange(storage.size)]
+        plain += [storage.data % extent for extent in extents if storage.dtype != BOOL]
+        yield from (with_contents(case, {storage: cast(values, storage.dtype)}) for values in plain)
+
+
+def plainer_elements(case: Case) -> Iterator[Case]:
+    for place, call in enumerate(case.calls):
+        for name, value in call.args.items():
+            if type(value) in (int, float) and name != "dim":
+                dtype = FLOAT64 if type(value) is float else dtypes.INT64
+                yield from (with_args(case, place, {name: new}) for new in [int(value == 1), 2, *_ladder(value, dtype)])
+    for storage in case.storages:
+        data, odd = storage.data, oddness(storage.data)
+        if storage.size > _MOST_EDITED:
+            for parts in (2, 4, 16):
+                for chunk in np.array_split(np.flatnonzero(odd > 1), parts):
+                    yield from (_set(case, storage, chunk, new) for new in (0, 1) if chunk.size)
+        places = np.flatnonzero(odd > (storage.size > _MOST_EDITED))
+        for at in places[np.argsort(-odd[places], kind="stable")][:_MOST_EDITED]:
+            for new in _ladder(data[at].item(), storage.dtype):
+                yield _set(case, storage, at, new)
+                # Where the failure needs values to be equal, they can only change together.
+                equal = {s: s.data == data[at] for s in data_storages(case) if s.dtype == storage.dtype}
+                if sum(int(where.sum()) for where in equal.values()) > 1:
+                    yield with_contents(
+                        case, {s: np.where(where, cast(new, s.dtype), s.data) for s, where in equal.items()}
+                    )
+
+
+def _set(case: Case, storage: Storage, where: Array, value: Scalar) -> Case:
+    data = storage.data.copy()
+    data[where] = cast(value, storage.dtype)
+    return with_contents(case, {storage: data})
+
+
+def _ladder(value: Scalar, dtype: DType) -> list[Scalar]:
+    """Values that are plainer than this one, the plainest first."""
+    low, high = dtypes.limits(dtype)
+    rungs: list[Scalar] = [0, 1, 2, 3, -1, -2, 128, 256, -128, 1024, 2**24 + 1, 2**53 + 1, high]
+    if is_float(dtype):
+        rungs += [0.5, 1.5, 2.5, -0.5, 0.1, 2.0**-14, math.inf, -math.inf]
+    if math.isfinite(value):
+        fraction, exponent = math.frexp(value)
+        rungs += [
+            abs(value),
+            value // 2,
+            *(math.ldexp(int(fraction * 2**bits), exponent - bits) for bits in (1, 3, 8, 24)),
+        ]
+    kind = float if is_float(dtype) else int
+    fitting = list(dict.fromkeys(kind(rung) for rung in rungs if low <= rung <= high or math.isinf(rung)))
+    scores = oddness(np.array([value, *fitting], FLOAT64))
+    return [fitting[place] for place in np.argsort(scores[1:], kind="stable") if scores[1 + place] < scores[0]]

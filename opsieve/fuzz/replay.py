@@ -1,0 +1,104 @@
+"""Runs stored cases again."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Self
+
+from opsieve.backends.loading import check, is_built_in, label
+from opsieve.corpus.entry import Entry, Finding
+from opsieve.corpus.store import Stored
+from opsieve.errors import Invalid, UsageError
+from opsieve.fuzz import traits
+from opsieve.fuzz.diagnose import FLAKY_RUNS, Diagnoser
+from opsieve.fuzz.report import Report, Reported, environment
+from opsieve.fuzz.verdict import Failure, Verdict
+from opsieve.fuzz.workers.nursery import Nursery
+from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, Worker
+from opsieve.reference.oracle import oracles
+
+
+def default_backends(stored: Stored, trusted: Sequence[str]) -> Sequence[str]:
+    """Where a case runs without --backend. A case file is data: it never names code to import."""
+    finding = stored.entry.finding
+    if finding is None:
+        return ["opencl"] if stored.is_shipped else trusted or ["opencl"]
+    if is_built_in(finding.backend):
+        return [finding.backend]
+    if named := [backend for backend in trusted if label(backend) == finding.backend]:
+        return named[:1]
+    raise UsageError(
+        f"{stored.path}: found on {finding.backend}, which a case file alone does not import; "
+        f"pass --backend {finding.backend}, or name it under [tool.opsieve]"
+    )
+
+
+def validate(stored: Stored) -> None:
+    try:
+        oracles(stored.entry.case)
+    except Invalid as error:
+        raise UsageError(f"{stored.path}: {error}") from None
+
+
+class Replayer(ExitStack):
+    """Keeps a worker for each backend that it has been asked to use."""
+
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
+        super().__init__()
+        self._timeout = timeout
+        self._workers: dict[str, Worker | UsageError] = {}
+
+    def __enter__(self) -> Self:
+        self._nursery = self.enter_context(Nursery())
+        return self
+
+    def worker(self, backend: str) -> Worker:
+        if backend not in self._workers:
+            self._workers[backend] = worker = Worker(self._nursery, backend, self._timeout, Deadline())
+            try:
+                check(backend)
+                worker.start()
+            except UsageError as error:
+                self._workers[backend] = error
+        if isinstance(started := self._workers[backend], UsageError):
+            raise started
+        return started
+
+    def judge(self, stored: Stored, backend: str) -> Verdict:
+        validate(stored)
+        entry = stored.entry
+        flaky = entry.finding and traits.FLAKY in entry.finding.cause.needs
+        for _ in range(FLAKY_RUNS if flaky else 1):
+            if (verdict := self.worker(backend).judge(entry.case, entry.limits)).failure:
+                break
+        return verdict
+
+    def failure(self, stored: Stored, backend: str) -> Failure | None:
+        """How the case fails, or None if it passes. Raises UsageError if it cannot be judged."""
+        verdict = self.judge(stored, backend)
+        if verdict.outcome in ("unsupported", "undecided"):
+            raise UsageError(
+                f"{stored.id} is {verdict.outcome} on {backend}: {verdict.reason or verdict.unlisted}".removesuffix(
+                    ": "
+                )
+            )
+        return verdict.failure
+
+    def replay(self, stored: Stored, backends: Sequence[str], report: Report) -> None:
+        for backend in backends:
+            with report.noting_problems():
+                verdict = self.judge(stored, backend)
+                failure = verdict.failure
+                report.count(stored.entry.case.calls[failure.call if failure else -1].op, verdict, str(stored.path))
+                if failure:
+                    report.findings.append(Reported(stored, backend, failure))
+                elif verdict.outcome == "passed" and label(backend) in stored.entry.accepted:
+                    report.now_passing.append((stored, backend))
+
+    def minimized(self, entry: Entry, backend: str, failure: Failure) -> tuple[Entry, Failure]:
+        worker = self.worker(backend)
+        diagnoser = Diagnoser(worker, entry.limits, entry.case, failure)
+        diagnosis = diagnoser.minimize() if diagnoser.reproduces() else diagnoser.so_far()
+        found_with = {**(entry.finding.found_with if entry.finding else {}), **environment(worker.device)}
+        finding = Finding(label(backend), diagnosis.cause, diagnosis.failure.message, diagnosis.complete, found_with)
+        return replace(entry, case=diagnosis.case, finding=finding), diagnosis.failure

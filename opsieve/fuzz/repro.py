@@ -1,0 +1,233 @@
+"""Writes a case as a script that needs only NumPy, torch and the backend.
+
+Whatever comes from a case file or a path enters the script through `repr`, so it stays text.
+"""
+
+import base64
+import inspect
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opsieve.backends.kernel import Scope
+from opsieve.backends.loading import is_built_in, is_file
+from opsieve.corpus.contents import MAX_LISTED
+from opsieve.corpus.entry import Entry
+from opsieve.errors import UsageError
+from opsieve.fuzz.text import show_arguments, show_tuple
+from opsieve.fuzz.verdict import Failure
+from opsieve.reference.case import Result, Tensor
+from opsieve.reference.dtypes import FLOAT64, cast
+from opsieve.reference.expected import Positions
+from opsieve.reference.oracle import Oracle, oracles
+from opsieve.reference.storage import Storage
+
+_MOST_CHECKED = 256  # elements of an output; those seen to be wrong come first
+
+_HEAD = '''\
+"""Reproduces a wrong result found by opsieve. Exits non-zero while the fault is there."""
+
+import sys
+from math import copysign, inf, isnan, nan
+
+import numpy as np
+'''
+
+_NUMPY_DTYPE = """
+def dtype(name):
+    if name == "bfloat16":
+        import ml_dtypes  # NumPy has none of its own
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+"""
+
+# For each array library: a storage from its bits, a view of one, and an array's values in NumPy.
+_LIBRARIES = {
+    "numpy": _NUMPY_DTYPE
+    + """
+def storage(bits, name):
+    return bits.view(dtype(name))
+
+def view(flat, shape, strides, offset):
+    return np.ndarray(shape, flat.dtype, flat, offset * flat.itemsize, [s * flat.itemsize for s in strides])
+
+def host(array):
+    return np.array(array)
+""",
+    "torch": """import torch
+
+def dtype(name):
+    return getattr(torch, name)
+
+def storage(bits, name):
+    return torch.tensor(bits).view(dtype(name)).to({device!r})
+
+def view(flat, shape, strides, offset):
+    return flat.as_strided(shape, strides, offset)
+
+def host(tensor):
+    return np.array((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True))
+""",
+    "opencl": """from opsieve import opencl  # the runtime that this backend is written for
+
+opencl.use_limits({limits!r})
+"""
+    + _NUMPY_DTYPE
+    + """
+def storage(bits, name):
+    return opencl.upload(bits.view(dtype(name)))
+
+def view(flat, shape, strides, offset):
+    return flat.view(shape, strides, offset)
+
+def host(tensor):
+    return tensor.numpy()
+""",
+}
+
+_USERS_BACKEND = """import runpy, types
+
+# Collects the backend's kernels, whether or not opsieve is installed.
+try:
+    import opsieve
+except ImportError:
+    opsieve = sys.modules["opsieve"] = types.ModuleType("opsieve")
+kernels = {{}}
+opsieve.implements = lambda op, **_: lambda function: kernels.setdefault(op, []).append(function) or function
+sys.path.append({folder!r})
+runpy.{runner}({target!r})
+"""
+
+_CHECK = '''
+def check(output, name, shape, allowed, distinct_along=None):
+    """`allowed` lists, by position, the ranges that a right value lies in."""
+    if str(output.dtype).removeprefix("torch.") != name or tuple(output.shape) != shape:
+        sys.exit(f"expected {name} of shape {shape}, got {output.dtype} of shape {tuple(output.shape)}")
+    values = host(output)
+    order = lambda x: (x, copysign(1, x))  # puts -0.0 before 0.0
+    for index, ranges in allowed.items():
+        got = (values.view("u1") if name == "bool" else values)[index].item()
+        if not any(isnan(got) if isnan(low) else order(low) <= order(got) <= order(high) for low, high in ranges):
+            sys.exit(f"at {list(index)}: got {got}, expected a value in {ranges}")
+    if distinct_along is not None and not np.diff(np.sort(values, distinct_along), axis=distinct_along).all():
+        sys.exit("an index appears twice")
+'''
+
+
+def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], failure: Failure | None) -> str:
+    evaluated = oracles(entry.case)
+    chosen = [_kernel(oracle, scopes.get(oracle.op.name, ()), backend) for oracle in evaluated]
+    libraries = {scope.arrays for _, scope in chosen}
+    if len(libraries) > 1:
+        raise UsageError(f"the kernels of {backend} for this case take different array libraries")
+    variant = backend.partition(":")[2] if is_built_in(backend) else ""
+    library = _LIBRARIES[libraries.pop()].format(device=variant or "cpu", limits=entry.limits)
+    names = {storage: f"s{place}" for place, storage in enumerate(entry.case.storages)}
+
+    def argument(value: Any) -> str:
+        if isinstance(value, tuple):
+            return show_tuple([argument(item) for item in value])
+        if isinstance(value, Tensor):
+            return f"view({names[value.storage]}, {value.shape}, {value.strides}, {value.offset})"
+        if isinstance(value, Result):
+            return _output(evaluated, value.call, value.output)
+        return f"dtype({value.name!r})" if isinstance(value, np.dtype) else repr(value)
+
+    lines = [f"{name} = {_storage(storage)}" for storage, name in names.items()]
+    lines += [
+        f"inputs = [{', '.join(names.values())}]",
+        "before = [host(flat).tobytes() for flat in inputs]",
+        "",
+    ]
+    for place, (call, oracle, (number, scope)) in enumerate(zip(entry.case.calls, evaluated, chosen, strict=True)):
+        texts = {name: argument(value) for name, value in scope.complete(oracle.op, call).args.items()}
+        lines.append(f"out{place} = {_callee(backend, oracle, number)}{show_arguments(call, texts)})")
+        # Later calls are judged on what the backend gave; here their bounds hold only after exact outputs.
+        exact_inputs = place == 0 or all(_is_exact(earlier) for earlier in evaluated[:place])
+        lines += _checks(evaluated, place, failure, with_values=exact_inputs or bool(failure and failure.call == place))
+    lines += [
+        "if before != [host(flat).tobytes() for flat in inputs]:",
+        '    sys.exit("an input was changed")',
+    ]
+    lines.append('print("right")')
+    return "\n".join([_HEAD + library, _import(backend, evaluated), _CHECK, *lines, ""]).replace("\n\n\n", "\n\n")
+
+
+def _kernel(oracle: Oracle, scopes: Sequence[Scope], backend: str) -> tuple[int, Scope]:
+    for number, scope in enumerate(scopes):
+        if scope.holds(oracle.op, oracle.call):
+            return number, scope
+    raise UsageError(f"{backend} has no kernel for this call of {oracle.op.name}")
+
+
+def _import(backend: str, evaluated: Sequence[Oracle]) -> str:
+    name, _, variant = backend.partition(":")
+    if is_file(backend):
+        path = Path(backend).resolve()
+        return _USERS_BACKEND.format(folder=str(path.parent), runner="run_path", target=str(path))
+    if not is_built_in(backend):
+        return _USERS_BACKEND.format(folder=str(Path.cwd()), runner="run_module", target=backend)
+    if name == "opencl":
+        device = f"import os\nos.environ['OPSIEVE_DEVICE'] = {variant!r}\n" if variant else ""
+        return device + "from opsieve.backends.opencl.ops import FUNCTIONS as kernels\n"
+    sources = {inspect.getsource(oracle.op.composed) for oracle in evaluated if oracle.op.composed}
+    return "".join(["from typing import Any\n\n", *sorted(sources)]) if sources else ""
+
+
+def _callee(backend: str, oracle: Oracle, number: int) -> str:
+    """The start of the call, up to its first argument."""
+    op = oracle.op
+    if not is_built_in(backend):
+        return f"kernels[{op.name!r}][{number}]("
+    if backend.startswith("opencl"):
+        return f"kernels[{op.name!r}]("
+    if op.composed:
+        return f"{op.composed.__name__}(torch, "
+    return f"(getattr(torch.nn.functional, {op.name!r}, None) or torch.{op.name})("
+
+
+def _storage(storage: Storage) -> str:
+    data, word = storage.data, f"int{8 * storage.dtype.itemsize}"
+    if storage.size > MAX_LISTED:
+        packed = base64.b85encode(zlib.compress(data.tobytes()))
+        bits = (
+            f"np.frombuffer(__import__('zlib').decompress(__import__('base64').b85decode({packed!r})), {word!r}).copy()"
+        )
+        return f"storage({bits}, {data.dtype.name!r})"
+    with np.errstate(all="ignore"):
+        values = data.tolist()
+        readable = (
+            data.dtype.kind != "V"
+            and np.array([np.nan if x != x else x for x in values], data.dtype).tobytes() == data.tobytes()
+        )
+    if readable:
+        return f"storage(np.array({values}, {data.dtype.name!r}), {data.dtype.name!r})"
+    shown = f"  # the bits of {cast(data, FLOAT64).tolist()}" if data.size <= 8 else ""
+    return f"storage(np.array({data.view(word).tolist()}, {word!r}), {data.dtype.name!r}){shown}"
+
+
+def _output(evaluated: Sequence[Oracle], call: int, output: int) -> str:
+    return f"out{call}[{output}]" if len(evaluated[call].expected) > 1 else f"out{call}"
+
+
+def _is_exact(oracle: Oracle) -> bool:
+    ranges = (oracle.ranges(k, index) for k, value in enumerate(oracle.values) for index in np.ndindex(value.shape))
+    return all(value.size <= _MOST_CHECKED for value in oracle.values) and all(
+        len(r) == 1 and not r[0][0] < r[0][1] for r in ranges
+    )
+
+
+def _checks(evaluated: Sequence[Oracle], call: int, failure: Failure | None, with_values: bool) -> Iterator[str]:
+    oracle = evaluated[call]
+    for output, expected in enumerate(oracle.expected):
+        value = expected.value
+        wrong = failure.positions if failure and (failure.call, failure.output) == (call, output) else ()
+        spread = np.linspace(0, value.size - 1, min(value.size, _MOST_CHECKED) * with_values, dtype=int).tolist()
+        yield f"check({_output(evaluated, call, output)}, {value.dtype.name!r}, {value.shape}, {{"
+        for position in list(dict.fromkeys([*wrong, *spread]))[:_MOST_CHECKED]:
+            index = tuple(int(i) for i in np.unravel_index(position, value.shape))
+            yield f"    {index}: {oracle.ranges(output, index)},"
+        yield f"}}, distinct_along={expected.ranked.axis})" if isinstance(expected, Positions) else "})"

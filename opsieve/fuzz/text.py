@@ -1,0 +1,99 @@
+"""Values and calls as a person reads them."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opsieve.reference import ops
+from opsieve.reference.case import Call, Case, Result, Tensor
+from opsieve.reference.dtypes import BOOL, Array, DType, comparable, is_float
+from opsieve.reference.expected import Range
+from opsieve.reference.oracle import oracles
+
+_MOST_VALUES = 64  # a larger tensor is abridged
+
+
+def show_value(value: Any) -> str:
+    """The shortest text that names this value in its dtype."""
+    array = np.asarray(value)
+    if array.dtype == BOOL and array.view(np.uint8) > 1:
+        return f"the byte {array.view(np.uint8)}, which is no bool"
+    return str(comparable(array)[()])
+
+
+def show_array(array: Array) -> str:
+    text = np.array2string(
+        comparable(array), sys.maxsize, separator=", ", threshold=_MOST_VALUES, formatter={"all": show_value}
+    )
+    return " ".join(text.split())
+
+
+def show_ranges(ranges: Sequence[Range], dtype: DType) -> str:
+    def end(value: Any) -> str:
+        return show_value(np.array(value).astype(dtype) if is_float(dtype) else value)
+
+    if len(ranges) == 1 and (ranges[0][0] == ranges[0][1] or math.isnan(ranges[0][0])):
+        return "exact"
+    parts = [end(high) if low == high or math.isnan(low) else f"{end(low)} to {end(high)}" for low, high in ranges[:6]]
+    return " or ".join(parts) + " ..." * (len(ranges) > 6)
+
+
+def show_case(case: Case) -> list[str]:
+    """The case as lines of torch code. Large tensors are abridged, so only `repro` is sure to run."""
+    lines: list[str] = []
+    names: dict[object, str] = {}
+    several = [len(oracle.expected) > 1 for oracle in oracles(case)] if len(case.calls) > 1 else []
+
+    def define(key: object, name: str, text: str) -> str:
+        while name in names.values():
+            name += "_"
+        names[key] = name
+        lines.append(f"{name} = {text}")
+        return name
+
+    def argument(value: Any, name: str) -> str:
+        if isinstance(value, tuple):
+            return show_tuple([argument(item, f"{name}{place}") for place, item in enumerate(value)])
+        if isinstance(value, Result):
+            return f"out{value.call}[{value.output}]" if several[value.call] else f"out{value.call}"
+        if not isinstance(value, Tensor):
+            return f"torch.{value}" if isinstance(value, np.dtype) else repr(value)
+        if value in names:
+            return names[value]
+        shared = any(other.storage is value.storage and other != value for other in case.tensors)
+        if value.is_plain and not shared:
+            return define(value, name, _literal(value.array))
+        flat = _literal(value.storage.data)
+        if shared:
+            flat = names.get(value.storage) or define(value.storage, "storage", flat)
+        return define(value, name, f"{flat}.as_strided({value.shape}, {value.strides}, {value.offset})")
+
+    for place, call in enumerate(case.calls):
+        text = show_call(call, {name: argument(value, name) for name, value in call.args.items()})
+        lines.append(text if place == len(case.calls) - 1 else f"out{place} = {text}")
+    return lines
+
+
+def show_tuple(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def show_arguments(call: Call, texts: dict[str, str]) -> str:
+    positional, keywords = ops.named(call.op).split(texts)
+    return ", ".join([*positional, *(f"{name}={text}" for name, text in keywords.items())])
+
+
+def show_call(call: Call, texts: dict[str, str]) -> str:
+    return f"{'' if ops.named(call.op).composed else 'torch.'}{call.op}({show_arguments(call, texts)})"
+
+
+def _literal(array: Array) -> str:
+    if not array.size:
+        return f"torch.empty({array.shape}, dtype=torch.{array.dtype})"
+    if array.size > 8 and array.tobytes() == array.reshape(-1)[:1].tobytes() * array.size:
+        return f"torch.full({array.shape}, {show_value(array.flat[0])}, dtype=torch.{array.dtype})"
+    note = f".reshape{array.shape}" if array.size > _MOST_VALUES else ""
+    return f"torch.tensor({show_array(array)}, dtype=torch.{array.dtype}){note.replace(',)', ')')}"

@@ -1,0 +1,109 @@
+"""What is unusual about a case, in words.
+
+Minimizing removes every trait that it can, so those left are what the failure needs. Two failures
+of an op have the same cause when they fail in the same way and need the same traits.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opsieve.reference import dtypes
+from opsieve.reference.case import Case, Tensor
+from opsieve.reference.dtypes import FLOAT64, Array
+from opsieve.reference.oracle import Oracle
+
+INTEGERS = "integers"
+FLOATS = "floats"  # needed only where the same case is right in integers
+FLAKY = "luck: it fails only on some runs"
+LARGE = 64  # the greatest magnitude that is ordinary
+SMALL = 2.0**-10  # and the least
+
+_DTYPES = {
+    dtypes.FLOAT64: "float64",
+    dtypes.BOOL: "bools",
+    **dict.fromkeys(dtypes.HALVES, "16-bit floats"),
+    **dict.fromkeys(dtypes.INTEGERS, INTEGERS),
+}
+_VALUES: dict[str, Callable[[Array], Array]] = {
+    "NaN": np.isnan,
+    "infinity": np.isinf,
+    "large values": lambda x: (abs(x) > LARGE) & np.isfinite(x),
+    "tiny values": lambda x: (abs(x) < SMALL) & (x != 0),
+    "negative values": lambda x: (x <= -SMALL) & (x >= -LARGE),
+    "negative zero": lambda x: (x == 0) & np.signbit(x),
+}
+VALUE_TRAITS = frozenset(_VALUES)
+_MANY_ELEMENTS = "more than 8 elements"
+
+
+def traits(oracles: Sequence[Oracle]) -> frozenset[str]:
+    """The traits that a simple call has none of."""
+    found = {trait for oracle in oracles for trait in _of_call(oracle)}
+    return frozenset(found | ({"several calls"} if len(oracles) > 1 else set()))
+
+
+def shape_traits(case: Case) -> frozenset[str]:
+    """Rank and size. One fault can minimize to several shapes, so these count only when nothing else does."""
+    tensors = case.tensors
+    found = {f"{rank} or more axes" for rank in (2, 3) if any(tensor.ndim >= rank for tensor in tensors)}
+    return frozenset(found | {_MANY_ELEMENTS for tensor in tensors if tensor.size > 8})
+
+
+def shape_needs(case: Case) -> frozenset[str]:
+    found = shape_traits(case)
+    return frozenset([_MANY_ELEMENTS]) if _MANY_ELEMENTS in found else found
+
+
+def _of_call(oracle: Oracle) -> Iterator[str]:
+    op, call = oracle.op, oracle.call
+    if oracle.context.targets:
+        yield "broadcasting"
+    data = op.data_dtypes(call)
+    yield from (_DTYPES[dtype] for dtype in data if dtype in _DTYPES)
+    if len(data) > 1:
+        yield "mixed dtypes"
+    tensors = [leaf for _, leaf in call.leaves() if isinstance(leaf, Tensor)]
+    if len({tensor.storage for tensor in tensors}) < len(tensors):
+        yield "aliased arguments"
+    for name, value in call.args.items():
+        if name == "dim":
+            if isinstance(value, tuple) and len(value) != 1:
+                yield "a list of dims"
+        elif name in op.defaults:
+            yield f"{name}={value!r}" if isinstance(value, str) else f"the keyword {name}"
+        elif name in op.operands and not isinstance(value, Tensor):
+            yield "a Python scalar"
+    for name, leaf in call.leaves():
+        if isinstance(leaf, Tensor):
+            yield from _of_tensor(leaf)
+            yield from _of_index(leaf, call.args[name]) if name in op.auxiliary else _of_values(leaf.array)
+        elif name == "dim":
+            yield from ["a negative dim"] * (leaf is not None and leaf < 0)
+        elif type(leaf) is float or (type(leaf) is int and (name in op.operands or name in op.defaults)):
+            yield from _of_values(np.array(leaf))
+
+
+def _of_tensor(tensor: Tensor) -> Iterator[str]:
+    if not tensor.size:
+        yield "an empty tensor"
+    if not tensor.ndim:
+        yield "a 0-d tensor"
+    if not tensor.is_plain:
+        yield "a strided or offset view"
+
+
+def _of_index(tensor: Tensor, argument: Any) -> Iterator[str]:
+    if tensor.dtype == dtypes.INT32:
+        yield "int32 indices"
+    if tensor.dtype == dtypes.BOOL:
+        yield from ["a mask as index"] * isinstance(argument, tuple)
+    elif (tensor.array < 0).any():
+        yield "a negative index"
+
+
+def _of_values(array: Array) -> Iterator[str]:
+    with np.errstate(invalid="ignore"):
+        values = array.astype(FLOAT64)
+    return (name for name, holds in _VALUES.items() if holds(values).any())

@@ -1,0 +1,175 @@
+"""Values worth trying: a family for the bulk of a tensor, with special values sprinkled in."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opsieve.fuzz.draws import Draws, Odds
+from opsieve.reference.dtypes import BOOL, HALVES, DType, Scalar, cast, finfo, is_float, limits
+from opsieve.reference.sampler import Domain
+from opsieve.reference.storage import Recipe
+
+Echo = Callable[[], Scalar | None]  # gives a value from elsewhere in the call, to be hit exactly
+
+FAMILIES = Odds(
+    ("ramp", 8),  # all different, so that a misplaced element shows
+    ("counts", 14),  # small and non-zero: sums are exact, and a dropped element shows
+    ("small", 14),
+    ("ordinary", 22),
+    ("ties", 8),
+    ("fractions", 8),  # halves and quarters
+    ("negative", 6),
+    ("offset", 5),  # a large mean with a small spread
+    ("scaled", 6),  # any magnitude, from subnormal to overflowing
+    ("multiples", 3),
+    ("constant", 3),
+    ("bits", 3),
+)
+_SPRINKLE = Odds((None, 58), ("specials", 24), ("echoes", 18))
+_RARITY = Odds((3, 4), (1, 1), (10, 2), (0, 3))  # 0 stands for about once in the tensor
+_SCALARS = Odds(("small", 40), ("fraction", 25), ("echo", 15), ("special", 20))
+
+
+@functools.cache
+def specials(dtype: DType) -> tuple[Scalar, ...]:
+    """Values at which arithmetic in this dtype, or a conversion on the way, changes its behaviour."""
+    low, high = limits(dtype)
+    unheld = [sign * (2**bits + 1) for bits in (8, 11, 24, 53) for sign in (1, -1)]  # by some float
+    wrapping = [2**bits + step for bits in (7, 8, 15, 16, 31, 32) for step in (-1, 0)]
+    if not is_float(dtype):
+        edges = [0, 1, -1, low, high, low, high, low + 1, high - 1, *unheld, *wrapping]
+        return tuple(value for value in edges if low <= value <= high)
+    info = finfo(dtype)
+    tiny, normal, eps = float(info.smallest_subnormal), float(info.smallest_normal), float(info.eps)
+    extremes = [math.nan, math.inf, -math.inf] * 4 + [0.0, -0.0] * 3 + [high, low, high / 2, tiny, -tiny, normal]
+    near = [normal - tiny, normal / 4, 1.0, -1.0, 0.5, -0.5, 2.5, 1 + eps, 1 - eps / 2, eps, math.sqrt(high)]
+    exponents = [math.log(high), math.log(normal), math.log(tiny)]
+    return (*extremes, *near, *exponents, *(float(value) for value in (*unheld[::2], 2**31) if value <= high))
+
+
+def draw_recipe(draws: Draws, family: str, dtype: DType, size: int, domain: Domain, echo: Echo) -> Recipe:
+    recipe = _bulk(draws, family, dtype)
+    if domain.between or domain.nonzero:
+        recipe = _confined(draws, recipe, family, dtype, domain)
+    sprinkle: tuple[Scalar, ...] = ()
+    if source := _SPRINKLE(draws):
+        pool = (*(domain.between or ()) * 4, *specials(dtype))
+        count = draws.integer(1, 4)
+        wishes = [echo() if source == "echoes" else pool[draws.integer(0, len(pool) - 1)] for _ in range(count)]
+        sprinkle = _usable(wishes, dtype, domain)
+    one_in = (_RARITY(draws) or max(size, 1)) if sprinkle else 1
+    seed = draws.integer(0, 2**32 - 1)
+    return Recipe(recipe.pattern, recipe.low, recipe.high, seed, recipe.scale, sprinkle, one_in)
+
+
+def draw_scalar(draws: Draws, dtype: DType, domain: Domain, echo: Echo) -> Scalar:
+    kind = _SCALARS(draws)
+    pool: Sequence[Any] = (2, 3, 1, 0, -1, -2, 5, 7, -3, 10, 100)
+    if kind == "fraction" and is_float(dtype):
+        pool = (0.5, 1.5, -0.5, 0.25, 0.1, -2.5, 1 / 3, 1e-3, 1e5)
+    elif kind == "echo":
+        pool = [echo()]
+    elif kind == "special":
+        pool = specials(dtype)
+    return _usable([pool[draws.integer(0, len(pool) - 1)], 1, *(domain.between or ())], dtype, domain)[0]
+
+
+def _usable(wishes: Sequence[Scalar | None], dtype: DType, domain: Domain) -> tuple[Scalar, ...]:
+    """Those in the dtype's range and in the domain, as Python numbers of the dtype's category."""
+    low, high = limits(dtype)
+    kind = float if is_float(dtype) else bool if dtype == BOOL else int
+    fitting = [
+        kind(x) for x in wishes if x is not None and (low <= x <= high or (kind is float and not math.isfinite(x)))
+    ]
+    return tuple(value for value in fitting if _inside(value, dtype, domain))
+
+
+def _inside(value: Scalar, dtype: DType, domain: Domain) -> bool:
+    if not domain.between and not domain.nonzero:
+        return True
+    held = cast(value, dtype).item()
+    if domain.nonzero and held == 0:
+        return False
+    return not domain.between or all(domain.between[0] <= x <= domain.between[1] for x in (value, held))
+
+
+def _bulk(draws: Draws, family: str, dtype: DType) -> Recipe:
+    if dtype == BOOL:
+        constant = draws.integer(0, 1)
+        return Recipe("integers", *((constant, constant) if family in ("constant", "offset") else (0, 1)))
+    floats, (low, high) = is_float(dtype), limits(dtype)
+    least = -1 if low else 0  # unsigned dtypes take the non-negative half of each family
+    match family:
+        case "ramp":
+            return Recipe("ramp", 1, 113 if high < 2**15 or dtype in HALVES else 1021)
+        case "counts":
+            return Recipe("integers", 1, (3, 9)[draws.integer(0, 1)])
+        case "ties":
+            return Recipe("integers", least * draws.integer(0, 1), draws.integer(1, 2))
+        case "ordinary":
+            return Recipe("bell", -3.0, 3.0) if floats else Recipe("integers", 100 * least, 100)
+        case "fractions" if floats:
+            return Recipe("integers", -12, 12, scale=0.5 ** draws.integer(1, 2))
+        case "negative" if low:
+            return Recipe("uniform", -8.0, -0.25) if floats else Recipe("integers", -100, -1)
+        case "offset" if floats:
+            mean = (1, -1)[draws.integer(0, 1)] * 2.0 ** draws.integer(4, finfo(dtype).nmant)
+            return Recipe("bell", mean - 4, mean + 4)
+        case "offset":
+            top = high >> draws.integer(0, high.bit_length() // 2)
+            return Recipe("integers", top - 7, top)
+        case "scaled" if floats:
+            info = finfo(dtype)
+            power = draws.integer(3, 8) if draws.integer(0, 1) == 0 else draws.integer(info.minexp - 4, info.maxexp - 2)
+            return Recipe("uniform", -(2.0**power), 2.0**power)
+        case "scaled":
+            top = high >> draws.integer(0, high.bit_length() - 3)
+            return Recipe("integers", top * least, top)
+        case "multiples":
+            return Recipe("integers", 6 * least, 6, scale=(3.0, 7.0, 10.0, 0.1 if floats else 6.0)[draws.integer(0, 3)])
+        case "constant":
+            value = (1, 3, 0, 2 * least)[draws.integer(0, 3)]
+            return Recipe("integers", value, value)
+        case "bits":
+            return Recipe("bits")
+    return Recipe("integers", 9 * least, 9)
+
+
+def _confined(draws: Draws, recipe: Recipe, family: str, dtype: DType, domain: Domain) -> Recipe:
+    """The recipe if its values lie in the domain, and otherwise its nearest kin that does."""
+    low, high = limits(dtype)
+    if domain.between:
+        low, high = max(low, domain.between[0]), min(high, domain.between[1])
+    if domain.nonzero:  # keep to one side of zero
+        gap = float(finfo(dtype).smallest_normal) if is_float(dtype) else 1
+        low, high = (low, -gap) if low < 0 and (high <= 0 or draws.integer(0, 1)) else (max(low, gap), high)
+    ends = recipe.low * recipe.scale, recipe.high * recipe.scale
+    if recipe.pattern != "bits" and low <= ends[0] and ends[1] <= high and (is_float(dtype) or high - low > 2**20):
+        return recipe
+    if is_float(dtype):
+        low, high = _held_within(low, high, dtype)
+        if high - low > 32:
+            low, high = (max(low, -16.0), min(high, 16.0)) if low < 16 and high > -16 else (low, high)
+        if recipe.pattern in ("integers", "ramp"):  # a grid, so that sums stay exact and values meet
+            scale = 2.0 ** (math.frexp(high - low)[1] - 1 - draws.integer(1, 4))
+            if math.ceil(low / scale) <= math.floor(high / scale):
+                return Recipe("integers", math.ceil(low / scale), math.floor(high / scale), scale=scale)
+        return Recipe("uniform", low, high)
+    low, high = math.ceil(low), math.floor(high)
+    if family in ("ties", "small", "constant") or (high - low > 2**20 and family not in ("bits", "scaled")):
+        centre, reach = min(max(0, low), high), 1 if family == "ties" else 9
+        low, high = max(low, centre - reach), min(high, centre + reach)
+    elif family in ("ramp", "counts", "ordinary") and low <= 0 <= high:
+        low = 0
+    return Recipe("ramp" if family == "ramp" else "integers", low, high)
+
+
+def _held_within(low: float, high: float, dtype: DType) -> tuple[float, float]:
+    """The range pulled in, where needed, until rounding to the dtype cannot leave it."""
+    slack = float(finfo(dtype).eps)
+    held_low, held_high = (float(cast(float(end), dtype)) for end in (low, high))
+    return (
+        float(low) if held_low >= low else low + abs(low) * slack,
+        float(high) if held_high <= high else high - abs(high) * slack,
+    )

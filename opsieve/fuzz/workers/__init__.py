@@ -1,0 +1,1 @@
+"""What is tested is not trusted: backends and torch run in worker processes."""

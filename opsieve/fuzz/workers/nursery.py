@@ -1,0 +1,127 @@
+"""A process that imports torch once and forks the workers, so that replacing a crashed one is quick.
+
+It also ends them: when its parent goes, even by kill -9, the control socket closes.
+"""
+
+import contextlib
+import ctypes
+import os
+import resource
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Self
+
+from opsieve.errors import UsageError
+
+_WORD = struct.Struct("=q")
+_SPAWN = 0  # any other request is the pid of a worker to end
+_PR_SET_PDEATHSIG = 1
+
+
+class Nursery:
+    def __init__(self) -> None:
+        self._control, theirs = socket.socketpair()
+        self._lock = threading.Lock()
+        # One thread a worker: the jobs fill the cores, and a thread pool does not survive a fork.
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        program = f"import sys; sys.path.append(sys.argv[2]); import {__name__} as n; n.main(int(sys.argv[1]))"
+        with theirs:
+            self._process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-u",
+                    "-c",
+                    program,
+                    str(theirs.fileno()),
+                    str(Path(__file__).parents[3]),
+                ],
+                pass_fds=[theirs.fileno()],
+                env=threads | os.environ,
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # what a kernel prints must not end up in our output
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+
+    def spawn(self, *descriptors: int) -> int:
+        return self._ask(_SPAWN, descriptors)
+
+    def end(self, pid: int) -> int:
+        """Kills the worker if it still runs. Gives its exit code, or minus its signal."""
+        return self._ask(pid, ())
+
+    def _ask(self, request: int, descriptors: tuple[int, ...]) -> int:
+        with self._lock:
+            try:
+                socket.send_fds(self._control, [_WORD.pack(request)], descriptors)
+                (answer,) = _WORD.unpack(self._control.recv(_WORD.size))
+            except (OSError, struct.error):
+                raise UsageError("the process that starts workers has died; does `import torch` work?") from None
+        return int(answer)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._control.close()
+        try:
+            self._process.wait(0.5)
+        except subprocess.TimeoutExpired:  # still importing
+            self._process.kill()
+            self._process.wait()
+
+
+def main(descriptor: int) -> None:
+    import torch  # noqa: F401
+
+    from opsieve.fuzz.workers.serve import serve
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    control = socket.socket(fileno=descriptor)
+    workers: set[int] = set()
+    with contextlib.suppress(OSError):
+        while (received := socket.recv_fds(control, _WORD.size, 2))[0]:
+            (request,), descriptors = _WORD.unpack(received[0]), received[1]
+            if request != _SPAWN:
+                workers.discard(request)
+                answer = _end(request)
+            elif answer := os.fork():
+                workers.add(answer)
+                for passed in descriptors:
+                    os.close(passed)
+            else:
+                try:
+                    control.close()
+                    _detach(descriptors)
+                    serve(*descriptors)
+                except (EOFError, ConnectionError):
+                    pass
+                except BaseException:
+                    traceback.print_exc()
+                finally:
+                    os._exit(0)
+            control.sendall(_WORD.pack(answer))
+    for pid in workers:
+        _end(pid)
+    os._exit(0)  # torch takes half a second to shut down
+
+
+def _detach(descriptors: list[int]) -> None:
+    os.setpgid(0, 0)  # a group of its own, so that ending it ends the compilers it started
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _end(pid: int) -> int:
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(OSError):
+            kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

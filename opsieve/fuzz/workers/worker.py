@@ -1,0 +1,174 @@
+"""The outside of a worker: sends it cases, and turns its death or silence into verdicts."""
+
+import math
+import signal
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from typing import Any, Protocol
+
+from opsieve.backends.kernel import Scope
+from opsieve.errors import UsageError
+from opsieve.fuzz.verdict import Failure, Side, Verdict
+from opsieve.fuzz.workers import board
+from opsieve.fuzz.workers.nursery import Nursery
+from opsieve.reference.case import Case
+
+DEFAULT_TIMEOUT = 30.0
+_PATIENCE = 120.0  # seconds for an import, a compile, the reference or torch
+_POLL = 0.05
+
+
+class OutOfTime(Exception):
+    """The deadline has passed."""
+
+
+@dataclass
+class Deadline:
+    at: float = math.inf  # by time.monotonic
+
+    @property
+    def passed(self) -> bool:
+        return time.monotonic() >= self.at
+
+    def check(self) -> None:
+        if self.passed:
+            raise OutOfTime
+
+
+class Source(Protocol):
+    def case(self, index: int) -> Case: ...
+
+
+@dataclass(frozen=True)
+class _Single:
+    only: Case
+
+    def case(self, index: int) -> Case:
+        return self.only
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Some cases that plainly passed, then perhaps one with more to say."""
+
+    passed: int
+    index: int = 0
+    verdict: Verdict | None = None
+
+
+class _Lost(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class Worker:
+    """One backend in a process that is started when needed, and again after each crash."""
+
+    def __init__(self, nursery: Nursery, backend: str, timeout: float, deadline: Deadline) -> None:
+        self.backend, self.timeout, self.deadline, self._nursery = backend, timeout, deadline, nursery
+        self.scopes: dict[str, list[Scope]] = {}
+        self.device = ""
+        self._pid: int | None = None
+
+    def start(self) -> None:
+        """Raises UsageError if the backend cannot start."""
+        if self._pid is not None:
+            return
+        self._connection, theirs = Pipe()
+        with theirs, tempfile.TemporaryFile() as shared:
+            shared.truncate(board.SIZE)
+            self._board = board.Board(shared.fileno())
+            self._pid = self._nursery.spawn(theirs.fileno(), shared.fileno())
+        try:
+            self._send(self.backend)
+            hello = self._receive(self.timeout)
+        except _Lost as lost:
+            raise UsageError(f"backend {self.backend} cannot start: {lost.failure.message}") from None
+        if isinstance(hello, UsageError):
+            self.stop()
+            raise hello
+        self.scopes, self.device = hello
+
+    def stop(self) -> int:
+        if self._pid is None:
+            return 0
+        pid, self._pid = self._pid, None
+        code = self._nursery.end(pid)
+        self._connection.close()
+        return code
+
+    def judge(self, case: Case, limits: str | None, timeout: float | None = None) -> Verdict:
+        verdicts = [progress.verdict for progress in self.run(_Single(case), range(1), limits, timeout)]
+        return next(filter(None, verdicts), Verdict("passed"))
+
+    def run(
+        self, source: Source, indices: range, limits: str | None, timeout: float | None = None
+    ) -> Iterator[Progress]:
+        done, retried = indices.start, None
+        while done < indices.stop:
+            self.deadline.check()
+            fresh = self._pid is None
+            self.start()
+            self._board.begin(done)
+            try:
+                self._send((source, range(done, indices.stop), limits))
+                while message := self._receive(timeout or self.timeout):
+                    yield Progress(message[0] - done, *message)
+                    done = message[0] + 1
+                yield Progress(indices.stop - done)
+                return
+            except OutOfTime:
+                yield Progress(max(self._board.index - done, 0))
+                raise
+            except _Lost as lost:
+                index, side = max(self._board.index, done), self._board.side
+                yield Progress(index - done)
+                # Outside the backend, only a second death in a new process shows whose fault it is.
+                alone = retried == index or (fresh and index == done)
+                if side >= Side.BACKEND or alone:
+                    yield Progress(0, index, _verdict_on(lost.failure, side))
+                    index += 1
+                done = retried = index
+
+    def _send(self, message: object) -> None:
+        try:
+            self._connection.send(message)
+        except ConnectionError:
+            raise _Lost(_death(self.stop())) from None
+
+    def _receive(self, timeout: float) -> Any:
+        steps, since = -1, 0.0
+        try:
+            while not self._connection.poll(_POLL):
+                self.deadline.check()
+                if steps != self._board.steps:
+                    steps, since = self._board.steps, time.monotonic()
+                running = self._board.side >= Side.BACKEND and not self._board.compiling
+                allowed = timeout if running else max(timeout, _PATIENCE)
+                if time.monotonic() - since > allowed:
+                    self.stop()
+                    raise _Lost(Failure("timeout", f"no answer within {allowed:g} s"))
+            return self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise _Lost(_death(self.stop())) from None
+        except (OutOfTime, KeyboardInterrupt):
+            self.stop()  # its answer would be taken for the next one's
+            raise
+
+
+def _death(code: int) -> Failure:
+    if code >= 0:
+        return Failure("crash", f"the process exited with status {code}", "exit")
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+    return Failure("crash", f"the process was killed by {name}", name)
+
+
+def _verdict_on(failure: Failure, side: Side) -> Verdict:
+    if side == Side.BACKEND_MAY_DIE and failure.detail == "SIGFPE":
+        return Verdict("undecided", disputed=True)
+    if side >= Side.BACKEND:
+        return Verdict("failed", failure)
+    return Verdict("undecided", disputed=True, unlisted=f"in {side.name.lower()}, {failure.message}")
