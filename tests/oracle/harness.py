@@ -1,0 +1,61 @@
+"""Runs generated cases in this process, for tests of the oracle and for benchmarks/oracle.py."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import torch
+
+from opsieve.backends import eager
+from opsieve.backends.kernel import Backend, collecting, implements
+from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.judge import judge
+from opsieve.fuzz.text import show_case
+from opsieve.reference import disputes
+from opsieve.reference.case import Case
+from opsieve.reference.oracle import Oracle
+
+torch.set_num_threads(1)
+TORCH = Backend(eager.kernels())
+
+
+@dataclass
+class Tally:
+    counts: Counter = field(default_factory=Counter)
+    complaints: list = field(default_factory=list)  # (elements, index, text) of failures and unlisted disputes
+
+    def smallest(self, count=3):
+        return "\n".join(f"case {index}: {text}" for _, index, text in sorted(self.complaints)[:count])
+
+
+def backend_of(op, function, **declaration):
+    with collecting() as kernels:
+        implements(op, **declaration)(function)
+    return Backend(kernels)
+
+
+def verdict_on(backend, op, *args, relaxed=False, **kwargs):
+    return judge(Case.from_call(op, *args, **kwargs), backend, relaxed)
+
+
+def kills_torch(case):
+    oracle = Oracle(case.calls[0])
+    return disputes.kills_torch(oracle.op, oracle.args)
+
+
+def fuzz(backend, op, cases, *, seed=0, size="mixed", relaxed=False, until_failure=False):
+    """Cases that kill torch need a worker process, so they are left to the command-line tests."""
+    stream, tally = Stream(op, backend.scopes[op], size, seed), Tally()
+    can_die = any(op in d.ops and d.fatal is not disputes.Dispute.fatal for d in disputes.DISPUTES)
+    for index in range(cases):
+        case = stream.case(index)
+        if can_die and kills_torch(case):
+            continue
+        verdict = judge(case, backend, relaxed)
+        tally.counts.update({"cases": 1, verdict.outcome: 1, "disputed": verdict.disputed})
+        tally.counts.update({"elements": verdict.elements, "unjudged": verdict.unjudged})
+        if verdict.failure or verdict.unlisted:
+            text = "\n  ".join([verdict.unlisted or verdict.failure.message, *show_case(case)])
+            tally.complaints.append((case.elements, index, text[:1500]))
+        if verdict.failure and until_failure:
+            break
+    return tally

@@ -1,0 +1,68 @@
+"""The installed torch's own OpInfo samples, put through `Case.from_call` and our reference."""
+
+import functools
+import warnings
+from collections import Counter, defaultdict
+
+import torch
+
+import opsieve
+from opsieve.errors import UsageError
+from opsieve.fuzz.judge import judge
+from opsieve.fuzz.text import show_case
+from opsieve.reference import dtypes
+from opsieve.reference.ops import OPS
+from opsieve.reference.oracle import oracles
+from tests.oracle.harness import TORCH, kills_torch
+
+DTYPES = [getattr(torch, dtype.name) for dtype in dtypes.ALL]
+
+
+@functools.cache
+def infos():
+    """The OpInfo entries for each op that we share. As for kernels, torch.nn.functional's name comes first."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    by_name = defaultdict(list)
+    for info in op_db:
+        for name in (info.name, *(alias.name for alias in info.aliases)):
+            by_name[name].append(info)
+    found = {op: by_name[f"nn.functional.{op}"] or by_name[op] for op in OPS}
+    return {op: entries for op, entries in found.items() if entries}
+
+
+def samples(op, among=DTYPES):
+    for info in infos().get(op, ()):
+        for dtype in among:
+            if dtype in info.supported_dtypes("cpu"):
+                torch.manual_seed(0)
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    listed = list(info.sample_inputs("cpu", dtype))
+                yield from listed
+
+
+def _capture(op, sample):
+    args = (sample.input, *sample.args)
+    if op == "where":  # its OpInfo takes the arguments in the method's order
+        args = (args[1], args[0], *args[2:])
+    return opsieve.Case.from_call(op, *args, **sample.kwargs)
+
+
+def compare(op, among=DTYPES):
+    """Counts of "agree", "disputed" and "inexpressible", why samples were that, and unexplained differences."""
+    counts, inexpressible, complaints = Counter(), Counter(), []
+    for sample in samples(op, among):
+        try:
+            case = _capture(op, sample)
+            oracles(case)
+        except UsageError as error:
+            counts["inexpressible"] += 1
+            inexpressible[str(error)] += 1
+            continue
+        verdict = None if kills_torch(case) else judge(case, TORCH)
+        if verdict and (verdict.failure or verdict.unlisted):
+            complaints.append("\n  ".join([verdict.unlisted or verdict.failure.message, *show_case(case)])[:1200])
+        else:
+            counts["disputed" if not verdict or verdict.disputed else "agree"] += 1
+    return counts, inexpressible, complaints
