@@ -18,6 +18,7 @@ from opsieve.cli.config import read_config
 from opsieve.cli.corpus import corpus_group
 from opsieve.cli.doctor import doctor
 from opsieve.corpus import files
+from opsieve.corpus.entry import ACCURACIES, Settings
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.errors import UsageError
 from opsieve.fuzz.campaign import Campaign, Plan
@@ -65,6 +66,8 @@ def _finish(report: Report, json_path: Path | None) -> int:
 @click.option("--jobs", type=click.IntRange(1, 256), help="Worker processes.  [default: one per core, up to 8]")
 @click.option("--size", type=click.Choice(list(SIZES)), default="mixed", help="small: 256 elements; mixed: up to 2^17.")
 @click.option("--limits", type=click.Choice(list(PROFILES)), help="Check OpenCL launches against these limits.")
+@click.option("--accuracy", type=click.Choice(ACCURACIES), default="strict", help="relaxed is for fast-math kernels.")
+@click.option("--invalid", is_flag=True, help="Also try calls that torch refuses; answering one is a finding.")
 @options.timeout
 @options.corpus
 @options.json_report
@@ -78,6 +81,8 @@ def fuzz(
     jobs: int | None,
     size: str,
     limits: str | None,
+    accuracy: str,
+    invalid: bool,
     timeout: float,
     corpus: Corpus,
     json_path: Path | None,
@@ -94,7 +99,7 @@ def fuzz(
         jobs=jobs or min(_cores(), 8),
         size=size,
         timeout=timeout,
-        limits=limits,
+        settings=Settings(limits, accuracy, invalid),
     )
     for backend in plan.backends:
         check(backend)
@@ -194,11 +199,7 @@ def list_ops(as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(listed, indent=2))
     else:
-        groups = {dtypes.ALL: "all", dtypes.NUMBERS: "all but bool", dtypes.FLOATS: "floats"}
-        rows = [
-            [op["signature"], groups[tuple(map(dtypes.named, op["dtypes"]))], ", ".join(op["backends"])]
-            for op in listed
-        ]
+        rows = [[op["signature"], ops.named(op["name"]).dtypes_in_words, ", ".join(op["backends"])] for op in listed]
         terminal.table(["op", "dtypes", "backends"], rows)
 
 

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Stored
 from opsieve.fuzz.report import COLUMNS, Report, Reported
 from opsieve.fuzz.text import show_array, show_case
@@ -49,8 +50,9 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Seq
 def show_stored(stored: Stored) -> None:
     for line in show_case(stored.entry.case):
         say(f"    {line}", "cyan")
-    if stored.entry.limits:
-        say(f"    with --limits {stored.entry.limits}")
+    changed = {name: value for name, value in vars(stored.entry.settings).items() if value != getattr(Settings, name)}
+    if changed:
+        say("    with " + " ".join(f"--{name} {value}".removesuffix(" True") for name, value in changed.items()))
 
 
 def show_finding(reported: Reported) -> None:
@@ -72,8 +74,16 @@ def show_finding(reported: Reported) -> None:
 
 def show_summary(report: Report) -> None:
     if report.total():
-        rows = [[op, *(f"{counts[column]:,}" for column in COLUMNS)] for op, counts in sorted(report.counts.items())]
-        table(["op", *COLUMNS], rows, numeric=COLUMNS)
+        rows = [
+            [
+                op,
+                *(f"{counts[column]:,}" for column in COLUMNS),
+                f"{counts['unjudged'] / (counts['elements'] or 1):.2%}",
+            ]
+            for op, counts in sorted(report.counts.items())
+        ]
+        numeric = [*COLUMNS, "unjudged"]
+        table(["op", *numeric], rows, numeric)
     for op, dispute in report.disputes.items():
         say(
             f"{op}: the two references disagree, so no backend is blamed; please report this: {dispute}",

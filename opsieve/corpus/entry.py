@@ -36,10 +36,22 @@ class Acceptance:
     reason: str
 
 
+ACCURACIES = ("strict", "relaxed")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that a verdict depends on. A case file keeps them, and replaying applies them."""
+
+    limits: str | None = None
+    accuracy: str = "strict"
+    invalid: bool = False  # a call that torch refuses is no bad file: the backend must refuse it too
+
+
 @dataclass(frozen=True)
 class Entry:
     case: Case
-    limits: str | None = None
+    settings: Settings = Settings()
     finding: Finding | None = None  # absent from shipped and hand-made cases
     accepted: Mapping[str, Acceptance] = field(default_factory=dict)  # by backend
     note: str = ""

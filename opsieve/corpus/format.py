@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.backends.opencl.limits import PROFILES
 from opsieve.corpus.contents import read_number, read_storage, write_number, write_storage
-from opsieve.corpus.entry import Acceptance, Cause, Entry, Finding
+from opsieve.corpus.entry import ACCURACIES, Acceptance, Cause, Entry, Finding, Settings
 from opsieve.corpus.fields import Fields, checked
 from opsieve.errors import UsageError, unknown
 from opsieve.reference import dtypes, ops
@@ -39,8 +38,8 @@ def write_entry(entry: Entry) -> dict[str, Any]:
     if entry.accepted:
         accepted = sorted(entry.accepted.items())
         document["accepted"] = {backend: {"kind": a.kind, "reason": a.reason} for backend, a in accepted}
-    if entry.limits:
-        document["limits"] = entry.limits
+    if entry.settings != Settings():
+        document["settings"] = {k: v for k, v in vars(entry.settings).items() if v != getattr(Settings, k)}
     return document | write_case(entry.case)
 
 
@@ -80,13 +79,21 @@ def read_entry(document: Any) -> Entry:
         raise UsageError(f"format version {version} is newer than this opsieve reads ({VERSION}); upgrade opsieve")
     if version < 1:
         raise UsageError(f"there is no format version {version}")
-    fields = Fields(document, "the case file", "version", "note", "finding", "accepted", "limits", "calls", "storages")
-    limits = fields.get("limits", str, None)
-    if limits is not None and limits not in PROFILES:
-        raise unknown("limits", limits, PROFILES)
+    fields = Fields(
+        document, "the case file", "version", "note", "finding", "accepted", "settings", "calls", "storages"
+    )
+    settings = _read_settings(fields.get("settings", default={}))
     finding = _read_finding(fields.get("finding")) if "finding" in fields else None
     accepted = {backend: _read_acceptance(value) for backend, value in fields.get("accepted", dict, {}).items()}
-    return Entry(_read_case(fields), limits, finding, accepted, fields.get("note", str, ""))
+    return Entry(_read_case(fields), settings, finding, accepted, fields.get("note", str, ""))
+
+
+def _read_settings(value: Any) -> Settings:
+    fields = Fields(value, "'settings'", "limits", "accuracy", "invalid")
+    accuracy = fields.get("accuracy", str, Settings.accuracy)
+    if accuracy not in ACCURACIES:
+        raise unknown("accuracy", accuracy, ACCURACIES)
+    return Settings(fields.get("limits", str, None), accuracy, fields.get("invalid", bool, False))
 
 
 def _read_finding(value: Any) -> Finding:

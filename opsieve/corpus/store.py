@@ -49,7 +49,7 @@ def read_all(paths: Iterable[Path]) -> tuple[list[Stored], list[str]]:
 
 def fingerprint(entry: Entry) -> str:
     """The same for entries that run the same thing."""
-    return json.dumps([entry.limits, write_case(entry.case)])
+    return json.dumps([vars(entry.settings), write_case(entry.case)])
 
 
 class Corpus:

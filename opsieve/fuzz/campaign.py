@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus
 from opsieve.errors import UsageError
 from opsieve.fuzz.generate import Stream
@@ -41,7 +42,7 @@ class Plan:
     jobs: int = 1
     size: str = "mixed"
     timeout: float = DEFAULT_TIMEOUT
-    limits: str | None = None
+    settings: Settings = Settings()
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,8 @@ class Campaign:
                 op, wanted = ops.named(name), frozenset(plan.dtypes)
                 scopes = [replace(s, dtypes=s.dtypes & (wanted or s.dtypes)) for s in examiner.scopes.get(name, ())]
                 if scopes := [scope for scope in scopes if not scope.dtypes.isdisjoint(op.dtypes)]:
-                    stream = Stream(name, scopes, plan.size, plan.seed)
-                    lanes.append(_Lane(backend, stream, Triage(examiner, stream, plan.limits, corpus, stored)))
+                    stream = Stream(name, scopes, plan.size, plan.seed, plan.settings.invalid)
+                    lanes.append(_Lane(backend, stream, Triage(examiner, stream, plan.settings, corpus, stored)))
                     if absent := frozenset.intersection(*(scope.absent for scope in scopes)):
                         self.remarks.append(f"{name}: not sending {', '.join(sorted(absent))}, which {backend} lacks")
                 elif plan.ops:
@@ -135,7 +136,7 @@ class Campaign:
         try:
             if lane.backend not in workers:
                 workers[lane.backend] = Worker(self._nursery, lane.backend, self.plan.timeout, self._generating)
-            for progress in workers[lane.backend].run(lane.stream, indices, self.plan.limits):
+            for progress in workers[lane.backend].run(lane.stream, indices, self.plan.settings):
                 results.put(progress)
         except OutOfTime:
             pass
@@ -145,7 +146,7 @@ class Campaign:
 
     def _take(self, lane: _Lane, progress: Progress) -> None:
         op, verdict, findings = lane.stream.op, progress.verdict, lane.triage.findings
-        self.report.counts[op]["passed"] += progress.passed
+        self.report.counts[op].update(passed=progress.passed, elements=progress.elements, unjudged=progress.unjudged)
         known = len(findings)
         try:
             if verdict and verdict.failure:

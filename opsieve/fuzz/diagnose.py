@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opsieve.corpus.entry import Cause
-from opsieve.errors import Invalid
+from opsieve.corpus.entry import Cause, Settings
 from opsieve.fuzz import traits
 from opsieve.fuzz.minimize.forms import recast
 from opsieve.fuzz.minimize.reduce import reduce
@@ -16,7 +15,7 @@ from opsieve.fuzz.verdict import Failure
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case
-from opsieve.reference.oracle import oracles
+from opsieve.reference.oracle import invalidity
 
 BUDGET = 30.0  # seconds for minimizing one case
 REPEATS = 3  # runs that must all fail for a failure to count as steady
@@ -37,8 +36,8 @@ def cause_of(case: Case, failure: Failure, needs: frozenset[str]) -> Cause:
 
 
 class Diagnoser:
-    def __init__(self, worker: Worker, limits: str | None, case: Case, failure: Failure) -> None:
-        self._worker, self._limits, self._failure = worker, limits, failure
+    def __init__(self, worker: Worker, settings: Settings, case: Case, failure: Failure) -> None:
+        self._worker, self._settings, self._failure = worker, settings, failure
         self._original = case
         self._failures = {id(case): (case, failure)}  # holding the case keeps its id its own
         self._runs = 1
@@ -84,6 +83,8 @@ class Diagnoser:
     def _needs(self) -> frozenset[str]:
         if self._runs > 1:
             return frozenset([traits.FLAKY])
+        if self._failure.kind == "missed-error":
+            return frozenset()
         if self.search.traits or self._failure.kind != "value":
             return self.search.traits
         # float32 is where minimizing heads, so being there says nothing until integers have been tried.
@@ -93,14 +94,12 @@ class Diagnoser:
     def _passes_in(self, dtype: dtypes.DType) -> bool:
         with np.errstate(all="ignore"):
             case = recast(self.search.best, dtype)
-        try:
-            oracles(case)
-        except Invalid:
+        if invalidity(case):
             return False
         unchanged = zip(case.storages, self.search.best.storages, strict=True)
         return (
             all((a.data == b.data).all() for a, b in unchanged)
-            and self._worker.judge(case, self._limits).outcome == "passed"
+            and self._worker.judge(case, self._settings).outcome == "passed"
         )
 
     def _tick(self) -> None:
@@ -122,7 +121,7 @@ class Diagnoser:
         )
 
     def _run(self, case: Case, timeout: float | None = None) -> bool:
-        failure = self._worker.judge(case, self._limits, timeout).failure
+        failure = self._worker.judge(case, self._settings, timeout).failure
         if not failure or not failure.is_like(self._failure):
             return False
         self._failures[id(case)] = case, failure

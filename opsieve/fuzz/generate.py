@@ -10,6 +10,7 @@ from opsieve.backends.kernel import Scope
 from opsieve.fuzz.draws import Draws, Odds, RandomDraws
 from opsieve.fuzz.layouts import draw_layout
 from opsieve.fuzz.sizes import SIZES, draw_shape
+from opsieve.fuzz.spoil import spoil
 from opsieve.fuzz.values import FAMILIES, draw_recipe, draw_scalar
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Call, Case, Tensor
@@ -36,6 +37,7 @@ class Stream:
     scopes: Sequence[Scope] = (Scope(),)
     size: str = "mixed"
     seed: int = 0
+    invalid: bool = False  # whether some calls are spoiled
 
     def draws(self, index: int) -> RandomDraws:
         return RandomDraws(f"{self.seed} {self.op} {index}")
@@ -46,7 +48,8 @@ class Stream:
     def draw(self, draws: Draws) -> Case:
         op = ops.named(self.op)
         scope = self.scopes[draws.integer(0, len(self.scopes) - 1)]
-        return Case((Call(op.name, op.ordered(op.sample(Generator(draws, op, scope, self.size)))),))
+        call = Call(op.name, op.ordered(op.sample(Generator(draws, op, scope, self.size))))
+        return Case((spoil(draws, op, scope, call) if self.invalid and _SOMETIMES(draws) else call,))
 
 
 class Generator:

@@ -1,6 +1,7 @@
 """Runs a case on the reference, on torch and on a backend, and gives the verdict."""
 
 import functools
+import re
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
@@ -45,6 +46,29 @@ def judge(
     return verdict
 
 
+def judge_refusal(case: Case, reason: str, backend: Backend, enter: Callable[[Side], None]) -> Verdict:
+    """For a call that the reference finds invalid. If torch raises, so must the backend."""
+    call = case.calls[-1]
+    enter(Side.TORCH_MAY_DIE)
+    try:
+        kernel = backend.kernel_for(call)
+        _torch_kernels()[call.op].run(call)
+        return Verdict("undecided", reason="torch answers, though the result is undefined")
+    except Unsupported as declined:
+        return Verdict("unsupported", reason=str(declined))
+    except Exception as error:
+        refusal = _headline(error).splitlines()[0]
+    enter(Side.BACKEND)
+    try:
+        kernel.run(call)
+    except Unsupported as declined:
+        return Verdict("unsupported", reason=str(declined))
+    except Exception:
+        return Verdict("passed")
+    rule = re.sub(r"-?\d+|\[.*?\]", "N", reason)
+    return Verdict("failed", Failure("missed-error", f"the kernel answered, where torch raises {refusal}", rule))
+
+
 def _judge_call(
     call: Call, backend: Backend, relaxed: bool, enter: Callable[[Side], None]
 ) -> tuple[Verdict, Sequence[Array] | None]:
@@ -77,7 +101,7 @@ def _judge_call(
     except BaseException as error:  # sys.exit in a kernel is its crash, not ours
         return verdict.failing(_crash(error)), None
 
-    enter(Side.REFERENCE)
+    enter(Side.JUDGING)
     failure = _misfit(oracle, outputs)
     if not failure and changed:
         failure = Failure("mutation", f"the call changed its argument {changed[0]!r}")
@@ -88,9 +112,8 @@ def _judge_call(
     if failure:
         return verdict.failing(failure), None
     elements = sum(expected.value.size for expected in oracle.expected)
-    unjudged = sum(expected.unjudged() for expected in oracle.expected) + sum(
-        int(mask.sum()) for mask in contested or ()
-    )
+    unjudged = sum(expected.unjudged() for expected in oracle.expected)
+    unjudged += sum(int(mask.sum()) for mask in contested or ())
     verdict.elements, verdict.unjudged = elements, min(unjudged, elements)
     if 0 < elements <= unjudged:
         verdict.outcome = "undecided"
@@ -111,7 +134,7 @@ def _consult_torch(oracle: Oracle, verdict: Verdict) -> tuple[Sequence[Array] | 
 
 
 def _output_name(oracle: Oracle, place: int) -> str:
-    return "output" if len(oracle.expected) == 1 else f"outputs[{place}]"
+    return f"outputs[{place}]" if oracle.context.several else "output"
 
 
 def _misfit(oracle: Oracle, outputs: Sequence[Array]) -> Failure | None:

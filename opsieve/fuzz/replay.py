@@ -6,16 +6,17 @@ from dataclasses import replace
 from typing import Self
 
 from opsieve.backends.loading import check, is_built_in, label
+from opsieve.backends.opencl.limits import PROFILES
 from opsieve.corpus.entry import Entry, Finding
 from opsieve.corpus.store import Stored
-from opsieve.errors import Invalid, UsageError
+from opsieve.errors import UsageError, unknown
 from opsieve.fuzz import traits
 from opsieve.fuzz.diagnose import FLAKY_RUNS, Diagnoser
 from opsieve.fuzz.report import Report, Reported, environment
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, Worker
-from opsieve.reference.oracle import oracles
+from opsieve.reference.oracle import invalidity
 
 
 def default_backends(stored: Stored, trusted: Sequence[str]) -> Sequence[str]:
@@ -34,10 +35,12 @@ def default_backends(stored: Stored, trusted: Sequence[str]) -> Sequence[str]:
 
 
 def validate(stored: Stored) -> None:
-    try:
-        oracles(stored.entry.case)
-    except Invalid as error:
-        raise UsageError(f"{stored.path}: {error}") from None
+    """Refuses a case that reads well but cannot run."""
+    case, settings = stored.entry.case, stored.entry.settings
+    if settings.limits is not None and settings.limits not in PROFILES:
+        raise UsageError(f"{stored.path}: {unknown('limits', settings.limits, PROFILES)}")
+    if not (settings.invalid and len(case.calls) == 1) and (reason := invalidity(case)):
+        raise UsageError(f"{stored.path}: {reason}")
 
 
 class Replayer(ExitStack):
@@ -69,7 +72,7 @@ class Replayer(ExitStack):
         entry = stored.entry
         flaky = entry.finding and traits.FLAKY in entry.finding.cause.needs
         for _ in range(FLAKY_RUNS if flaky else 1):
-            if (verdict := self.worker(backend).judge(entry.case, entry.limits)).failure:
+            if (verdict := self.worker(backend).judge(entry.case, entry.settings)).failure:
                 break
         return verdict
 
@@ -89,7 +92,9 @@ class Replayer(ExitStack):
             with report.noting_problems():
                 verdict = self.judge(stored, backend)
                 failure = verdict.failure
-                report.count(stored.entry.case.calls[failure.call if failure else -1].op, verdict, str(stored.path))
+                op = stored.entry.case.calls[failure.call if failure else -1].op
+                report.count(op, verdict, str(stored.path))
+                report.counts[op].update(elements=verdict.elements, unjudged=verdict.unjudged)
                 if failure:
                     report.findings.append(Reported(stored, backend, failure))
                 elif verdict.outcome == "passed" and label(backend) in stored.entry.accepted:
@@ -97,7 +102,7 @@ class Replayer(ExitStack):
 
     def minimized(self, entry: Entry, backend: str, failure: Failure) -> tuple[Entry, Failure]:
         worker = self.worker(backend)
-        diagnoser = Diagnoser(worker, entry.limits, entry.case, failure)
+        diagnoser = Diagnoser(worker, entry.settings, entry.case, failure)
         diagnosis = diagnoser.minimize() if diagnoser.reproduces() else diagnoser.so_far()
         found_with = {**(entry.finding.found_with if entry.finding else {}), **environment(worker.device)}
         finding = Finding(label(backend), diagnosis.cause, diagnosis.failure.message, diagnosis.complete, found_with)

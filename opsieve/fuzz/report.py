@@ -17,6 +17,7 @@ from opsieve.errors import UsageError
 from opsieve.fuzz.verdict import OUTCOMES, Failure, Verdict
 
 COLUMNS = (*OUTCOMES, "disputed")
+_JSON_COLUMNS = (*COLUMNS, "elements", "unjudged")  # the last two count output elements, not cases
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,9 @@ class Report:
             "cases": self.total(),
             "seconds": round(self.seconds, 3),
             "interrupted": self.interrupted,
-            "ops": {op: {column: counts[column] for column in COLUMNS} for op, counts in sorted(self.counts.items())},
+            "ops": {
+                op: {column: counts[column] for column in _JSON_COLUMNS} for op, counts in sorted(self.counts.items())
+            },
             "findings": [_finding_json(finding) for finding in self.findings],
             "now_passing": [{"id": s.id, "backend": backend, "case": str(s.path)} for s, backend in self.now_passing],
             "unlisted_disputes": self.disputes,

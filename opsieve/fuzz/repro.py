@@ -19,16 +19,21 @@ from opsieve.corpus.entry import Entry
 from opsieve.errors import UsageError
 from opsieve.fuzz.text import show_arguments, show_tuple
 from opsieve.fuzz.verdict import Failure
-from opsieve.reference.case import Result, Tensor
+from opsieve.reference import ops
+from opsieve.reference.case import Call, Result, Tensor
+from opsieve.reference.context import Rules
 from opsieve.reference.dtypes import FLOAT64, cast
 from opsieve.reference.expected import Positions
-from opsieve.reference.oracle import Oracle, oracles
+from opsieve.reference.op import Op
+from opsieve.reference.oracle import Oracle, invalidity, oracles
 from opsieve.reference.storage import Storage
 
 _MOST_CHECKED = 256  # elements of an output; those seen to be wrong come first
 
 _HEAD = '''\
 """Reproduces a wrong result found by opsieve. Exits non-zero while the fault is there."""
+
+from __future__ import annotations
 
 import sys
 from math import copysign, inf, isnan, nan
@@ -101,6 +106,11 @@ sys.path.append({folder!r})
 runpy.{runner}({target!r})
 """
 
+_TORCH_FUNCTION = """
+def torch_function(name):
+    return next(getattr(home, name) for home in (torch.nn.functional, torch, torch.Tensor) if hasattr(home, name))
+"""
+
 _CHECK = '''
 def check(output, name, shape, allowed, distinct_along=None):
     """`allowed` lists, by position, the ranges that a right value lies in."""
@@ -118,13 +128,15 @@ def check(output, name, shape, allowed, distinct_along=None):
 
 
 def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], failure: Failure | None) -> str:
-    evaluated = oracles(entry.case)
-    chosen = [_kernel(oracle, scopes.get(oracle.op.name, ()), backend) for oracle in evaluated]
+    calls = entry.case.calls
+    chosen = [_kernel(call, scopes.get(call.op, ()), backend) for call in calls]
+    rules = Rules(entry.settings.accuracy == "relaxed", any(scope.tf32 for _, scope in chosen))
+    evaluated = [] if invalidity(entry.case) else oracles(entry.case, rules)
     libraries = {scope.arrays for _, scope in chosen}
     if len(libraries) > 1:
         raise UsageError(f"the kernels of {backend} for this case take different array libraries")
     variant = backend.partition(":")[2] if is_built_in(backend) else ""
-    library = _LIBRARIES[libraries.pop()].format(device=variant or "cpu", limits=entry.limits)
+    library = _LIBRARIES[libraries.pop()].format(device=variant or "cpu", limits=entry.settings.limits)
     names = {storage: f"s{place}" for place, storage in enumerate(entry.case.storages)}
 
     def argument(value: Any) -> str:
@@ -142,9 +154,15 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
         "before = [host(flat).tobytes() for flat in inputs]",
         "",
     ]
-    for place, (call, oracle, (number, scope)) in enumerate(zip(entry.case.calls, evaluated, chosen, strict=True)):
-        texts = {name: argument(value) for name, value in scope.complete(oracle.op, call).args.items()}
-        lines.append(f"out{place} = {_callee(backend, oracle, number)}{show_arguments(call, texts)})")
+    for place, (call, (number, scope)) in enumerate(zip(calls, chosen, strict=True)):
+        op = ops.named(call.op)
+        texts = {name: argument(value) for name, value in scope.complete(op, call).args.items()}
+        text = f"{_callee(backend, op, number)}{show_arguments(call, texts)})"
+        if not evaluated:
+            lines += ["try:", f"    {text}", "except Exception:", "    pass", "else:"]
+            lines.append('    sys.exit("answered a call that torch refuses")')
+            break
+        lines.append(f"out{place} = {text}")
         # Later calls are judged on what the backend gave; here their bounds hold only after exact outputs.
         exact_inputs = place == 0 or all(_is_exact(earlier) for earlier in evaluated[:place])
         lines += _checks(evaluated, place, failure, with_values=exact_inputs or bool(failure and failure.call == place))
@@ -153,17 +171,17 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
         '    sys.exit("an input was changed")',
     ]
     lines.append('print("right")')
-    return "\n".join([_HEAD + library, _import(backend, evaluated), _CHECK, *lines, ""]).replace("\n\n\n", "\n\n")
+    return "\n".join([_HEAD + library, _import(backend, calls), _CHECK, *lines, ""]).replace("\n\n\n", "\n\n")
 
 
-def _kernel(oracle: Oracle, scopes: Sequence[Scope], backend: str) -> tuple[int, Scope]:
+def _kernel(call: Call, scopes: Sequence[Scope], backend: str) -> tuple[int, Scope]:
     for number, scope in enumerate(scopes):
-        if scope.holds(oracle.op, oracle.call):
+        if scope.holds(ops.named(call.op), call):
             return number, scope
-    raise UsageError(f"{backend} has no kernel for this call of {oracle.op.name}")
+    raise UsageError(f"{backend} has no kernel for this call of {call.op}")
 
 
-def _import(backend: str, evaluated: Sequence[Oracle]) -> str:
+def _import(backend: str, calls: Sequence[Call]) -> str:
     name, _, variant = backend.partition(":")
     if is_file(backend):
         path = Path(backend).resolve()
@@ -173,20 +191,19 @@ def _import(backend: str, evaluated: Sequence[Oracle]) -> str:
     if name == "opencl":
         device = f"import os\nos.environ['OPSIEVE_DEVICE'] = {variant!r}\n" if variant else ""
         return device + "from opsieve.backends.opencl.ops import FUNCTIONS as kernels\n"
-    sources = {inspect.getsource(oracle.op.composed) for oracle in evaluated if oracle.op.composed}
-    return "".join(["from typing import Any\n\n", *sorted(sources)]) if sources else ""
+    sources = {inspect.getsource(composed) for call in calls if (composed := ops.named(call.op).composed)}
+    return "\n".join([_TORCH_FUNCTION, *sorted(sources)])
 
 
-def _callee(backend: str, oracle: Oracle, number: int) -> str:
+def _callee(backend: str, op: Op, number: int) -> str:
     """The start of the call, up to its first argument."""
-    op = oracle.op
     if not is_built_in(backend):
         return f"kernels[{op.name!r}][{number}]("
     if backend.startswith("opencl"):
         return f"kernels[{op.name!r}]("
     if op.composed:
         return f"{op.composed.__name__}(torch, "
-    return f"(getattr(torch.nn.functional, {op.name!r}, None) or torch.{op.name})("
+    return f"torch_function({op.name!r})("
 
 
 def _storage(storage: Storage) -> str:
@@ -210,7 +227,7 @@ def _storage(storage: Storage) -> str:
 
 
 def _output(evaluated: Sequence[Oracle], call: int, output: int) -> str:
-    return f"out{call}[{output}]" if len(evaluated[call].expected) > 1 else f"out{call}"
+    return f"out{call}[{output}]" if evaluated[call].context.several else f"out{call}"
 
 
 def _is_exact(oracle: Oracle) -> bool:

@@ -45,7 +45,7 @@ def show_case(case: Case) -> list[str]:
     """The case as lines of torch code. Large tensors are abridged, so only `repro` is sure to run."""
     lines: list[str] = []
     names: dict[object, str] = {}
-    several = [len(oracle.expected) > 1 for oracle in oracles(case)] if len(case.calls) > 1 else []
+    several = [oracle.context.several for oracle in oracles(case)] if len(case.calls) > 1 else []
 
     def define(key: object, name: str, text: str) -> str:
         while name in names.values():

@@ -4,19 +4,21 @@ Minimizing removes every trait that it can, so those left are what the failure n
 of an op have the same cause when they fail in the same way and need the same traits.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from opsieve.errors import Invalid
 from opsieve.reference import dtypes
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import FLOAT64, Array
-from opsieve.reference.oracle import Oracle
+from opsieve.reference.oracle import Oracle, oracles
 
 INTEGERS = "integers"
 FLOATS = "floats"  # needed only where the same case is right in integers
 FLAKY = "luck: it fails only on some runs"
+INVALID = "a call that torch refuses"
 LARGE = 64  # the greatest magnitude that is ordinary
 SMALL = 2.0**-10  # and the least
 
@@ -38,10 +40,14 @@ VALUE_TRAITS = frozenset(_VALUES)
 _MANY_ELEMENTS = "more than 8 elements"
 
 
-def traits(oracles: Sequence[Oracle]) -> frozenset[str]:
-    """The traits that a simple call has none of."""
-    found = {trait for oracle in oracles for trait in _of_call(oracle)}
-    return frozenset(found | ({"several calls"} if len(oracles) > 1 else set()))
+def traits(case: Case) -> frozenset[str]:
+    """The traits that a simple call has none of. Being invalid stands alone: the broken rule says the rest."""
+    try:
+        evaluated = oracles(case)
+    except Invalid:
+        return frozenset([INVALID])
+    found = {trait for oracle in evaluated for trait in _of_call(oracle)}
+    return frozenset(found | ({"several calls"} if len(evaluated) > 1 else set()))
 
 
 def shape_traits(case: Case) -> frozenset[str]:

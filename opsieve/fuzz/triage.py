@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opsieve.backends.loading import label
-from opsieve.corpus.entry import Cause, Entry, Finding
+from opsieve.corpus.entry import Cause, Entry, Finding, Settings
 from opsieve.corpus.store import Corpus, Stored
 from opsieve.fuzz import traits
 from opsieve.fuzz.diagnose import Diagnoser, Diagnosis
@@ -16,7 +16,7 @@ from opsieve.fuzz.verdict import Failure
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference import dtypes
 from opsieve.reference.case import Case
-from opsieve.reference.oracle import oracles
+from opsieve.reference.oracle import invalidity
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
 _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before fewer are tried
@@ -24,9 +24,9 @@ _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before 
 
 class Triage:
     def __init__(
-        self, worker: Worker, stream: Stream, limits: str | None, corpus: Corpus, stored: Sequence[Stored]
+        self, worker: Worker, stream: Stream, settings: Settings, corpus: Corpus, stored: Sequence[Stored]
     ) -> None:
-        self._worker, self._stream, self._limits, self._corpus = worker, stream, limits, corpus
+        self._worker, self._stream, self._settings, self._corpus = worker, stream, settings, corpus
         self._label = label(worker.backend)
         self._stored = [
             (item, finding.cause)
@@ -37,7 +37,7 @@ class Triage:
         ]
         self._known: dict[Cause, bool] = {}  # with whether its needs are complete
         self._seen = Counter[object]()
-        self._misses = 0
+        self._misses = Counter[object]()
         self.findings: list[Reported] = []
 
     def examine(self, index: int, failure: Failure) -> bool:
@@ -49,11 +49,12 @@ class Triage:
             if self._worth_a_second_look(explained, case, found):
                 self._look_again(case, failure)
             return True
-        self._seen["unexplained"] += 1
-        if self._misses > _FREE_MISSES and self._seen["unexplained"].bit_count() > 1:
+        sort = failure.kind, failure.detail
+        self._seen[sort] += 1
+        if self._misses[sort] > _FREE_MISSES and self._seen[sort].bit_count() > 1:
             return True
 
-        diagnoser = Diagnoser(self._worker, self._limits, case, failure)
+        diagnoser = Diagnoser(self._worker, self._settings, case, failure)
         if any(traits.FLOATS in cause.needs for cause in self._known):
             diagnoser.kept = found & {traits.INTEGERS}  # or it would slip into the known fault
         raw = diagnoser.so_far()
@@ -69,13 +70,11 @@ class Triage:
         if diagnosis is None:
             draft.path.unlink(missing_ok=True)
             return False
-        self._misses += not self._record(diagnosis, draft)
+        self._misses[sort] += not self._record(diagnosis, draft)
         return True
 
     def _diagnose(self, diagnoser: Diagnoser, index: int, failure: Failure) -> Diagnosis | None:
-        from opsieve.fuzz.minimize.shrink import (
-            shrink,
-        )  # Hypothesis is slow to import, and a clean run needs none
+        from opsieve.fuzz.minimize.shrink import shrink  # slow to import, and a clean run needs none
 
         if not diagnoser.reproduces():
             # A busy machine, or someone's kill, is no fault of the kernel. A wrong answer always is.
@@ -94,7 +93,7 @@ class Triage:
         return any(self._seen[key] in (2, 8, 32, 128, 512) for key in keys)
 
     def _look_again(self, case: Case, failure: Failure) -> None:
-        diagnoser = Diagnoser(self._worker, self._limits, case, failure)
+        diagnoser = Diagnoser(self._worker, self._settings, case, failure)
         try:
             if diagnoser.reproduces() and (diagnosis := diagnoser.minimize()).complete:
                 self._record(diagnosis, None)
@@ -136,7 +135,7 @@ class Triage:
             if traits.FLAKY in cause.needs or cause.kind == "timeout":
                 return stored, replace(diagnosis.failure, message=stored.entry.finding.message, shown=None)
             try:
-                failure = self._worker.judge(stored.entry.case, stored.entry.limits).failure
+                failure = self._worker.judge(stored.entry.case, stored.entry.settings).failure
             except OutOfTime:
                 return stored, replace(diagnosis.failure, message=stored.entry.finding.message, shown=None)
             if failure and failure.is_like(diagnosis.failure):
@@ -146,14 +145,14 @@ class Triage:
     def _entry(self, diagnosis: Diagnosis) -> Entry:
         found_with = {**environment(self._worker.device), "seed": str(self._stream.seed)}
         finding = Finding(self._label, diagnosis.cause, diagnosis.failure.message, diagnosis.complete, found_with)
-        return Entry(diagnosis.case, self._limits, finding)
+        invalid = self._settings.invalid and bool(invalidity(diagnosis.case))
+        return Entry(diagnosis.case, replace(self._settings, invalid=invalid), finding)
 
 
 def _all_traits(case: Case) -> frozenset[str]:
     """Everything that a cause could need of this case."""
-    evaluated = oracles(case)
-    floats = any(dtypes.is_float(dtype) for oracle in evaluated for dtype in oracle.op.data_dtypes(oracle.call))
-    return traits.traits(evaluated) | traits.shape_traits(case) | {traits.FLAKY, *[traits.FLOATS] * floats}
+    floats = any(dtypes.is_float(tensor.dtype) for tensor in case.tensors)
+    return traits.traits(case) | traits.shape_traits(case) | {traits.FLAKY, *[traits.FLOATS] * floats}
 
 
 def _explains(cause: Cause, complete: bool, failure: Failure, found: frozenset[str]) -> bool:

@@ -16,8 +16,10 @@ class Side(IntEnum):
 
     REFERENCE = 0
     TORCH = 1
-    BACKEND = 2
-    BACKEND_MAY_DIE = 3  # on a call that is known to kill torch
+    TORCH_MAY_DIE = 2  # on an invalid call
+    JUDGING = 3  # ours again, after the backend has had its hands on the process's memory
+    BACKEND = 4
+    BACKEND_MAY_DIE = 5  # on a call that is known to kill torch
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Verdict:
         """The verdict of the calls so far, given this one for the latest."""
         if call:
             step.disputed |= self.disputed
+            step.elements, step.unjudged = step.elements + self.elements, step.unjudged + self.unjudged
             step.unlisted = step.unlisted or self.unlisted
             step.failure = step.failure and replace(step.failure, call=call)
         return step

@@ -20,6 +20,7 @@ class Context:
     rules: Rules = Rules()
     # The shapes to which the reference broadcast a smaller tensor: minimizing tries to do without.
     targets: list[tuple[int, ...]] = field(default_factory=list)
+    several: bool = False  # whether the op gave a tuple of outputs, even of one
 
 
 _CURRENT: ContextVar[Context] = ContextVar("opsieve.reference.context")

@@ -52,6 +52,15 @@ class Op:
     def usage(self) -> str:
         return f"{self.name}({', '.join([*self.required, *(f'{k}={v}' for k, v in self.defaults.items())])})"
 
+    @property
+    def dtypes_in_words(self) -> str:
+        left, words = set(self.dtypes), []
+        for word, group in (("all", dtypes.ALL), ("floats", dtypes.FLOATS), ("integers", dtypes.INTEGERS)):
+            if left >= set(group):
+                left -= set(group)
+                words.append(word)
+        return ", ".join(words + [dtype.name for dtype in dtypes.ALL if dtype in left])
+
     def choices(self, name: str) -> list[str]:
         """The strings that an argument annotated with Literal may be."""
         annotation = self.signature.parameters[name].annotation
@@ -83,7 +92,8 @@ class Op:
         """What each output may be, given NumPy arguments. Raises Invalid if the call has no answer."""
         with using(context), np.errstate(all="ignore"):
             result = self.reference(**args)
-            return tuple(map(expect, result if isinstance(result, tuple) else (result,)))
+            context.several = isinstance(result, tuple)
+            return tuple(map(expect, result if context.several else (result,)))
 
 
 def op(sample: Callable[[Sampler], Args], **details: Any) -> Callable[[F], F]:

@@ -57,6 +57,15 @@ def resolved(call: Call, results: Sequence[Sequence[Array]]) -> Call:
     return call.map(fill) if results else call
 
 
+def invalidity(case: Case) -> str:
+    """Why the case has no answer, or "" if it has one."""
+    try:
+        oracles(case)
+    except Invalid as error:
+        return str(error)
+    return ""
+
+
 def oracles(case: Case, rules: Rules = Rules()) -> list[Oracle]:
     """Evaluates any case, however it was made, on the reference alone. Raises Invalid if it has no answer."""
     found: list[Oracle] = []

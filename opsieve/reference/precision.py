@@ -29,8 +29,8 @@ class Precision:
 
     def ulp(self, values: Array) -> Array:
         """The spacing of this format around finite values."""
-        spacing: Array = np.ldexp(self.wide.type(1), np.frexp(values)[1] - self.digits)
-        return np.where(values == 0, self.tiny, np.maximum(spacing, self.tiny))
+        spacing = np.ldexp(self.wide.type(1), np.frexp(values)[1] - self.digits)
+        return np.asarray(np.where(values == 0, self.tiny, np.maximum(spacing, self.tiny)))
 
 
 def precision(dtype: DType, rules: Rules | None = None) -> Precision:

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.errors import Invalid
-from opsieve.fuzz.traits import LARGE, SMALL, VALUE_TRAITS, traits
+from opsieve.fuzz.traits import INVALID, LARGE, SMALL, VALUE_TRAITS, traits
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import FLOAT64, INT64, Array
-from opsieve.reference.oracle import oracles
 
 Predicate = Callable[[Case, frozenset[str]], bool]  # whether a case, with these traits, still fails
 
@@ -18,7 +16,7 @@ Predicate = Callable[[Case, frozenset[str]], bool]  # whether a case, with these
 class Search:
     def __init__(self, case: Case, fails: Predicate, tick: Callable[[], None] = lambda: None) -> None:
         """`tick` is called for each candidate, and may raise to end the search; `best` stays valid."""
-        self.best, self.traits = case, traits(oracles(case))
+        self.best, self.traits = case, traits(case)
         self._key, self._fails, self._tick = simplicity(case, self.traits), fails, tick
         self._verdicts: dict[int, bool] = {}
 
@@ -39,10 +37,8 @@ class Search:
 
     def _traits(self, candidate: Case) -> frozenset[str] | None:
         self._tick()
-        try:
-            return traits(oracles(candidate))
-        except Invalid:
-            return None
+        found = traits(candidate)
+        return found if (INVALID in found) == (INVALID in self.traits) else None
 
     def _run(self, candidate: Case, found: frozenset[str]) -> bool:
         identity = _identity(candidate)

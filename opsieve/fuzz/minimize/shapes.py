@@ -10,7 +10,7 @@ from opsieve.fuzz.minimize.edits import Style, index_tensors, with_args, with_te
 from opsieve.reference import ops
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import BOOL, Array, comparable
-from opsieve.reference.oracle import oracles
+from opsieve.reference.oracle import invalidity, oracles
 
 Group = Sequence[tuple[Tensor, int]]  # axes of equal extent
 
@@ -128,7 +128,8 @@ def growths(case: Case) -> Iterator[Case]:
     for group in _groups(case, 0):
         shapes = {t: [n or int((t, axis) in group) for axis, n in enumerate(t.shape)] for t, _ in group}
         yield with_tensors(case, {t: Tensor.of(np.zeros(shape, t.dtype)) for t, shape in shapes.items()})
-    for shape in dict.fromkeys(shape for oracle in oracles(case) for shape in oracle.context.targets):
+    evaluated = [] if invalidity(case) else oracles(case)
+    for shape in dict.fromkeys(shape for oracle in evaluated for shape in oracle.context.targets):
         fitting = [t for t in tensors if t.shape != shape and _stretches(t, shape)]
         for chosen in [fitting, *([tensor] for tensor in fitting)]:
             yield with_tensors(case, {t: Tensor.of(np.broadcast_to(t.array, shape)) for t in chosen})

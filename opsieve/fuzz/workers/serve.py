@@ -1,16 +1,18 @@
 """The inside of a worker: loads one backend, then judges the cases that it is asked for."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from opsieve.backends import compiling
 from opsieve.backends.loading import load
 from opsieve.backends.opencl.limits import use_limits
+from opsieve.corpus.entry import Settings
 from opsieve.errors import UsageError
-from opsieve.fuzz.judge import judge
+from opsieve.fuzz.judge import judge, judge_refusal
 from opsieve.fuzz.verdict import Verdict
 from opsieve.fuzz.workers.board import Board
-from opsieve.reference.case import Case
+from opsieve.fuzz.workers.worker import Progress, Source
+from opsieve.reference.oracle import invalidity
 
 
 def serve(connection_descriptor: int, board_descriptor: int) -> None:
@@ -23,18 +25,27 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
         return
     connection.send((backend.scopes, device))
 
-    def verdict_on(make: Callable[[int], Case], index: int) -> Verdict:
+    def verdict_on(source: Source, index: int, settings: Settings) -> Verdict:
         board.begin(index)
         try:
-            return judge(make(index), backend, enter=board.enter)
+            case = source.case(index)
+            if settings.invalid and (reason := invalidity(case)):
+                return judge_refusal(case, reason, backend, board.enter)
+            return judge(case, backend, settings.accuracy == "relaxed", board.enter)
         except Exception as error:  # ours, so it must not be blamed on the backend
             return Verdict("undecided", disputed=True, unlisted=f"the reference raised {error!r}")
 
     while True:
-        source, indices, limits = connection.recv()
-        use_limits(limits)
+        source, indices, settings = connection.recv()
+        use_limits(settings.limits)
+        progress = Progress()
         for index in indices:
-            verdict = verdict_on(source.case, index)
-            if not verdict.is_plain_pass:
-                connection.send((index, verdict))
-        connection.send(None)
+            verdict = verdict_on(source, index, settings)
+            progress.elements += verdict.elements
+            progress.unjudged += verdict.unjudged
+            if verdict.is_plain_pass:
+                progress.passed += 1
+            else:
+                connection.send(replace(progress, index=index, verdict=verdict))
+                progress = Progress()
+        connection.send(progress)

@@ -10,6 +10,7 @@ from multiprocessing import Pipe
 from typing import Any, Protocol
 
 from opsieve.backends.kernel import Scope
+from opsieve.corpus.entry import Settings
 from opsieve.errors import UsageError
 from opsieve.fuzz.verdict import Failure, Side, Verdict
 from opsieve.fuzz.workers import board
@@ -50,13 +51,15 @@ class _Single:
         return self.only
 
 
-@dataclass(frozen=True)
+@dataclass
 class Progress:
     """Some cases that plainly passed, then perhaps one with more to say."""
 
-    passed: int
+    passed: int = 0
     index: int = 0
     verdict: Verdict | None = None
+    elements: int = 0  # output elements of all these cases, and those left unjudged
+    unjudged: int = 0
 
 
 class _Lost(Exception):
@@ -100,12 +103,12 @@ class Worker:
         self._connection.close()
         return code
 
-    def judge(self, case: Case, limits: str | None, timeout: float | None = None) -> Verdict:
-        verdicts = [progress.verdict for progress in self.run(_Single(case), range(1), limits, timeout)]
+    def judge(self, case: Case, settings: Settings, timeout: float | None = None) -> Verdict:
+        verdicts = [progress.verdict for progress in self.run(_Single(case), range(1), settings, timeout)]
         return next(filter(None, verdicts), Verdict("passed"))
 
     def run(
-        self, source: Source, indices: range, limits: str | None, timeout: float | None = None
+        self, source: Source, indices: range, settings: Settings, timeout: float | None = None
     ) -> Iterator[Progress]:
         done, retried = indices.start, None
         while done < indices.stop:
@@ -114,11 +117,11 @@ class Worker:
             self.start()
             self._board.begin(done)
             try:
-                self._send((source, range(done, indices.stop), limits))
-                while message := self._receive(timeout or self.timeout):
-                    yield Progress(message[0] - done, *message)
-                    done = message[0] + 1
-                yield Progress(indices.stop - done)
+                self._send((source, range(done, indices.stop), settings))
+                while (progress := self._receive(timeout or self.timeout)).verdict:
+                    yield progress
+                    done = progress.index + 1
+                yield progress
                 return
             except OutOfTime:
                 yield Progress(max(self._board.index - done, 0))
@@ -169,6 +172,8 @@ def _death(code: int) -> Failure:
 def _verdict_on(failure: Failure, side: Side) -> Verdict:
     if side == Side.BACKEND_MAY_DIE and failure.detail == "SIGFPE":
         return Verdict("undecided", disputed=True)
-    if side >= Side.BACKEND:
+    if side >= Side.BACKEND or (side == Side.JUDGING and failure.detail not in ("", "SIGKILL")):
         return Verdict("failed", failure)
+    if side == Side.TORCH_MAY_DIE:
+        return Verdict("undecided", reason="torch dies on this invalid call")
     return Verdict("undecided", disputed=True, unlisted=f"in {side.name.lower()}, {failure.message}")

@@ -1,0 +1,26 @@
+name: nightly
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+permissions:
+  contents: read
+jobs:
+  fuzz:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install -y pocl-opencl-icd
+      - run: .ci/nightly 30m
+      - name: Upload new cases and reports
+        if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: opsieve-nightly
+          path: |
+            opsieve-corpus/
+            reports/
