@@ -11,7 +11,7 @@ from opsieve.fuzz import traits
 from opsieve.fuzz.minimize.forms import recast
 from opsieve.fuzz.minimize.reduce import reduce
 from opsieve.fuzz.minimize.search import Search
-from opsieve.fuzz.verdict import Failure
+from opsieve.fuzz.verdict import Failure, Outcome
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case
@@ -88,19 +88,17 @@ class Diagnoser:
         if self.search.traits or self._failure.kind != "value":
             return self.search.traits
         # float32 is where minimizing heads, so being there says nothing until integers have been tried.
-        only_floats = all(self._passes_in(dtype) for dtype in dtypes.INDICES)
+        outcomes = {self._outcome_in(dtype) for dtype in dtypes.INDICES}
+        only_floats = "passed" in outcomes and "failed" not in outcomes
         return traits.shape_needs(self.search.best) | ({traits.FLOATS} if only_floats else set())
 
-    def _passes_in(self, dtype: dtypes.DType) -> bool:
+    def _outcome_in(self, dtype: dtypes.DType) -> Outcome:
         with np.errstate(all="ignore"):
             case = recast(self.search.best, dtype)
-        if invalidity(case):
-            return False
-        unchanged = zip(case.storages, self.search.best.storages, strict=True)
-        return (
-            all((a.data == b.data).all() for a, b in unchanged)
-            and self._worker.judge(case, self._settings).outcome == "passed"
-        )
+        pairs = zip(case.storages, self.search.best.storages, strict=True)
+        if invalidity(case) or not all((a.data == b.data).all() for a, b in pairs):
+            return "undecided"
+        return self._worker.judge(case, self._settings).outcome
 
     def _tick(self) -> None:
         self._worker.deadline.check()

@@ -37,6 +37,7 @@ _VALUES: dict[str, Callable[[Array], Array]] = {
     "negative zero": lambda x: (x == 0) & np.signbit(x),
 }
 VALUE_TRAITS = frozenset(_VALUES)
+_RANKS = {rank: f"{rank} or more axes" for rank in (2, 3)}
 _MANY_ELEMENTS = "more than 8 elements"
 
 
@@ -53,8 +54,13 @@ def traits(case: Case) -> frozenset[str]:
 def shape_traits(case: Case) -> frozenset[str]:
     """Rank and size. One fault can minimize to several shapes, so these count only when nothing else does."""
     tensors = case.tensors
-    found = {f"{rank} or more axes" for rank in (2, 3) if any(tensor.ndim >= rank for tensor in tensors)}
+    found = {text for rank, text in _RANKS.items() if any(tensor.ndim >= rank for tensor in tensors)}
     return frozenset(found | {_MANY_ELEMENTS for tensor in tensors if tensor.size > 8})
+
+
+def is_distinctive(needs: frozenset[str]) -> bool:
+    """Whether these needs say more than a shape: few cases meet them, so a failure that does is likely theirs."""
+    return bool(needs - {FLOATS, _MANY_ELEMENTS, *_RANKS.values()})
 
 
 def shape_needs(case: Case) -> frozenset[str]:
@@ -87,7 +93,7 @@ def _of_call(oracle: Oracle) -> Iterator[str]:
             yield from _of_index(leaf, call.args[name]) if name in op.auxiliary else _of_values(leaf.array)
         elif name == "dim":
             yield from ["a negative dim"] * (leaf is not None and leaf < 0)
-        elif type(leaf) is float or (type(leaf) is int and (name in op.operands or name in op.defaults)):
+        elif name in op.scalars and type(leaf) in (int, float):
             yield from _of_values(np.array(leaf))
 
 

@@ -84,9 +84,10 @@ class Triage:
         return diagnoser.minimize(functools.partial(shrink, stream=self._stream, index=index))
 
     def _worth_a_second_look(self, explained: Sequence[Cause], case: Case, found: frozenset[str]) -> bool:
-        """A known cause may hide another, the more so the less it needs. Looks ever more rarely, trait by trait."""
+        """A cause that needs nothing unusual may hide another. Looks ever more rarely, trait by trait."""
         cause = explained[0]
-        if case.elements > _SECOND_LOOK_ELEMENTS or cause.kind == "timeout" or not self._known[cause]:
+        settled = any(traits.is_distinctive(known.needs) or not self._known[known] for known in explained)
+        if settled or case.elements > _SECOND_LOOK_ELEMENTS or cause.kind == "timeout":
             return False
         keys = [(cause, trait) for trait in found - cause.needs] if cause.kind == "value" else [(cause, "")]
         self._seen.update(keys)
@@ -104,7 +105,7 @@ class Triage:
         """Keeps the diagnosis in place of its draft, unless its cause is kept. True if that is new to this run."""
         cause, failure = diagnosis.cause, diagnosis.failure
         stored = None
-        if cause not in self._known:
+        if not any(_covers(known, cause) for known in self._known):
             stored, failure = self._earlier(diagnosis) or (None, failure)
             if stored is None:
                 stored = self._replace(draft, cause.id(self._label), self._entry(diagnosis))
@@ -127,7 +128,7 @@ class Triage:
         for stored, cause in self._stored:
             assert stored.entry.finding
             if diagnosis.complete and stored.entry.finding.minimized:
-                matches = cause == diagnosis.cause
+                matches = _covers(cause, diagnosis.cause)
             else:
                 matches = not diagnosis.complete and _explains(cause, True, diagnosis.failure, found)
             if not matches:
@@ -153,6 +154,15 @@ def _all_traits(case: Case) -> frozenset[str]:
     """Everything that a cause could need of this case."""
     floats = any(dtypes.is_float(tensor.dtype) for tensor in case.tensors)
     return traits.traits(case) | traits.shape_traits(case) | {traits.FLAKY, *[traits.FLOATS] * floats}
+
+
+def _covers(known: Cause, new: Cause) -> bool:
+    """Whether a minimized failure has a known cause.
+
+    Minimizing can get stuck with a trait to spare, so needing more than a distinctive cause is no new one.
+    """
+    spare = new.needs - known.needs if traits.is_distinctive(known.needs) else frozenset[str]()
+    return known == replace(new, needs=new.needs - spare)
 
 
 def _explains(cause: Cause, complete: bool, failure: Failure, found: frozenset[str]) -> bool:

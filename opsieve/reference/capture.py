@@ -12,15 +12,21 @@ from opsieve.reference.dtypes import Array
 from opsieve.reference.shapes import MAX_ELEMENTS, bounded
 from opsieve.reference.storage import Storage
 
+_PLACEMENT = ("device", "layout", "memory_format", "pin_memory", "requires_grad")  # these change no value
+_IN_PLACE_OF_DIM: dict[type, str] = {Tensor: "other", bool: "unbiased"}  # torch's overloads max(x, y) and var(x, False)
+
 
 def capture(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     op = ops.named(name)
+    memory = _Memory()
     try:
-        given = op.signature.bind(*args, **kwargs).arguments
+        given = op.signature.bind(*args, **{k: v for k, v in kwargs.items() if k not in _PLACEMENT}).arguments
     except TypeError as error:
         raise UsageError(f"{name}: {error}") from None
-    memory = _Memory()
-    return Call(name, {key: memory.plain(value) for key, value in given.items()})
+    plain = {key: memory.plain(value) for key, value in given.items()}
+    if (meant := _IN_PLACE_OF_DIM.get(type(plain.get("dim")), "")) in op.defaults:
+        plain[meant] = plain.pop("dim")
+    return Call(name, op.ordered(plain))
 
 
 class _Memory:

@@ -18,6 +18,8 @@ from opsieve.reference.sampler import Args, Sampler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_OPERANDS = (dtypes.Operand, dtypes.Operand | None)
+
 OPS: dict[str, "Op"] = {}
 
 
@@ -46,7 +48,13 @@ class Op:
     @cached_property
     def operands(self) -> tuple[str, ...]:
         """The arguments that may be a tensor or a Python scalar."""
-        return tuple(name for name, p in self.signature.parameters.items() if p.annotation == dtypes.Operand)
+        return tuple(name for name, p in self.signature.parameters.items() if p.annotation in _OPERANDS)
+
+    @cached_property
+    def scalars(self) -> tuple[str, ...]:
+        """The arguments that may be a Python number which enters the arithmetic, unlike a dim or a count."""
+        kinds = (*_OPERANDS, dtypes.Scalar, float, float | None)
+        return tuple(name for name, p in self.signature.parameters.items() if p.annotation in kinds)
 
     @property
     def usage(self) -> str:

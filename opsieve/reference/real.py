@@ -70,7 +70,9 @@ class Real:
         if ulps := accuracy.ulps(function, work):
             x = x.widened(lambda v: ulps * work.ulp(v) * (v != 0))
         low, high = x.low, x.high
-        if work.dtype == FLOAT64:  # rounding twice, through the wide format, can break a tie the wrong way
+        # Rounding twice, through the wide format, can break a tie the wrong way. One operation on
+        # float32 values is safe, since float64 has more than twice their digits.
+        if work.dtype == FLOAT64 or not self.is_point:
             less, more = 1 - 2 * work.wide.type(work.wide_unit), 1 + 2 * work.wide.type(work.wide_unit)
             low, high = np.fmin(low * less, low * more), np.fmax(high * less, high * more)
         floor = work.round(low)

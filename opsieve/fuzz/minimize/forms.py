@@ -60,6 +60,7 @@ def plainer_arguments(case: Case) -> Iterator[Case]:
                 ]
             elif first and name in op.operands and isinstance(value, int | float):
                 simpler += [Tensor.of(cast(np.array([value]), first.dtype)), Tensor.of(np.array([value]))]
+                simpler.append(Tensor.of(cast(np.full(first.shape, value), first.dtype)))
             yield from (with_args(case, place, {name: new}) for new in simpler)
 
 
@@ -100,6 +101,7 @@ def _with_dtype_keyword(case: Case, dtype: DType) -> Case:
 
 def plainer_layouts(case: Case) -> Iterator[Case]:
     yield case.map(lambda leaf: Tensor.of(leaf.array) if isinstance(leaf, Tensor) else leaf)
+    yield case.map(lambda leaf: Style.of(leaf).lay_out(leaf.array) if isinstance(leaf, Tensor) else leaf)  # unaliased
     for tensor in dict.fromkeys(case.tensors):
         style = Style.of(tensor)
         parts = [

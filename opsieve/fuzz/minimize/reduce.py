@@ -22,7 +22,7 @@ _MOVES: list[Move] = [
     shapes.merges,
     shapes.growths,
 ]
-_REFILLED = (forms.plainer_layouts, forms.plainer_arguments, forms.plainer_dtypes, shapes.growths)
+_REFILLED: tuple[Move, ...] = (forms.plainer_layouts, forms.plainer_arguments, forms.plainer_dtypes, shapes.growths)
 
 
 def reduce(search: Search) -> None:

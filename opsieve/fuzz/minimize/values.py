@@ -8,7 +8,7 @@ import numpy as np
 from opsieve.fuzz.minimize.edits import data_storages, index_tensors, with_args, with_contents
 from opsieve.fuzz.minimize.search import oddness
 from opsieve.fuzz.traits import LARGE
-from opsieve.reference import dtypes
+from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case
 from opsieve.reference.dtypes import BOOL, FLOAT64, Array, DType, Scalar, cast, is_float
 from opsieve.reference.storage import Recipe, Storage
@@ -37,10 +37,15 @@ _FILLS: list[Fill] = [
 
 
 def refills(case: Case) -> Iterator[Case]:
-    """The case with all of its data replaced by plain values."""
-    storages = data_storages(case)
-    for fill in _FILLS:
-        yield with_contents(case, {s: cast(fill(s.size, place), s.dtype) for place, s in enumerate(storages)})
+    """The case with all of its data replaced by plain values, and then its scalar factors too."""
+    storages, tamed = data_storages(case), case
+    for place, call in enumerate(case.calls):
+        op = ops.named(call.op)
+        factors = [name for name in op.scalars if isinstance(call.args.get(name), int | float)]
+        tamed = with_args(tamed, place, {name: 2.0 if type(call.args[name]) is float else 2 for name in factors})
+    for base in [case] if tamed == case else [case, tamed]:
+        for fill in _FILLS:
+            yield with_contents(base, {s: cast(fill(s.size, place), s.dtype) for place, s in enumerate(storages)})
 
 
 def plainer_tensors(case: Case) -> Iterator[Case]:
