@@ -22,4 +22,4 @@ def torch_function(op: Op) -> Callable[..., Any]:
 
 def kernels(device: str = "") -> list[Kernel]:
     arrays = TorchArrays(device or "cpu")
-    return [Kernel(op, torch_function(op), arrays, Scope(arrays="torch")) for op in OPS.values()]
+    return [Kernel(op, torch_function(op), arrays, Scope(arrays="torch"), is_eager_torch=True) for op in OPS.values()]

@@ -45,6 +45,7 @@ class Kernel:
     function: Callable[..., Any]
     arrays: Arrays
     scope: Scope
+    is_eager_torch: bool = False
 
     def run(self, call: Call) -> tuple[list[Array], list[str]]:
         """Calls the function on copies of the inputs. Gives its outputs, and the arguments it changed."""

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _RARELY = Odds((False, 7), (True, 1))
 _SOMETIMES = Odds((False, 3), (True, 1))
+_OFTEN = Odds((False, 2), (True, 3))
 _ALIASED = Odds((False, 19), (True, 1))
 _BROADCAST = Odds(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
 _NUMBER = Odds((dtypes.INT64, 4), (dtypes.FLOAT32, 4), (dtypes.FLOAT64, 1), (dtypes.BOOL, 1))
@@ -78,11 +79,11 @@ class Generator:
         return _RARELY(self._draws)
 
     def options(self, **draws: Callable[[], Any]) -> Args:
-        # A `dtype` keyword hides the usual result dtype and most input dtypes' own arithmetic, so it is rarer.
+        # A `dtype` keyword hides the usual result dtype and the input dtype's own arithmetic, so it is rarer.
         return {
             name: draw()
             for name, draw in draws.items()
-            if name not in self._scope.absent and _SOMETIMES(self._draws) == (name == "dtype")
+            if name not in self._scope.absent and (_SOMETIMES if name == "dtype" else _OFTEN)(self._draws)
         }
 
     def allowed(self, among: Sequence[DType]) -> Sequence[DType]:

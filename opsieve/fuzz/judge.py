@@ -25,7 +25,7 @@ MAX_LISTED = 64  # wrong elements whose positions a failure keeps
 
 @functools.cache
 def _torch_kernels() -> dict[str, Kernel]:
-    warnings.filterwarnings("ignore", category=UserWarning, module="opsieve")  # torch's advice on layouts
+    warnings.filterwarnings("ignore", category=UserWarning, module="opsieve|torch")  # its advice on layouts
     return {kernel.op.name: kernel for kernel in eager.kernels()}
 
 
@@ -78,20 +78,21 @@ def _judge_call(
     except Unsupported as reason:
         return Verdict("unsupported", reason=str(reason)), None
     verdict, oracle = Verdict("passed"), Oracle(call, Rules(relaxed, kernel.scope.tf32))
-    fatal = disputes.kills_torch(oracle.op, oracle.args)
+    fatal, buggy = (known(oracle.op, oracle.args) for known in (disputes.kills_torch, disputes.excuses_torch))
     contested: Sequence[Array] | None = None
-    if fatal:
+    if fatal and kernel.is_eager_torch:
+        return Verdict("undecided", disputed=True), None
+    if fatal or buggy:  # the reference judges alone
         verdict.disputed = True
     else:
         enter(Side.TORCH)
-        contested, objection = _consult_torch(oracle, verdict)
-        if objection and disputes.excuses_torch(oracle.op, oracle.args):
-            return Verdict("undecided", disputed=True), None
-        if objection and contested is None:
-            return Verdict("undecided", disputed=True, unlisted=objection), None
-        verdict.unlisted = objection
+        contested, verdict.unlisted = _consult_torch(oracle, verdict)
+        if verdict.unlisted and contested is None:
+            return Verdict("undecided", disputed=True, unlisted=verdict.unlisted), None
 
-    enter(Side.BACKEND_MAY_DIE if fatal else Side.BACKEND)
+    # A kernel on torch tensors may well be calling torch, whose known bugs are not its own.
+    excused = (fatal or buggy) and kernel.scope.arrays == "torch"
+    enter(Side.BACKEND_MAY_DIE if excused else Side.BACKEND)
     try:
         with np.errstate(all="ignore"):
             outputs, changed = kernel.run(call)
@@ -99,25 +100,31 @@ def _judge_call(
         verdict.outcome, verdict.reason = "unsupported", str(reason)
         return verdict, None
     except BaseException as error:  # sys.exit in a kernel is its crash, not ours
-        return verdict.failing(_crash(error)), None
-
-    enter(Side.JUDGING)
-    failure = _misfit(oracle, outputs)
-    if not failure and changed:
-        failure = Failure("mutation", f"the call changed its argument {changed[0]!r}")
-    if not failure and (wrong := oracle.wrong(outputs)[0]):
-        if contested:
-            wrong = [mask & ~disputed for mask, disputed in zip(wrong, contested, strict=True)]
-        failure = _value_failure(oracle, outputs, wrong)
+        failure: Failure | None = _crash(error)
+    else:
+        enter(Side.JUDGING)
+        failure = _compare(oracle, outputs, changed, contested)
     if failure:
-        return verdict.failing(failure), None
-    elements = sum(expected.value.size for expected in oracle.expected)
-    unjudged = sum(expected.unjudged() for expected in oracle.expected)
-    unjudged += sum(int(mask.sum()) for mask in contested or ())
-    verdict.elements, verdict.unjudged = elements, min(unjudged, elements)
-    if 0 < elements <= unjudged:
+        return Verdict("undecided", disputed=True) if excused else verdict.failing(failure), None
+
+    verdict.elements = sum(value.size for value in oracle.values)
+    verdict.unjudged = min(oracle.unjudged() + sum(int(mask.sum()) for mask in contested or ()), verdict.elements)
+    if 0 < verdict.elements == verdict.unjudged:
         verdict.outcome = "undecided"
     return verdict, outputs
+
+
+def _compare(
+    oracle: Oracle, outputs: Sequence[Array], changed: Sequence[str], contested: Sequence[Array] | None
+) -> Failure | None:
+    if misfit := _misfit(oracle, outputs):
+        return misfit
+    if changed:
+        return Failure("mutation", f"the call changed its argument {changed[0]!r}")
+    wrong, _ = oracle.wrong(outputs)
+    if wrong and contested:
+        wrong = [mask & ~disputed for mask, disputed in zip(wrong, contested, strict=True)]
+    return _value_failure(oracle, outputs, wrong) if wrong else None
 
 
 def _consult_torch(oracle: Oracle, verdict: Verdict) -> tuple[Sequence[Array] | None, str]:

@@ -16,7 +16,7 @@ from opsieve.fuzz.verdict import Failure
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference import dtypes
 from opsieve.reference.case import Case
-from opsieve.reference.oracle import invalidity
+from opsieve.reference.oracle import invalidity, oracles
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
 _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before fewer are tried
@@ -91,7 +91,7 @@ class Triage:
             return False
         keys = [(cause, trait) for trait in found - cause.needs] if cause.kind == "value" else [(cause, "")]
         self._seen.update(keys)
-        return any(self._seen[key] in (2, 8, 32, 128, 512) for key in keys)
+        return any(self._seen[key] in (2, 16, 128, 1024) for key in keys)
 
     def _look_again(self, case: Case, failure: Failure) -> None:
         diagnoser = Diagnoser(self._worker, self._settings, case, failure)
@@ -152,8 +152,10 @@ class Triage:
 
 def _all_traits(case: Case) -> frozenset[str]:
     """Everything that a cause could need of this case."""
-    floats = any(dtypes.is_float(tensor.dtype) for tensor in case.tensors)
-    return traits.traits(case) | traits.shape_traits(case) | {traits.FLAKY, *[traits.FLOATS] * floats}
+    found = traits.traits(case) | traits.shape_traits(case) | {traits.FLAKY}
+    floats = traits.INVALID in found or any(dtypes.is_float(tensor.dtype) for tensor in case.tensors)
+    floats = floats or any(dtypes.is_float(value.dtype) for oracle in oracles(case) for value in oracle.values)
+    return found | {traits.FLOATS} if floats else found
 
 
 def _covers(known: Cause, new: Cause) -> bool:

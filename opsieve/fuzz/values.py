@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from opsieve.fuzz.draws import Draws, Odds
 from opsieve.reference.dtypes import BOOL, HALVES, DType, Scalar, cast, finfo, is_float, limits
 from opsieve.reference.sampler import Domain
@@ -26,7 +28,7 @@ FAMILIES = Odds(
     ("constant", 3),
     ("bits", 3),
 )
-_SPRINKLE = Odds((None, 58), ("specials", 24), ("echoes", 18))
+_SPRINKLE = Odds((None, 54), ("specials", 22), ("not finite", 8), ("echoes", 16))
 _RARITY = Odds((3, 4), (1, 1), (10, 2), (0, 3))  # 0 stands for about once in the tensor
 _SCALARS = Odds(("small", 40), ("fraction", 25), ("echo", 15), ("special", 20))
 
@@ -42,7 +44,7 @@ def specials(dtype: DType) -> tuple[Scalar, ...]:
         return tuple(value for value in edges if low <= value <= high)
     info = finfo(dtype)
     tiny, normal, eps = float(info.smallest_subnormal), float(info.smallest_normal), float(info.eps)
-    extremes = [math.nan, math.inf, -math.inf] * 4 + [0.0, -0.0] * 3 + [high, low, high / 2, tiny, -tiny, normal]
+    extremes = [math.nan, math.inf, -math.inf] * 2 + [0.0, -0.0] * 3 + [high, low, high / 2, tiny, -tiny, normal]
     near = [normal - tiny, normal / 4, 1.0, -1.0, 0.5, -0.5, 2.5, 1 + eps, 1 - eps / 2, eps, math.sqrt(high)]
     exponents = [math.log(high), math.log(normal), math.log(tiny)]
     return (*extremes, *near, *exponents, *(float(value) for value in (*unheld[::2], 2**31) if value <= high))
@@ -55,7 +57,9 @@ def draw_recipe(draws: Draws, family: str, dtype: DType, size: int, domain: Doma
     sprinkle: tuple[Scalar, ...] = ()
     if source := _SPRINKLE(draws):
         pool = (*(domain.between or ()) * 4, *specials(dtype))
-        count = draws.integer(1, 4)
+        if source == "not finite" and is_float(dtype):
+            pool = (math.nan, math.inf, -math.inf)
+        count = draws.integer(1, 2 if source == "not finite" else 4)
         wishes = [echo() if source == "echoes" else pool[draws.integer(0, len(pool) - 1)] for _ in range(count)]
         sprinkle = _usable(wishes, dtype, domain)
     one_in = (_RARITY(draws) or max(size, 1)) if sprinkle else 1
@@ -88,7 +92,8 @@ def _usable(wishes: Sequence[Scalar | None], dtype: DType, domain: Domain) -> tu
 def _inside(value: Scalar, dtype: DType, domain: Domain) -> bool:
     if not domain.between and not domain.nonzero:
         return True
-    held = cast(value, dtype).item()
+    with np.errstate(all="ignore"):
+        held = cast(value, dtype).item()
     if domain.nonzero and held == 0:
         return False
     return not domain.between or all(domain.between[0] <= x <= domain.between[1] for x in (value, held))

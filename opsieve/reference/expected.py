@@ -41,6 +41,12 @@ def same(a: Array, b: Array, signed_zero: bool = False) -> Array:
     return np.asarray(equal | ((a != a) & (b != b)))
 
 
+def scale_of(values: Array) -> float:
+    """The greatest finite magnitude."""
+    sizes = abs(comparable(values))
+    return float(sizes.max(initial=0, where=sizes < np.inf))
+
+
 def points(values: Array) -> list[Range]:
     """Each value as a range. A zero stands for both."""
     return [(-abs(v), abs(v)) if v == 0 else (v, v) for v in np.unique(comparable(values)).tolist()]
@@ -83,15 +89,14 @@ class Between(Expected):
             low, high = low or -0.0, high or 0.0
         return [(low, high)] * (low == low) + [(np.nan, np.nan)] * nan
 
-    def unjudged(self) -> int:
+    def unjudged(self, least_scale: float = 0.0) -> int:
         """Those whose range is wider than the output's own scale; for integers, those left wholly open."""
         dtype = self.value.dtype
         if not is_float(dtype):
             low, high = limits(dtype)
             return int(np.count_nonzero(np.broadcast_to((self.low == low) & (self.high == high), self.value.shape)))
         with np.errstate(all="ignore"):
-            sizes = abs(comparable(self.value))
-            scale = sizes.max(initial=float(finfo(dtype).smallest_normal), where=sizes < np.inf)
+            scale = max(scale_of(self.value), least_scale, float(finfo(dtype).smallest_normal))
             return int(np.count_nonzero(np.broadcast_to(self.high - self.low > scale, self.value.shape)))
 
 

@@ -11,7 +11,7 @@ from opsieve.reference import disputes, ops
 from opsieve.reference.case import Call, Case, Result, Tensor
 from opsieve.reference.context import Context, Rules, using
 from opsieve.reference.dtypes import Array
-from opsieve.reference.expected import Expected, Range
+from opsieve.reference.expected import Between, Expected, Range, scale_of
 from opsieve.reference.shapes import Shape
 
 
@@ -37,6 +37,20 @@ class Oracle:
                 mask | other.accepts(got, outputs) for mask, other, got in zip(right, answers, outputs, strict=True)
             ]
         return None if all(mask.all() for mask in right) else [~mask for mask in right], True
+
+    def unjudged(self) -> int:
+        """How many elements have a bound wider than their output's scale.
+
+        An output of all zeros, such as the variance of a constant, has no scale and takes the first input's.
+        """
+        count = 0
+        for expected in self.expected:
+            wide = expected.unjudged()
+            if wide and isinstance(expected, Between) and not scale_of(expected.value):
+                inputs = [leaf.array for _, leaf in self.call.leaves() if isinstance(leaf, Tensor)]
+                wide = expected.unjudged(scale_of(inputs[0]) if inputs else 0.0)
+            count += wide
+        return count
 
     def ranges(self, output: int, index: Shape) -> list[Range]:
         """The values that pass for one element."""

@@ -151,7 +151,11 @@ class Real:
     __radd__, __rmul__ = __add__, __mul__
 
     def __truediv__(self, other: "Real | Operand") -> "Real":
-        return self.quotient(np.divide, self.constant(other)).rounded("divide")
+        divisor = self.constant(other)
+        result = self.quotient(np.divide, divisor).rounded("divide")
+        if self.work.relaxed:  # fast math multiplies by a reciprocal, which may overflow or flush
+            return result.hull(self * self.constant(1).quotient(np.divide, divisor).rounded("divide"))
+        return result
 
     def __rtruediv__(self, other: float) -> "Real":
         return self.constant(other) / self

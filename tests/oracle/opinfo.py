@@ -44,8 +44,10 @@ def samples(op, among=DTYPES):
 
 def _capture(op, sample):
     args = (sample.input, *sample.args)
-    if op == "where":  # its OpInfo takes the arguments in the method's order
+    if op in ("where", "embedding", "embedding_bag"):  # their OpInfo swaps the first two arguments
         args = (args[1], args[0], *args[2:])
+    if op == "to":  # a device changes no value
+        args = tuple(arg for arg in args if not isinstance(arg, str | torch.device))
     return opsieve.Case.from_call(op, *args, **sample.kwargs)
 
 

@@ -170,7 +170,7 @@ def _death(code: int) -> Failure:
 
 
 def _verdict_on(failure: Failure, side: Side) -> Verdict:
-    if side == Side.BACKEND_MAY_DIE and failure.detail == "SIGFPE":
+    if side == Side.BACKEND_MAY_DIE and failure.kind == "crash":
         return Verdict("undecided", disputed=True)
     if side >= Side.BACKEND or (side == Side.JUDGING and failure.detail not in ("", "SIGKILL")):
         return Verdict("failed", failure)

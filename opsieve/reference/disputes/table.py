@@ -21,9 +21,10 @@ class Dispute:
     reason: str  # what torch does, and which answers pass
     # Further answers that pass on every backend, given the op and the reference's answers.
     answers: Callable[[Op, Args, Answers], Answers | None] = lambda op, args, expected: None
-    # Whether torch has a bug that this call can hit. If it does, the case is undecided.
+    # Whether this call can hit a bug in torch. The reference then judges alone, and a kernel on
+    # torch tensors that fails is undecided.
     torch_bug: Callable[[Op, Args], bool] = lambda op, args: False
-    # Whether this call kills torch's process. torch is then left out, and a backend may die too.
+    # The same, for a bug that kills torch's process: the `torch` backend is not even run.
     fatal: Callable[[Op, Args], bool] = lambda op, args: False
 
 
