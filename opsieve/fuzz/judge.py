@@ -92,7 +92,7 @@ def _judge_call(
 
     # A kernel on torch tensors may well be calling torch, whose known bugs are not its own.
     excused = (fatal or buggy) and kernel.scope.arrays == "torch"
-    enter(Side.BACKEND_MAY_DIE if excused else Side.BACKEND)
+    enter(Side.BACKEND_MAY_DIE if fatal or excused else Side.BACKEND)
     try:
         with np.errstate(all="ignore"):
             outputs, changed = kernel.run(call)

@@ -19,7 +19,7 @@ class Side(IntEnum):
     TORCH_MAY_DIE = 2  # on an invalid call
     JUDGING = 3  # ours again, after the backend has had its hands on the process's memory
     BACKEND = 4
-    BACKEND_MAY_DIE = 5  # on torch tensors, in a call that hits a known bug of torch
+    BACKEND_MAY_DIE = 5  # on a call where it may be torch that dies
 
 
 @dataclass(frozen=True)

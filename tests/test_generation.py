@@ -1,0 +1,88 @@
+"""The generator reaches every class of input that it promises, and stays inside a kernel's scope."""
+
+import math
+
+import numpy as np
+import pytest
+
+from opsieve.backends.kernel import Scope
+from opsieve.fuzz.generate import Stream
+from opsieve.reference import dtypes
+from opsieve.reference.case import Tensor
+from opsieve.reference.ops import OPS
+from opsieve.reference.oracle import oracles
+
+
+@pytest.fixture(scope="module")
+def adds():
+    return [Stream("add").case(index).calls[0].args for index in range(6000)]
+
+
+@pytest.fixture(scope="module")
+def tensors(adds):
+    return [value for args in adds for value in args.values() if isinstance(value, Tensor)]
+
+
+def test_every_pair_of_dtypes_and_every_kind_of_scalar(adds):
+    pairs = {(args["input"].dtype, getattr(args["other"], "dtype", type(args["other"]))) for args in adds}
+    assert len(pairs) == len(dtypes.ALL) * (len(dtypes.ALL) + 3)
+
+
+def test_ranks_sizes_and_edges(tensors):
+    assert {tensor.ndim for tensor in tensors} == set(range(7))
+    extents, sizes = {n for tensor in tensors for n in tensor.shape}, [tensor.size for tensor in tensors]
+    assert extents >= {0, 1, 31, 32, 33, 127, 128, 129, 255, 256, 257, 768, 1023, 1024, 1025}
+    assert {tensor.size for tensor in tensors if max(tensor.shape, default=0) < tensor.size} >= {255, 256, 1024}
+    assert 2**16 < max(sizes) <= 2**17 and np.median(sizes) < 16
+
+
+def test_every_broadcast_pattern_of_two_axes(adds):
+    shapes = [(args["input"].shape, args["other"].shape) for args in adds if isinstance(args["other"], Tensor)]
+    patterns = {tuple(tuple(n == 1 for n in shape) for shape in pair) for pair in shapes if max(map(len, pair)) <= 2}
+    assert len(patterns) == 7 * 7
+
+
+def test_layouts(adds, tensors):
+    matrices = [tensor for tensor in tensors if tensor.ndim == 2 and min(tensor.shape) > 1]
+    assert any(0 < t.strides[0] < t.strides[1] for t in matrices) and any(0 in t.strides for t in matrices)
+    assert any(min(t.strides) > 1 for t in matrices) and any(t.offset for t in matrices)
+    assert any(getattr(args["other"], "storage", None) is args["input"].storage for args in adds)
+
+
+def test_special_values(tensors):
+    def held(dtype):
+        return {repr(x) for t in tensors if t.dtype == dtype and t.size < 300 for x in t.array.reshape(-1).tolist()}
+
+    assert held(dtypes.FLOAT32) >= {
+        "nan",
+        "inf",
+        "-inf",
+        "-0.0",
+        "0.5",
+        repr(2.0**-149),
+        repr(math.ldexp(2**24 - 1, 104)),
+    }
+    assert held(dtypes.INT64) >= {repr(n) for n in (-(2**63), 2**63 - 1, 2**24 + 1, 2**53 + 1)}
+
+
+def test_values_land_on_boundaries():
+    calls = [Stream("bucketize", [Scope(frozenset([dtypes.FLOAT32]))]).case(i).calls[0].args for i in range(300)]
+    hits = [np.isin(a["input"].array, a["boundaries"].array).any() for a in calls if isinstance(a["input"], Tensor)]
+    assert 0.2 < np.mean(hits) < 0.9
+
+
+def test_keywords_come_in_every_combination():
+    calls = [Stream("sort").case(index).calls[0].args for index in range(600)]
+    assert len({(a.get("descending"), a.get("stable"), a["dim"] < 0 if "dim" in a else None) for a in calls}) == 27
+
+
+@pytest.mark.parametrize("name", sorted(OPS))
+def test_small_cases_are_valid_and_inside_any_scope(name):
+    op = OPS[name]
+    for place, dtype in enumerate(op.dtypes):
+        scope = Scope(frozenset([dtype]), frozenset(list(op.defaults)[place % 3 :: 3]))
+        for index in range(12):
+            case = Stream(name, [scope], "small", seed=place).case(index)
+            assert scope.holds(op, case.calls[0])
+            assert all(tensor.size <= 256 for tensor in case.tensors)
+            assert oracles(case)

@@ -1,0 +1,124 @@
+"""A kernel that misbehaves gives a finding, and the run goes on; a run that is killed leaves nothing broken."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opsieve
+from opsieve.corpus.store import read_all
+
+
+def test_each_kind_of_misbehaviour_is_a_finding_of_its_own(here):
+    kernel = here.kernel("""
+        print("chatter")
+        if x.shape[:1] == (2,): ctypes.string_at(0)
+        if x.shape[:1] == (3,): raise RuntimeError("[red]no threes\\x1b[2J")
+        if x.shape[:1] == (4,): return None
+        if x.shape[:1] == (5,) and x.size: x[...] = x == 0
+        if x.shape[:1] == (6,): os._exit(7)
+        if x.shape[:1] == (7,): return np.exp(x)[None]
+    """)
+    run = here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 300, "--size", "small")
+    assert run.status == 1 and run.report["cases"] == 300
+    seen = sorted((f["elements"], f["kind"], f["message"].split(" (")[0]) for f in run.findings)
+    assert seen == [
+        (2, "crash", "the process was killed by SIGSEGV"),
+        (3, "crash", "RuntimeError: [red]no threes\x1b[2J"),
+        (4, "crash", "the kernel returned None, not an array of numpy or a tuple of them"),
+        (5, "mutation", "the call changed its argument 'input'"),
+        (6, "crash", "the process exited with status 7"),
+        (7, "shape", "output: expected shape [7], got [1, 7]"),
+    ]
+    assert r"[red]no threes\x1b[2J" in run.out and "chatter" not in run.out
+
+
+def test_hang_is_a_finding(here):
+    kernel = here.kernel("while x.ndim > 4: pass")
+    run = here.run("fuzz", "--backend", kernel, "--seed", 2, "--cases", 40, "--timeout", 0.5)
+    assert [(f["kind"], f["elements"]) for f in run.findings] == [("timeout", 1)]
+    assert run.report["cases"] == 40
+
+
+def test_flaky_failure_is_one_finding_that_replays(here):
+    kernel = here.kernel("if os.urandom(1)[0] < 128: return x + 1000")
+    run = here.run("fuzz", "--backend", kernel, "--seed", 3, "--cases", 60)
+    assert ["luck: it fails only on some runs"] in [f["needs"] for f in run.findings]
+    assert len(run.findings) == 1
+    assert here.run("replay", here.corpus, "--backend", kernel).status == 1
+
+
+def test_time_bounds_a_run_whose_kernel_never_returns(here):
+    run = here.run("fuzz", "--backend", here.kernel("while True: pass"), "--time", "5s", "--timeout", "1h")
+    assert run.refused("no case was judged")
+
+
+def test_declining_everything_is_an_error(here):
+    run = here.run("fuzz", "--backend", here.kernel("raise opsieve.Unsupported('not today')"), "--cases", 5)
+    assert run.refused("no case was judged", "not today")
+    assert run.report["ops"]["exp"]["unsupported"] == 5
+
+
+def test_call_that_kills_torch_blames_no_backend(here):
+    opsieve.Case.from_call("div", np.array([-(2**31)], np.int32), -1, rounding_mode="trunc").save(
+        here.folder / "c.json"
+    )
+    here.write("wrapper.py", 'import opsieve, torch\nopsieve.implements("div", arrays="torch")(torch.div)')
+    run = here.run("replay", "c.json", "--backend", "torch", "--backend", "wrapper.py", "--backend", "opencl")
+    assert run.status == 0
+    assert [run.report["ops"]["div"][key] for key in ("passed", "undecided", "disputed")] == [1, 2, 3]
+
+
+def test_jobs_change_neither_cases_nor_findings(here):
+    kernel = here.kernel("""
+        open(os.environ["LOG"], "a").write(f"{x.shape} {x.strides} {hash(tuple(x.tobytes()))}\\n")
+        if x.ndim == 3: return x
+    """)
+    reports = []
+    for jobs in (1, 3):
+        flags = "--seed", 4, "--cases", 80, "--jobs", jobs, "--corpus", f"corpus{jobs}"
+        run = here.run("fuzz", "--backend", kernel, *flags, env={"LOG": f"log{jobs}"})
+        saved = [path.read_text() for path in sorted((here.folder / f"corpus{jobs}").iterdir())]
+        reports.append((run.report["ops"], saved, sorted((here.folder / f"log{jobs}").read_text().splitlines())))
+    assert reports[0] == reports[1] and reports[0][1]
+
+
+def _processes_in(folder):
+    def works_in(process):
+        try:
+            return (process / "cwd").readlink() == folder
+        except OSError:
+            return False
+
+    return [process.name for process in Path("/proc").glob("[0-9]*") if works_in(process)]
+
+
+def _wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGKILL, -9)])
+def test_stopping_mid_minimization_leaves_the_finding_and_no_workers(here, sent, status):
+    kernel = here.kernel("""
+        if os.path.isdir("opsieve-corpus") and any(n.endswith(".json") for n in os.listdir("opsieve-corpus")):
+            open("stuck", "w").close()
+            while True: pass
+        return x
+    """)
+    command = here.command("fuzz", "--backend", kernel, "--timeout", "1h", "--seed", 1)
+    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a background shell ignores it
+    with subprocess.Popen(command, cwd=here.folder, stderr=subprocess.PIPE, text=True, preexec_fn=restore) as process:
+        _wait_for((here.folder / "stuck").exists)
+        os.kill(process.pid, sent)
+        assert "Traceback" not in process.communicate(timeout=120)[1]
+    assert process.returncode == status
+    _wait_for(lambda: not _processes_in(here.folder))
+    stored, problems = read_all([here.corpus])
+    assert len(stored) == 1 and not problems and not stored[0].entry.finding.minimized

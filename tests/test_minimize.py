@@ -1,0 +1,58 @@
+"""The minimizer, on predicates alone."""
+
+import numpy as np
+
+import opsieve
+from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.minimize.reduce import reduce
+from opsieve.fuzz.minimize.search import Search
+from opsieve.fuzz.minimize.shrink import shrink
+from opsieve.reference import dtypes
+
+
+def _reduced(case, fails):
+    search = Search(case, lambda candidate, _: fails(candidate.calls[0].args))
+    reduce(search)
+    return search.best.calls[0].args
+
+
+def test_hypothesis_shrinks_a_case_from_the_fast_driver():
+    stream = Stream("add", seed=3)
+    index = next(i for i in range(999) if (case := stream.case(i)).tensors[0].ndim == 5 and case.elements > 100)
+    search = Search(stream.case(index), lambda case, _: case.tensors[0].ndim >= 3)
+    shrink(search, stream, index)
+    assert search.best.tensors[0].shape == (1, 1, 1)
+
+
+def test_size_is_bisected_to_the_first_that_fails():
+    case = opsieve.Case.from_call("cumsum", np.arange(3 * 5000).reshape(3, 5000).astype(np.float16), -1)
+    args = _reduced(case, lambda args: args["input"].shape[args["dim"]] >= 1234)
+    assert (args["input"].shape, args["input"].dtype, args["dim"]) == ((1234,), dtypes.FLOAT32, 0)
+
+
+def test_axes_that_must_agree_are_cut_together():
+    case = opsieve.Case.from_call("matmul", np.ones((4, 9, 9)), np.ones((9, 9)))
+    args = _reduced(case, lambda args: args["input"].shape[-1] > 2)
+    assert (args["input"].shape, args["other"].shape) == ((3,), (3,))
+
+
+def test_distant_values_that_are_needed_survive():
+    x = np.linspace(1, 2, 500)
+    x[[31, 460]] = np.nan, -np.inf
+
+    def fails(args):
+        return np.isnan(args["input"].array).any() and np.isinf(args["input"].array).any()
+
+    args = _reduced(opsieve.Case.from_call("topk", x, 400, largest=False), fails)
+    assert repr(args["input"].array.tolist()) == "[nan, inf]" and "largest" not in args
+
+
+def test_layout_that_is_needed_survives():
+    case = opsieve.Case.from_call("exp", np.ones((6, 5, 4)).transpose(2, 0, 1)[1:, ::2])
+
+    def fails(args):
+        strides = [s for n, s in zip(args["input"].shape, args["input"].strides, strict=True) if n > 1]
+        return strides != sorted(strides, reverse=True)
+
+    tensor = _reduced(case, fails)["input"]
+    assert (tensor.shape, tensor.strides, tensor.offset, tensor.storage.size) == ((2, 2), (1, 2), 0, 4)

@@ -1,0 +1,92 @@
+"""The built-in kernels, the launch API and the doctor, on a real driver."""
+
+import numpy as np
+import pytest
+
+from opsieve import opencl
+from opsieve.backends.opencl.ops import FUNCTIONS
+from opsieve.backends.opencl.program import BuildError
+from opsieve.errors import LaunchError
+
+
+@pytest.mark.parametrize(
+    ("flags", "env"),
+    [
+        (["--cases", 600], {}),
+        (["--cases", 200, "--limits", "tiny"], {}),
+        (["--cases", 100, "--limits", "webgpu"], {}),
+        (["--cases", 100, "--limits", "cuda"], {"POCL_DEVICES": "pthread"}),  # work-groups really overlap
+    ],
+)
+def test_kernels_give_no_finding(here, flags, env):
+    run = here.run("fuzz", "--seed", 5, *flags, env=env)
+    assert (run.status, run.findings, run.report["unlisted_disputes"]) == (0, [], {})
+    assert run.report["ops"].keys() == FUNCTIONS.keys()
+    assert all(op["passed"] >= 0.95 * flags[1] and not op["unsupported"] for op in run.report["ops"].values())
+    assert not here.corpus.exists() and not (here.folder / ".hypothesis").exists()
+
+
+@pytest.fixture
+def tiny_limits():
+    opencl.use_limits("tiny")
+    yield
+    opencl.use_limits(None)
+
+
+@pytest.fixture
+def program(tmp_path):
+    path = tmp_path / "scale.cl"
+    source = """kernel void scale(global T *out, global const T *x, Layout layout, long count, float by) {
+        long i = get_global_id(0);
+        if (i < count) out[i] = x[locate(&layout, i)] * by;
+    }"""
+    path.write_bytes(source.replace("\n", "\r\n").encode("utf-8-sig"))
+    return opencl.Program(path)
+
+
+def test_launch_reads_views_and_leaves_poison_where_nothing_was_written(program):
+    x = opencl.upload(np.arange(6, dtype=np.float32).reshape(2, 3)).permute((1, 0))
+    out = opencl.empty((6,), np.float32)
+    program.launch("scale", 1, 8, out, x, x.layout, 5, 2.0, T=x.dtype)
+    assert out.numpy()[:5].tolist() == [0, 6, 2, 8, 4]
+    assert out.numpy()[5] > 1e36
+
+
+@pytest.mark.parametrize(
+    ("groups", "lanes", "limit"),
+    [((1, 16), 1, "groups along y"), ((1, 1, 2), 1, "groups along z"), (65_536, 1, "groups along x"), (1, 17, "lanes")],
+)
+def test_launch_past_a_limit_is_refused(program, tiny_limits, groups, lanes, limit):
+    with pytest.raises(LaunchError) as raised:
+        program.launch("scale", groups, lanes, T="float")
+    assert raised.value.limit == limit
+
+
+def test_grid_too_long_for_one_launch_is_split(tiny_limits):
+    count = 65_536 * 16 + 3
+    x = np.arange(count, dtype=np.int32)
+    np.testing.assert_array_equal(FUNCTIONS["add"](opencl.upload(x), 1).numpy(), x + 1)
+
+
+def test_build_error_names_the_users_line(tmp_path):
+    (tmp_path / "broken.cl").write_text("kernel void k() {\n    oops = 1;\n}\n")
+    with pytest.raises(BuildError, match=r"broken\.cl:2:.*oops"):
+        opencl.Program(tmp_path / "broken.cl").launch("k", 1, 1)
+
+
+def test_doctor_reports_working_backends(here):
+    run = here.run("doctor")
+    assert run.status == 0 and "works   opencl: 17 ops" in run.out and "works   torch" in run.out
+
+
+def test_broken_driver_is_explained_with_the_fix(here):
+    here.write("vendors/gone.icd", "/no/such/libdriver.so\n")
+    env = {"OCL_ICD_VENDORS": str(here.folder / "vendors"), "POCL_DEVICES": "none"}
+    doctor = here.run("doctor", env=env)
+    assert doctor.status == 2
+    assert "names /no/such/libdriver.so, which does not exist" in doctor.out and "pip install" in doctor.out
+    assert here.run("fuzz", env=env).refused("no working OpenCL device", "opsieve doctor")
+
+
+def test_variant_picks_a_device_by_name(here):
+    assert here.run("fuzz", "--backend", "opencl:nosuch").refused("is not 'nosuch'")

@@ -1,0 +1,57 @@
+"""The package as it is installed, and the rules of its layout."""
+
+import ast
+import json
+import sys
+import zipfile
+
+import pytest
+
+from tests.conftest import ROOT
+
+MAY_IMPORT = {
+    "reference": {"errors"},
+    "backends": {"errors", "reference"},
+    "corpus": {"errors", "reference"},
+    "fuzz": {"errors", "reference", "backends", "corpus"},
+}
+
+
+def _imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_run_one_way(package):
+    names = {name for path in (ROOT / "opsieve" / package).rglob("*.py") for name in _imports(path)}
+    used = {name.split(".")[1] for name in names - {"opsieve.corpus.files.save_case"} if name.startswith("opsieve.")}
+    assert used <= MAY_IMPORT[package] | {package}
+
+
+def test_the_three_sides_are_independent():
+    reference = {name for path in (ROOT / "opsieve/reference").rglob("*.py") for name in _imports(path)}
+    assert not [name for name in reference if name.startswith(("torch", "pyopencl"))]
+    kernels = {name for path in (ROOT / "opsieve/backends/opencl").rglob("*.py") for name in _imports(path)}
+    borrowed = {name.rsplit(".", 1)[1] for name in kernels if name.startswith(("opsieve.reference.", "torch"))}
+    assert {name for name in borrowed if not name.isupper()} <= {"dtypes", "Array", "DType", "Shape", "dense_strides"}
+
+
+def test_listing_ops_imports_no_torch(here):
+    done = here.spawn([sys.executable, "-X", "importtime", "-m", "opsieve", "ops", "--json"])
+    assert " torch" not in done.stderr and " scipy" not in done.stderr
+    softmax = next(op for op in json.loads(done.stdout) if op["name"] == "softmax")
+    assert (softmax["aten"], softmax["backends"]) == (["_softmax"], ["opencl", "torch"])
+
+
+def test_wheel_runs_outside_the_checkout_with_its_kernels_and_cases(here):
+    built = here.spawn([sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", ROOT])
+    assert built.returncode == 0, built.stderr
+    zipfile.ZipFile(next(here.folder.glob("opsieve-*.whl"))).extractall(here.folder / "site")
+    env = {"PYTHONPATH": str(here.folder / "site")}
+    assert here.run("corpus", "show", "sum-lane-mask", env=env).out.startswith(env["PYTHONPATH"])
+    run = here.run("replay", env=env)
+    assert run.status == 0 and run.report["cases"] > 10
