@@ -64,6 +64,8 @@ def against_mutants(ops: list[str], seed: int) -> None:
         for name, mutate in mutants.mutants(op).items():
             hunt = mutants.hunt(op, mutate, seed=seed)
             outcome = "caught" if hunt.caught_at else "escaped" if hunt.escaped else "changes nothing"
+            if outcome == "escaped" and (op, name) in mutants.STILL_RIGHT:
+                outcome = "still right"
             total[outcome] += 1
             slowest = max(slowest, hunt.caught_at or 0)
             if not hunt.caught_at:

@@ -13,6 +13,11 @@ from opsieve.reference.expected import same
 from opsieve.reference.ops import OPS
 from tests.oracle.harness import TORCH, kills_torch
 
+# Mutants that change the result into another right one, with why.
+STILL_RIGHT = {
+    ("topk", "sorted ignored"): "sorted values are one of the orders that sorted=False allows",
+}
+
 _LOWER = {torch.float64: torch.float32, torch.float32: torch.float16}
 
 
@@ -76,8 +81,11 @@ class Hunt:
         return self.caught_at is None and self.changed > 0
 
 
-def hunt(op, mutate, cases=2000, seed=0):
-    """Only a wrong answer counts as a catch: where the mutant makes torch raise, it gives the right result."""
+def hunt(op, mutate, cases=2000, seed=0, patience=2000):
+    """Only a wrong answer counts as a catch: where the mutant makes torch raise, it gives the right result.
+
+    A mutant that has changed no result in `patience` cases is given up on.
+    """
     (real,) = (kernel for kernel in TORCH.kernels if kernel.op.name == op)
 
     def mutant(*args, **kwargs):
@@ -88,6 +96,8 @@ def hunt(op, mutate, cases=2000, seed=0):
 
     kernel, stream, result = Kernel(real.op, mutant, real.arrays, real.scope), Stream(op, seed=seed), Hunt()
     for index in range(cases):
+        if index == patience and not result.changed:
+            break
         case = stream.case(index)
         if case.elements > 2**12 or kills_torch(case):  # leaving cases out only makes a catch harder
             continue

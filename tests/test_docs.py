@@ -1,0 +1,33 @@
+"""The docs' generated pages are current, and their examples run."""
+
+import re
+
+import pytest
+
+from docs.generate import PAGES
+from tests.conftest import ROOT
+
+
+def _blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_generated_page_is_current(path):
+    assert path.read_text() == PAGES[path](), "run: python -m docs.generate"
+
+
+def test_readme_kernel_gives_the_finding_shown(here):
+    kernel = here.write("my_amax.py", _blocks("README.md", "python")[0])
+    run = here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 200)
+    assert _blocks("README.md", "text")[0].strip() in run.out
+
+
+def test_opencl_example_passes(here):
+    here.write("example.cl", _blocks("docs/backends.md", "c")[0])
+    kernel = here.write("example.py", _blocks("docs/backends.md", "python")[1])
+    assert here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 100).status == 0
+
+
+def test_case_file_example_replays(here):
+    assert here.run("replay", here.write("case.json", _blocks("docs/case-files.md", "json")[0])).status == 0
