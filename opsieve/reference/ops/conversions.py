@@ -1,0 +1,56 @@
+"""Ops that change the dtype of each element."""
+
+import numpy as np
+
+from opsieve.errors import require
+from opsieve.reference import dtypes
+from opsieve.reference.dtypes import BOOL, FLOAT64, INTEGERS, Array, DType, cast, is_float, limits
+from opsieve.reference.expected import Between
+from opsieve.reference.op import op
+from opsieve.reference.ops.elementwise import unary
+from opsieve.reference.precision import precision
+from opsieve.reference.real import Real, converted
+from opsieve.reference.sampler import ANY, Args, Domain, Sampler
+
+
+def sample_to(g: Sampler) -> Args:
+    source, target = g.dtype(), g.choice(g.allowed(dtypes.ALL))
+    in_range = is_float(source) and target in INTEGERS and not g.rarely()
+    return {"input": g.tensor(g.shape(), source, Domain(limits(target)) if in_range else ANY), "dtype": target}
+
+
+@op(sample_to, aten=["_to_copy"])
+def to(input: Array, dtype: DType | Array, non_blocking: bool = False, copy: bool = False) -> Array | Real | Between:
+    """`dtype` may be a tensor, whose dtype is then meant. The flags change no value."""
+    target = dtype.dtype if isinstance(dtype, np.ndarray) else dtype
+    require(isinstance(target, np.dtype), "dtype must be a dtype or a tensor")
+    flushed = _flushed(input)
+    if is_float(target):
+        result = converted(input, target)
+        return (result if flushed is input else result.hull(converted(flushed, target))).with_signed_zero()
+    if target == BOOL:
+        truth = cast(input, BOOL)
+        return truth if flushed is input else Between(truth, cast(flushed, BOOL), truth)
+    return _truncated(input, target) if is_float(input.dtype) else cast(input, target)
+
+
+@op(unary)
+def logical_not(input: Array) -> Array | Between:
+    falsity, flushed = np.asarray(~cast(input, BOOL)), _flushed(input)
+    return falsity if flushed is input else Between(falsity, falsity, ~cast(flushed, BOOL))
+
+
+def _flushed(input: Array) -> Array:
+    """The input as a kernel that flushes subnormals reads it, if the rules allow one. Otherwise, the input itself."""
+    if not is_float(input.dtype) or not (work := precision(input.dtype)).relaxed:
+        return input
+    return np.where(abs(cast(input, FLOAT64)) < work.tiny, np.zeros_like(input), input)
+
+
+def _truncated(input: Array, dtype: DType) -> Between:
+    """NaN, and a value whose whole part is outside the dtype, may give any integer."""
+    low, high = limits(dtype)
+    whole = np.trunc(cast(input, FLOAT64))
+    fits = (whole >= low) & (whole < float(high + 1))
+    value = np.where(fits, whole, 0).astype(dtype)
+    return Between(value, np.where(fits, value, low), np.where(fits, value, high))

@@ -1,0 +1,64 @@
+"""The math library's functions of one argument. Integers and bools give float32."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from opsieve.reference.dtypes import FLOAT64, Array, floating
+from opsieve.reference.op import op
+from opsieve.reference.ops.elementwise import unary
+from opsieve.reference.real import Real, real
+from opsieve.reference.sampler import Args, Domain, Sampler
+
+# The peak relative errors that Cephes, which SciPy uses, states for itself. They show only in float64.
+_SCIPY_ERRORS = {"erf": 3.7e-16, "erfc": 5.7e-14}
+
+
+def special(name: str, x: Real) -> Real:
+    """Applies the library function `name`, which only SciPy has, and only in float64."""
+    import scipy.special
+
+    result = x.call(name, lambda v: getattr(scipy.special, name)(v.astype(FLOAT64)).astype(x.work.wide))
+    return result.widened(lambda v: _SCIPY_ERRORS[name] * abs(v)) if x.work.dtype == FLOAT64 else result
+
+
+# sin, cos and tan are not monotone, but their operand here is one of the points that `call` tries:
+# the exact value, or an end of its range.
+FUNCTIONS: dict[str, Callable[[Real], Real]] = {
+    "acos": lambda x: x.call("acos", np.arccos, (-1, 1)),
+    "acosh": lambda x: x.call("acosh", np.arccosh, (1, np.inf)),
+    "asin": lambda x: x.call("asin", np.arcsin, (-1, 1)),
+    "asinh": lambda x: x.call("asinh", np.arcsinh),
+    "atan": lambda x: x.call("atan", np.arctan),
+    "atanh": lambda x: x.call("atanh", np.arctanh, (-1, 1)),
+    "cos": lambda x: x.call("cos", np.cos),
+    "cosh": lambda x: abs(x).call("cosh", np.cosh),
+    "erf": lambda x: special("erf", x),
+    "expm1": lambda x: x.call("expm1", np.expm1),
+    "log": Real.log,
+    "log10": lambda x: x.call("log10", np.log10, (0, np.inf)),
+    "log1p": lambda x: x.call("log1p", np.log1p, (-1, np.inf)),
+    "log2": lambda x: x.call("log2", np.log2, (0, np.inf)),
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": Real.rsqrt,
+    "sin": lambda x: x.call("sin", np.sin),
+    "sinh": lambda x: x.call("sinh", np.sinh),
+    "sqrt": Real.sqrt,
+    "tan": lambda x: x.call("tan", np.tan),
+    "tanh": lambda x: x.call("tanh", np.tanh),
+}
+
+
+def _sample_near_zero(g: Sampler) -> Args:
+    """Any value is valid, but most would give NaN."""
+    return unary(g) if g.flag() else {"input": g.tensor(g.shape(), g.dtype(), Domain((-1, 1)))}
+
+
+def _declare(name: str, function: Callable[[Real], Real]) -> None:
+    @op(_sample_near_zero if name in ("acos", "asin", "atanh") else unary, name=name)
+    def reference(input: Array) -> Real:
+        return function(real(input, floating(input.dtype))).with_signed_zero()
+
+
+for _name, _function in FUNCTIONS.items():
+    _declare(_name, _function)
