@@ -32,7 +32,7 @@ def _polynomial_erf(op: Op, args: Args, expected: Answers) -> Answers | None:
         return None
     result = op.reference(**args)
     error = 1.5e-7 + 2 * result.work.unit * accuracy.ulps("exp", result.work)  # the formula's, and its exponential's
-    return [expect(result.widened(lambda v: error))]
+    return [expect(result.widened(lambda v: error * (v != 0)))]
 
 
 def _stored_root(op: Op, args: Args, expected: Answers) -> Answers | None:

@@ -11,6 +11,7 @@ from opsieve.reference import accuracy
 from opsieve.reference.dtypes import (
     BOOL,
     FLOAT32,
+    FLOAT64,
     FLOATS,
     INT8,
     NUMBERS,
@@ -26,6 +27,7 @@ from opsieve.reference.dtypes import (
 from opsieve.reference.op import op
 from opsieve.reference.ops.elementwise import unary
 from opsieve.reference.ops.functions import FUNCTIONS, special
+from opsieve.reference.precision import precision
 from opsieve.reference.real import Real, choose, converted, factor, real
 from opsieve.reference.sampler import Args, Sampler
 
@@ -162,8 +164,8 @@ def gelu(input: Array, approximate: Literal["none", "tanh"] = "none") -> Real:
         # A constant, and a product or a division.
         z = _after_roundings(2 + 2 * accuracy.ulps("divide", x.work), x.map(lambda v: v / np.sqrt(wide(2))))
         gate, odd = special("erfc", -z).map(lambda v: v / 2), special("erf", z)
-    # Far out, every library gives exactly -1. Its ULPs there, times a huge x, would allow any result.
-    saturated = gate.value < x.work.unit**2
+    # Far out, even a float64 library gives exactly -1. Its ULPs there, times a huge x, would allow any result.
+    saturated = gate.value < precision(FLOAT64).unit ** 2
     return x * gate.hull(choose(saturated, x.constant(0), (1 + odd).map(lambda v: v / 2)))
 
 
