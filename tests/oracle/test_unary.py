@@ -9,7 +9,7 @@ from opsieve.reference.context import Rules
 from opsieve.reference.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8
 from opsieve.reference.expected import same
 from opsieve.reference.oracle import oracles
-from tests.oracle.harness import TORCH, backend_of, verdict_on
+from tests.oracle.harness import TORCH, backend_of, kills_torch, verdict_on
 
 MIN = -(2**31)
 
@@ -166,3 +166,13 @@ def test_a_subnormal_input_may_count_as_zero_only_when_relaxed(op, options, flus
     assert passes(flushed, op, array([1e-40]), relaxed=True, **options)
     assert not passes(flushed, op, array([1e-40]), **options)
     assert not passes(flushed, op, array([1e-30]), relaxed=True, **options)
+
+
+def test_gelu_is_judged_without_torch_where_torch_corrupts_memory():
+    shape = (2, 1, 2, 2, 1, 2)
+    dense = np.full(shape, 1, FLOAT32)
+    repeated = np.lib.stride_tricks.as_strided(dense, shape, (32, 0, 16, 8, 8, 4))
+    assert not kills_torch(Case.from_call("gelu", dense))
+    assert kills_torch(Case.from_call("gelu", repeated))
+    assert passes(dense * 0.8413447, "gelu", repeated)
+    assert not passes(dense, "gelu", repeated)

@@ -4,7 +4,7 @@ import numpy as np
 
 from opsieve.reference import accuracy
 from opsieve.reference.disputes.table import Answers, Dispute, listed
-from opsieve.reference.dtypes import FLOAT64, HALVES, floating, is_float
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, floating, is_float
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.real import Real, choose, factor, real
@@ -48,6 +48,13 @@ def _faithful_root(op: Op, args: Args, expected: Answers) -> Answers | None:
     return [expect(choose(inexact, root.exactly(root.value).widened(lambda v: root.work.ulp(v) / 2), root))]
 
 
+def _overruns_in_gelu(op: Op, args: Args) -> bool:
+    input = args["input"]
+    if args["approximate"] != "none" or input.dtype != FLOAT32 or input.ndim < 6 or input.size < 2:
+        return False
+    return bool(input.flags.c_contiguous and 0 in input.strides)
+
+
 listed(
     Dispute(
         "early overflow of sinh and cosh",
@@ -60,6 +67,13 @@ listed(
         ["gelu"],
         "Past half the largest float, torch may form x * (1 + erf) before halving it. Infinity passes there.",
         _infinite_where(lambda x, args: x * 2),
+    ),
+    Dispute(
+        "gelu with a zero stride",
+        ["gelu"],
+        "On a contiguous float32 tensor of rank 6 or more in which an axis of extent 1 has stride 0, torch's exact "
+        "gelu gives wrong values and corrupts its heap. torch is left out, and only the right answer passes.",
+        fatal=_overruns_in_gelu,
     ),
     Dispute(
         "early overflow of softplus",
