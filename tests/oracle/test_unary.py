@@ -67,6 +67,7 @@ def test_gives_torchs_answer_and_rejects_the_tempting_one(op, input, options, ri
         *((op, array([1], INT64), {}) for op in ("elu", "gelu", "leaky_relu", "silu", "softplus")),
         ("bitwise_not", array([1]), {}),
         ("round", array([15], INT64), {"decimals": -1}),
+        ("round", array([15], INT64), {"decimals": 0}),
         ("gelu", array([1]), {"approximate": "sigmoid"}),
         ("elu", array([1]), {"alpha": 1e39}),
         ("hardtanh", array([1]), {"min_val": 2}),
@@ -146,10 +147,6 @@ def test_float64_sqrt_may_be_either_neighbour_unless_exact():
     assert passes(array([7.14142842854285, 7.1414284285428495], FLOAT64), "sqrt", array([51, 51], FLOAT64))
     assert not passes(array([7.141428428542851], FLOAT64), "sqrt", array([51], FLOAT64))
     assert not passes(array([np.nextafter(7, 8)], FLOAT64), "sqrt", array([49], FLOAT64))
-
-
-def test_spelling_out_zero_decimals_for_integers_blames_nobody():
-    assert passes(array([3], INT64), "round", array([3], INT64), decimals=0)
 
 
 @pytest.mark.parametrize(

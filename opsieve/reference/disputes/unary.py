@@ -4,7 +4,7 @@ import numpy as np
 
 from opsieve.reference import accuracy
 from opsieve.reference.disputes.table import Answers, Dispute, listed
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, floating, is_float
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, floating
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.real import Real, choose, factor, real
@@ -100,11 +100,5 @@ listed(
         ["sqrt"],
         "torch's float64 square root is not always correctly rounded. Either neighbour of an inexact root passes.",
         _faithful_root,
-    ),
-    Dispute(
-        "integers rounded to 0 decimals",
-        ["round"],
-        "torch rounds an integer tensor, but raises if decimals=0 is spelled out. Such a call is undecided.",
-        torch_bug=lambda op, args: not is_float(args["input"].dtype),
     ),
 )

@@ -55,6 +55,13 @@ def trunc(input: Array) -> Array | Real:
     return _whole(input, np.trunc)
 
 
+class _Omitted(int):
+    """A default that can be told from the same number spelled out."""
+
+
+_NO_DECIMALS = _Omitted(0)
+
+
 def sample_round(g: Sampler) -> Args:
     args = unary(g)
     if not is_float(args["input"].dtype):
@@ -63,12 +70,13 @@ def sample_round(g: Sampler) -> Args:
 
 
 @op(sample_round, dtypes=NUMBERS, name="round")
-def nearest(input: Array, decimals: int = 0) -> Array | Real:
+def nearest(input: Array, decimals: int = _NO_DECIMALS) -> Array | Real:
     """Ties go to the even neighbour. With `decimals`, that is a tie of the scaled value, which may be rounded."""
-    require(type(decimals) is int, "decimals must be an integer")
+    if decimals is not _NO_DECIMALS:
+        require(type(decimals) is int, "decimals must be an integer")
+        require(is_float(input.dtype), "only floats take decimals, even 0")
     if not decimals:
         return _whole(input, np.rint)
-    require(is_float(input.dtype), "only floats can be rounded to decimals")
     x = real(input, input.dtype)
     up, down = (x.constant(np.power(x.work.wide.type(10), power)) for power in (decimals, -decimals))
     # Kernels multiply by a power of ten, or divide by its inverse.
