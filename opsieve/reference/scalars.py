@@ -1,0 +1,29 @@
+"""Python numbers that torch converts to a dtype with a range check: fill values, bounds and coefficients."""
+
+import math
+
+from opsieve.errors import require
+from opsieve.reference.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, Scalar, is_float, limits
+from opsieve.reference.sampler import ANY, Domain, Sampler
+
+
+def require_fit(name: str, scalar: Scalar, dtype: DType) -> None:
+    """A float is then cut to an integer dtype, and a negative int down to -255 wraps into uint8."""
+    require(type(scalar) in (bool, int, float), f"{name} must be a number")
+    if dtype == BOOL or (is_float(dtype) and not math.isfinite(scalar)):
+        return
+    low, high = limits(dtype)
+    if low == 0 and isinstance(scalar, int):
+        low = -high
+    require(low <= scalar <= high, f"{name} is outside the range of {dtype}")
+
+
+def fitting(source: DType, dtype: DType) -> Domain:
+    """Values of `source` that are sure to pass the check for `dtype`."""
+    return ANY if dtype in (source, BOOL, FLOAT64) else Domain(limits(dtype))
+
+
+def number_for(g: Sampler, dtype: DType) -> Scalar:
+    """A number that passes the check, at times of another category than the dtype."""
+    source = g.choice([INT64, FLOAT32, BOOL]) if g.rarely() else dtype
+    return g.scalar(source, fitting(source, dtype))
