@@ -1,4 +1,4 @@
-"""Parts that the samplers of elementwise ops share."""
+"""Parts that the samplers of elementwise and creation ops share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,3 +39,13 @@ def with_divisor(g: Sampler, args: Args) -> Args:
 def insisting(g: Sampler, tries: int, **draws: Callable[[], Any]) -> Args:
     """`g.options`, asked again until it gives a keyword. It never does if the backend lacks them all."""
     return next(filter(None, (g.options(**draws) for _ in range(tries))), {})
+
+
+def requested_dtype(g: Sampler, defaults: Sequence[DType]) -> tuple[Args, DType]:
+    """For an op without tensors: the `dtype` keyword if any, and the result's dtype.
+
+    It is the only way to most dtypes, so it is given more often than elsewhere.
+    """
+    usual = g.allowed(defaults)
+    options = insisting(g, 5 if usual else 50, dtype=g.dtype)
+    return options, options["dtype"] if options else g.choice(usual or defaults)

@@ -5,11 +5,12 @@ from typing import Literal
 import numpy as np
 
 from opsieve.errors import require
-from opsieve.reference import dtypes
-from opsieve.reference.dtypes import BOOL, Array, Operand, Scalar, cast, floating, is_float, result_type
+from opsieve.reference.dtypes import BOOL, Array, DType, Operand, Scalar, cast, floating, is_float, result_type
 from opsieve.reference.op import op
+from opsieve.reference.operands import with_divisor
 from opsieve.reference.real import Real, choose, converted, factor, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
+from opsieve.reference.scalars import require_fit
 from opsieve.reference.shapes import broadcast
 
 
@@ -25,11 +26,6 @@ def binary(g: Sampler, domain: Domain = ANY) -> Args:
     return {"input": input, "other": other}
 
 
-def _fits(scalar: Scalar, dtype: dtypes.DType) -> bool:
-    low, high = dtypes.limits(dtype)
-    return dtype == BOOL or not np.isfinite(scalar) or (low or -high) <= scalar <= high
-
-
 def sample_add(g: Sampler) -> Args:
     args = binary(g)
     return args | g.options(alpha=lambda: g.scalar(result_type(*args.values())))
@@ -41,7 +37,7 @@ def add(input: Array, other: Operand, alpha: Scalar = 1) -> Array | Real:
     dtype = result_type(input, other)
     require(type(alpha) is not bool or dtype == BOOL, "alpha may be a bool only for a bool result")
     require(type(alpha) is not float or is_float(dtype), "alpha may be a float only for a float result")
-    require(_fits(alpha, dtype), "alpha is outside the result's range")
+    require_fit("alpha", alpha, dtype)
     if not is_float(dtype):
         return np.asarray(cast(input, dtype) + cast(alpha, dtype) * cast(other, dtype))
     if alpha == 1:
@@ -63,28 +59,34 @@ def sample_div(g: Sampler) -> Args:
     dtype = result_type(*args.values())
     modes = [None] if dtype == BOOL else ["floor", "trunc", None]
     options = g.options(rounding_mode=lambda: g.choice(modes))
-    if options.get("rounding_mode") and not is_float(dtype):
-        # An integer divisor must not be zero, even after it has wrapped to the result's dtype.
-        other, domain = args["other"], Domain(dtypes.limits(dtype), nonzero=True)
-        is_scalar = isinstance(other, int)
-        args["other"] = g.scalar(dtype, domain) if is_scalar else g.tensor(other.shape, other.dtype, domain)
-    return args | options
+    return (with_divisor(g, args) if options.get("rounding_mode") else args) | options
 
 
 @op(sample_div)
 def div(input: Array, other: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> Array | Real:
+    require(rounding_mode in ("floor", "trunc", None), "rounding_mode must be 'floor', 'trunc' or None")
+    if rounding_mode:
+        return rounded_quotient(input, other, rounding_mode)
+    broadcast(input, other)
+    dtype = floating(result_type(input, other))
+    a, b = real(input, dtype), factor(other, dtype)
+    return (a.times_reciprocal(b) if np.ndim(other) == 0 else a / b).with_signed_zero()
+
+
+def integer_operands(input: Operand, other: Operand, dtype: DType) -> tuple[Array, Array]:
+    """The dividend and divisor of an integer division."""
+    x, y = cast(input, dtype), cast(other, dtype)
+    require(y.all() or not x.size, "an integer divisor is zero")
+    return x, y
+
+
+def rounded_quotient(input: Operand, other: Operand, rounding_mode: str) -> Array | Real:
     broadcast(input, other)
     dtype = result_type(input, other)
-    if rounding_mode is None:
-        a, b = real(input, floating(dtype)), factor(other, floating(dtype))
-        return (a.times_reciprocal(b) if np.ndim(other) == 0 else a / b).with_signed_zero()
-    require(rounding_mode in ("floor", "trunc"), "rounding_mode must be 'floor', 'trunc' or None")
     require(dtype != BOOL, "bools have no rounded division")
     if is_float(dtype):
         return _whole_quotient(real(input, dtype), real(other, dtype), rounding_mode)
-    x, y = cast(input, dtype), cast(other, dtype)
-    require(y.all(), "an integer divisor is zero")
-    floor, rest = np.divmod(x, y)
+    floor, rest = np.divmod(*integer_operands(input, other, dtype))
     return np.asarray(floor + ((rest != 0) & (floor < 0)) if rounding_mode == "trunc" else floor)
 
 

@@ -1,0 +1,91 @@
+"""The maths library's functions of two arguments."""
+
+import numpy as np
+
+from opsieve.errors import require
+from opsieve.reference.dtypes import (
+    BOOL,
+    FLOAT32,
+    INT64,
+    NUMBERS,
+    Array,
+    Operand,
+    cast,
+    floating,
+    is_float,
+    limits,
+    result_type,
+)
+from opsieve.reference.expected import Expected
+from opsieve.reference.op import op
+from opsieve.reference.operands import redrawn, tensors
+from opsieve.reference.ops.elementwise import binary
+from opsieve.reference.readings import over_readings
+from opsieve.reference.real import Real, choose, converted, real
+from opsieve.reference.sampler import Args, Domain, Sampler
+from opsieve.reference.scalars import require_fit
+from opsieve.reference.shapes import broadcast
+
+_SHORTCUTS = (2.0, 0.5, 3.0, -1.0, -0.5, -2.0, 1.0, 0.0)  # exponents that kernels treat apart
+
+
+@op(tensors)
+def atan2(input: Array, other: Array) -> Real:
+    require(isinstance(other, np.ndarray), "other must be a tensor")
+    broadcast(input, other)
+    dtype = floating(result_type(input, other))
+    # Rounding keeps an operand's sign, and within a quadrant the angle is monotone.
+    return real(input, dtype).corners(np.arctan2, real(other, dtype)).rounded("atan2").with_signed_zero()
+
+
+@op(binary, aten=[])
+def copysign(input: Array, other: Operand) -> Real:
+    broadcast(input, other)
+    size = abs(converted(input, floating(result_type(input, other))))
+    return choose(np.signbit(cast(other, FLOAT32)), -size, size).with_signed_zero()
+
+
+def sample_pow(g: Sampler) -> Args:
+    form = g.choice(["tensors", "scalar exponent", "tensors", "scalar exponent", "scalar base"])
+    if form == "scalar base":
+        return {"input": g.number(), "exponent": g.tensor(g.shape(), g.dtype())}
+    if form == "tensors":
+        args = tensors(g, ("input", "exponent"))
+        if g.flag():  # otherwise most powers of a negative base are NaN, or overflow
+            args["input"] = redrawn(g, args["input"], INT64, Domain((0, 16)))
+        return args
+    input = g.tensor(g.shape(), g.dtype())
+    dtype = floating(input.dtype) if g.rarely() else input.dtype
+    if not is_float(dtype):
+        return {"input": input, "exponent": g.scalar(dtype, Domain((0, limits(dtype)[1])))}
+    if g.flag():
+        return {"input": input, "exponent": g.scalar(dtype)}
+    exponent = g.choice(_SHORTCUTS)
+    as_int = exponent.is_integer() and is_float(input.dtype) and g.flag()
+    return {"input": input, "exponent": int(exponent) if as_int else exponent}
+
+
+@op(sample_pow, name="pow", dtypes=NUMBERS)
+def power(input: Operand, exponent: Operand) -> Array | Expected:
+    broadcast(input, exponent)
+    dtype = result_type(input, exponent)
+    if isinstance(exponent, np.ndarray):
+        require(dtype != BOOL, "a bool result needs a scalar exponent")
+    else:
+        require(isinstance(input, np.ndarray), "an operand must be a tensor")
+        require(is_float(dtype) or exponent >= 0, "an integer's scalar exponent must not be negative")
+        if dtype != FLOAT32:
+            require_fit("exponent", exponent, dtype)
+    if is_float(dtype):
+        return over_readings(_float_power, dtype, input, exponent)
+    base, n = cast(input, dtype), cast(exponent, dtype)
+    # A negative power is cut to an integer, which leaves only those of 1 and -1.
+    return cast(np.where(n < 0, (abs(base) == 1) * base ** (n & 1), base ** np.maximum(n, 0)), dtype)
+
+
+def _float_power(base: Real, exponent: Real) -> Real:
+    result = base.corners(np.power, exponent).rounded("pow")
+    if base.work.relaxed:  # fast math may go through the logarithm
+        size = (exponent * abs(base).log()).exp()
+        result = result.hull(choose(np.signbit(result.value), -size, size))
+    return result.with_signed_zero()
