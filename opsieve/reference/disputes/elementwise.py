@@ -1,21 +1,25 @@
-from dataclasses import replace
-
 import numpy as np
 
 from opsieve.reference import dtypes
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import cast, comparable, result_type
+from opsieve.reference.dtypes import cast, comparable, is_float, result_type
 from opsieve.reference.expected import Between
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 
 
+def _several_steps_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
+    one_step = args["alpha"] == 1 if "alpha" in args else args.get("rounding_mode", "floor") is None
+    return None if one_step else in_16_bits(op, args, expected)
+
+
 def _nan_on_overflow(op: Op, args: Args, expected: Answers) -> Answers | None:
-    (bounds,) = expected
-    if args["rounding_mode"] != "floor" or not isinstance(bounds, Between):
+    value = expected[0].value
+    if args.get("rounding_mode", "floor") != "floor" or not is_float(value.dtype):
         return None
-    a, b = (comparable(cast(args[name], bounds.value.dtype)) for name in ("input", "other"))
-    return [replace(bounds, nan=bounds.nan | (np.isinf(a / b) & (b != 0)))]
+    a, b = (comparable(cast(args[name], value.dtype)) for name in ("input", "other"))
+    no_number = np.asarray(np.nan)
+    return [Between(value, no_number, no_number, np.isinf(a / b) & (b != 0))]
 
 
 def _overflows_truncating(op: Op, args: Args) -> bool:
@@ -31,15 +35,16 @@ def _overflows_truncating(op: Op, args: Args) -> bool:
 listed(
     Dispute(
         "16-bit steps",
-        ["add", "div"],
-        "torch rounds each step to float16 or bfloat16 in add with alpha (outside its vector loop) and in "
+        ["add", "sub", "div", "floor_divide"],
+        "torch rounds each step to float16 or bfloat16 in add and sub with alpha (outside its vector loop) and in "
         "rounded division. Whatever such steps can give passes.",
-        in_16_bits,
+        _several_steps_in_16_bits,
     ),
     Dispute(
-        "overflowing floor division",
-        ["div"],
-        "Where the quotient overflows, the remainder in torch's vector loop is NaN. NaN passes there.",
+        "overflowing quotient",
+        ["div", "floor_divide", "fmod", "remainder"],
+        "Where the quotient overflows, the remainder in torch's vector loop is NaN, and so is the floor division "
+        "built on it. NaN passes there.",
         _nan_on_overflow,
     ),
     Dispute(
