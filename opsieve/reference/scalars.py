@@ -3,7 +3,7 @@
 import math
 
 from opsieve.errors import require
-from opsieve.reference.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, Scalar, is_float, limits
+from opsieve.reference.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType, Scalar, is_float, limits
 from opsieve.reference.sampler import ANY, Domain, Sampler
 
 
@@ -16,6 +16,16 @@ def require_fit(name: str, scalar: Scalar, dtype: DType) -> None:
     if low == 0 and isinstance(scalar, int):
         low = -high
     require(low <= scalar <= high, f"{name} is outside the range of {dtype}")
+
+
+def require_fill(name: str, scalar: Scalar, dtype: DType, count: int = 1) -> None:
+    """The check for a number that fills `count` elements. A lone 16-bit float may overflow to infinity."""
+    require_fit(name, scalar, FLOAT64 if dtype in HALVES and count == 1 else dtype)
+
+
+def working_dtype(dtype: DType) -> DType:
+    """What torch converts a coefficient to, for a result of `dtype`."""
+    return FLOAT32 if dtype in HALVES else dtype
 
 
 def fitting(source: DType, dtype: DType) -> Domain:

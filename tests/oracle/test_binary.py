@@ -221,6 +221,13 @@ def test_only_a_scalar_exponent_of_a_half_may_be_a_square_root():
     assert by_tensor.are([inf, 0.0]) and by_tensor.reject([nan, -0.0])
 
 
+def test_nan_to_the_power_of_zero_is_one_unless_it_signals():
+    quiet, signalling = (tensor([bits], int32).view(float32) for bits in (0x7FC00000, 0x7F800001))
+    assert Answers("pow", quiet, tensor([0.0])).reject(nan)
+    answers = Answers("pow", signalling, tensor([0.0]))
+    assert answers.are(1) and answers.dispute(nan)
+
+
 def test_a_0d_operand_of_logic_may_wrap_to_false():
     answers = Answers("logical_and", tensor([1], int8), tensor(256))
     assert answers.are(True) and answers.dispute(False)

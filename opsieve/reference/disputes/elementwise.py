@@ -2,10 +2,15 @@ import numpy as np
 
 from opsieve.reference import dtypes
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import cast, comparable, is_float, result_type
+from opsieve.reference.dtypes import Array, cast, comparable, is_float, result_type
 from opsieve.reference.expected import Between
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
+
+
+def nan_where(mask: Array, value: Array) -> Between:
+    """Accepts NaN at these elements, and nothing else."""
+    return Between(value, np.asarray(np.nan), np.asarray(np.nan), mask)
 
 
 def _several_steps_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
@@ -18,8 +23,7 @@ def _nan_on_overflow(op: Op, args: Args, expected: Answers) -> Answers | None:
     if args.get("rounding_mode", "floor") != "floor" or not is_float(value.dtype):
         return None
     a, b = (comparable(cast(args[name], value.dtype)) for name in ("input", "other"))
-    no_number = np.asarray(np.nan)
-    return [Between(value, no_number, no_number, np.isinf(a / b) & (b != 0))]
+    return [nan_where(np.isinf(a / b) & (b != 0), value)]
 
 
 def _overflows_truncating(op: Op, args: Args) -> bool:

@@ -10,7 +10,7 @@ from opsieve.reference.op import op
 from opsieve.reference.operands import requested_dtype
 from opsieve.reference.real import Real, factor
 from opsieve.reference.sampler import Args, Domain, Sampler
-from opsieve.reference.scalars import require_fit
+from opsieve.reference.scalars import require_fit, working_dtype
 from opsieve.reference.shapes import bounded
 
 
@@ -24,10 +24,9 @@ def sample_arange(g: Sampler) -> Args:
     start = g.scalar(kind, Domain((low, high)))
     options |= g.options(step=lambda: g.scalar(kind, Domain((-(2**24), 2**24), nonzero=True)))
     step, (count,) = options.get("step", 1), g.shape(1, 1)
+    span = step * count
     if count and g.flag():  # an end between two steps
-        span = step * (count - 1) + (-(-step // 2) if whole else step / 2)
-    else:
-        span = step * count
+        span -= step // 2 if whole else step / 2
     end = min(max(start + span, low), high) if whole else start + span
     return {"start": start, "end": end} | options
 
@@ -45,6 +44,8 @@ def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: DT
     require(step and (end >= start if step > 0 else end <= start), "the step must lead from start to end")
     index = np.arange(*bounded([_length(start, end, step, dtype)]))
     if is_float(dtype):
+        for number in (start, end, step):
+            require_fit("an argument", number, working_dtype(dtype))
         return _steps(factor(start, dtype), factor(step, dtype), index)
     return cast(int(start) + index * int(step), dtype)
 

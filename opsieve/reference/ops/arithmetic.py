@@ -5,9 +5,7 @@ import numpy as np
 from opsieve.errors import require
 from opsieve.reference.dtypes import (
     BOOL,
-    FLOAT32,
     FLOATS,
-    HALVES,
     INT64,
     NUMBERS,
     Array,
@@ -24,7 +22,7 @@ from opsieve.reference.operands import tensors
 from opsieve.reference.ops.elementwise import add, binary
 from opsieve.reference.real import Real, factor, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
-from opsieve.reference.scalars import number_for, require_fit
+from opsieve.reference.scalars import number_for, require_fit, working_dtype
 from opsieve.reference.shapes import broadcast
 
 
@@ -44,11 +42,8 @@ def sub(input: Array, other: Operand, alpha: Scalar = 1) -> Array | Real:
     if is_float(dtype) and alpha == 1:
         broadcast(input, other)
         return (real(input, dtype) - real(other, dtype)).with_signed_zero()
-    return add(input, other, alpha if alpha == limits(INT64)[0] and dtype == INT64 else -alpha)
-
-
-def _coefficient_dtype(dtype: DType) -> DType:
-    return FLOAT32 if dtype in HALVES else dtype
+    require(type(alpha) is float or alpha > limits(INT64)[0], "negating alpha overflows")
+    return add(input, other, -alpha)
 
 
 def sample_lerp(g: Sampler) -> Args:
@@ -56,7 +51,7 @@ def sample_lerp(g: Sampler) -> Args:
     args: Args = {name: g.tensor(g.broadcastable(shape), dtype) for name in ("input", "end")}
     domain = Domain((0, 1)) if g.flag() else ANY
     if g.flag():
-        return args | {"weight": g.scalar(_coefficient_dtype(dtype), domain)}
+        return args | {"weight": g.scalar(working_dtype(dtype), domain)}
     extents = g.broadcastable(shape)
     return args | {"weight": g.tensor(extents, dtype if extents else g.dtype(), domain)}
 
@@ -70,7 +65,7 @@ def lerp(input: Array, end: Array, weight: Operand) -> Real:
         dtype = result_type(input, end, weight)
     else:
         dtype = input.dtype
-        require_fit("weight", weight, _coefficient_dtype(dtype))
+        require_fit("weight", weight, working_dtype(dtype))
     require(is_float(dtype), "the result must be a float")
     a, b, w = real(input, dtype), real(end, dtype), factor(weight, dtype)
     span, rest = b - a, 1 - w
@@ -79,7 +74,7 @@ def lerp(input: Array, end: Array, weight: Operand) -> Real:
 
 
 def _with_value(g: Sampler, args: Args) -> Args:
-    dtype = _coefficient_dtype(result_type(*args.values()))
+    dtype = working_dtype(result_type(*args.values()))
     return args | g.options(value=lambda: number_for(g, dtype))
 
 
@@ -91,7 +86,7 @@ def _checked_dtype(value: Scalar, *operands: Array) -> DType:
     require(all(isinstance(operand, np.ndarray) for operand in operands), "the operands must be tensors")
     broadcast(*operands)
     dtype = result_type(*operands)
-    require_fit("value", value, _coefficient_dtype(dtype))
+    require_fit("value", value, working_dtype(dtype))
     return dtype
 
 

@@ -86,6 +86,8 @@ def power(input: Operand, exponent: Operand) -> Array | Expected:
 def _float_power(base: Real, exponent: Real) -> Real:
     # np.power would take a square root for a lone 0.5, which differs from C's pow at -inf and -0.
     result = base.corners(np.float_power, exponent).rounded("pow")
+    one = (base.value == 1) | (exponent.value == 0)  # exact by the spec's list of edge cases, even beside NaN
+    result = choose(one, base.constant(1), result)
     if base.work.relaxed:  # fast math may go through the logarithm
         size = (exponent * abs(base).log()).exp()
         result = result.hull(choose(np.signbit(result.value), -size, size))

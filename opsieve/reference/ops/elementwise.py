@@ -10,7 +10,7 @@ from opsieve.reference.op import op
 from opsieve.reference.operands import with_divisor
 from opsieve.reference.real import Real, choose, converted, factor, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
-from opsieve.reference.scalars import require_fit
+from opsieve.reference.scalars import require_fill, require_fit
 from opsieve.reference.shapes import broadcast
 
 
@@ -129,6 +129,9 @@ def where(condition: Array, input: Operand, other: Operand) -> Array | Real:
     require(condition.dtype == BOOL, "the condition must be a bool tensor")
     broadcast(condition, input, other)
     dtype = result_type(input, other)
+    for name, operand in (("input", input), ("other", other)):
+        if not isinstance(operand, np.ndarray):
+            require_fill(name, operand, dtype)
     if not is_float(dtype):
         return np.where(condition, cast(input, dtype), cast(other, dtype))
     return choose(condition, converted(input, dtype), converted(other, dtype)).with_signed_zero()

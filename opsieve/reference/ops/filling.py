@@ -1,5 +1,6 @@
 """Ops that write one number to many elements."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from opsieve.reference.op import op
 from opsieve.reference.operands import requested_dtype
 from opsieve.reference.real import Real, choose, converted
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.scalars import fitting, number_for, require_fit
+from opsieve.reference.scalars import fitting, number_for, require_fill, require_fit
 from opsieve.reference.shapes import Shape, bounded, broadcast
 
 
@@ -42,7 +43,7 @@ def sample_full(g: Sampler) -> Args:
 def full(size: Sequence[int], fill_value: Scalar, dtype: DType | None = None) -> Array | Real:
     require(all(type(extent) is int and extent >= 0 for extent in size), "an extent is negative, or no int")
     dtype = result_type(fill_value) if dtype is None else dtype
-    require_fit("fill_value", fill_value, dtype)
+    require_fill("fill_value", fill_value, dtype, math.prod(size))
     return _filled(bounded(size), fill_value, dtype)
 
 
@@ -77,7 +78,7 @@ def fill(input: Array, value: Operand) -> Array | Real:
     """A tensor value is converted unchecked, which is undefined only for a float outside an integer dtype."""
     number = _number(value)
     if not isinstance(value, np.ndarray) or (is_float(value.dtype) and not is_float(input.dtype)):
-        require_fit("value", number, input.dtype)
+        require_fill("value", number, input.dtype, input.size)
     return _filled(input.shape, value, input.dtype)
 
 
