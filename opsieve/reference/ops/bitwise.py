@@ -42,7 +42,7 @@ def bitwise_xor(input: Operand, other: Operand) -> Array:
 
 def sample_shift(g: Sampler) -> Args:
     args = sample_bits(g)
-    if g.rarely() and g.rarely():  # any count, so that an open element cannot spoil its neighbours unseen
+    if g.rarely() and g.rarely() and g.flag():  # any count: seldom, since most are then left open
         return args
     counts = Domain((0, 8 * result_type(*args.values()).itemsize - 1))
     return args | {"other": redrawn(g, args["other"], INT64, counts)}
