@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
 from opsieve.errors import require
 from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import BOOL, INDICES, Array, is_float
+from opsieve.reference.dtypes import BOOL, INDICES, UINT8, Array, comparable
 from opsieve.reference.expected import AnyWrite
 from opsieve.reference.op import op
-from opsieve.reference.real import Real, real
+from opsieve.reference.ops.moves import combined
+from opsieve.reference.ops.views import select
+from opsieve.reference.real import Real
 from opsieve.reference.sampler import Args, Domain, Sampler
 from opsieve.reference.shapes import Shape, bounded, broadcast, common_shape, stretch
-from opsieve.reference.sums import summed
 
 
 def _sample_indices(g: Sampler, shape: Shape) -> tuple[tuple[Tensor, ...], Shape]:
@@ -72,11 +75,97 @@ def index_put(
         result = input.flatten()
         result[targets] = written
         return AnyWrite(result.reshape(input.shape), targets, written)
+    return combined(input, targets, written, "sum")
 
-    def add_up(terms: Array) -> Array:
-        sums = terms[: input.size].copy()
-        np.add.at(sums, targets, terms[input.size :])
-        return sums.reshape(input.shape)
 
-    terms = np.concatenate([input.reshape(-1), written])
-    return summed(add_up, real(terms, input.dtype)) if is_float(input.dtype) else add_up(terms)
+def sample_index(g: Sampler) -> Args:
+    input = g.tensor(g.shape(), g.dtype())
+    kinds = [g.choice(["list", "list", "whole", "integer"]) for _ in input.shape]
+    kinds = ["whole" if not n and kind == "integer" else kind for kind, n in zip(kinds, input.shape, strict=True)]
+    kinds = kinds[: g.integer(min(input.ndim, 1), input.ndim)]
+    start = stop = g.integer(0, len(kinds))
+    masks: list[Tensor] = []
+    if g.flag() and g.flag():  # a mask stands for one list of positions per axis that it covers
+        stop = start if g.rarely() else g.integer(min(start + 1, input.ndim), input.ndim)
+        masks = [g.tensor(input.shape[start:stop], UINT8 if g.rarely() else BOOL)]
+        joint: Shape = (int(np.count_nonzero(masks[0].array)),)
+    else:
+        kept = [n or 1 for kind, n in zip_longest(kinds, input.shape) if kind in (None, "whole")]
+        empty = ("list", 0) in zip(kinds, input.shape, strict=False)
+        joint = (0,) if empty else g.shape(0, min(3, 6 - len(kept)), beside=math.prod(kept))
+
+    def item(kind: str, extent: int) -> Tensor | int | None:
+        if kind == "integer":
+            return g.integer(0, extent - 1) - extent * g.flag()
+        if kind == "whole" or (not extent and 0 not in joint):  # an empty axis has no position to name
+            return None
+        shape = g.broadcastable(joint) if extent else joint
+        return g.tensor(shape, g.choice(INDICES), Domain((-extent, max(extent - 1, 0))))
+
+    before, after = (map(item, kinds[part], input.shape[part]) for part in (slice(start), slice(stop, None)))
+    return {"input": input, "indices": (*before, *masks, *after)}
+
+
+def torch_index(torch: Any, input: Any, indices: Any) -> Any:
+    return input[tuple(slice(None) if item is None else item for item in indices)]
+
+
+@op(sample_index, auxiliary=["indices"], composed=torch_index)
+def index(input: Array, indices: Sequence[Array | int | None]) -> Array:
+    """index(input, indices) is `input[indices]`, where None stands for a whole axis, as `:` does.
+
+    Unlike in NumPy, a uint8 tensor is a mask, and an integer or a 0-d tensor of one drops its
+    axis before the lists of positions are looked at.
+    """
+    require(isinstance(indices, tuple), "indices must be a list")
+    keys: list[Array | None] = []
+    for item in indices:
+        array, along = np.asarray(item), len(keys)
+        if item is None:
+            keys.append(None)
+        elif array.dtype in (BOOL, UINT8):
+            if not array.ndim:  # it masks a new axis
+                input, array = np.expand_dims(input, along), array.reshape(1)
+            require(array.shape == input.shape[along:][: array.ndim], "a mask must match its axes")
+            keys += array.nonzero()
+        elif array.ndim:
+            require(array.dtype in INDICES, "indices must be int32, int64, bool or uint8")
+            keys.append(array)
+        else:
+            input = select(input, along, array.item())
+    require(len(keys) <= input.ndim, "there are more indices than axes")
+    lists = [(key, extent) for key, extent in zip(keys, input.shape, strict=False) if key is not None]
+    require(all(((-n <= key) & (key < n)).all() for key, n in lists), "an index is out of range")
+    kept = tuple(extent for key, extent in zip_longest(keys, input.shape) if key is None)
+    bounded(broadcast(*(key for key, _ in lists)) + kept)
+    return np.asarray(input[tuple(slice(None) if key is None else key for key in keys)])
+
+
+def sample_masked_scatter(g: Sampler) -> Args:
+    shape = g.shape()
+    input = g.tensor(g.broadcastable(shape) if g.rarely() else shape, g.dtype())
+    mask = g.tensor(g.broadcastable(shape), BOOL)
+    needed = np.count_nonzero(np.broadcast_to(mask.array, common_shape(input.shape, mask.shape)))
+    source = g.tensor(g.choice([(int(needed),), shape, shape[::-1]]), input.dtype)
+    return {"input": input, "mask": mask, "source": source}
+
+
+@op(sample_masked_scatter, auxiliary=["mask"])
+def masked_scatter(input: Array, mask: Array, source: Array) -> Array:
+    require(mask.dtype == BOOL and source.dtype == input.dtype, "the mask must be bool, and source of input's dtype")
+    shape = broadcast(input, mask)
+    result, mask = np.broadcast_to(input, shape).copy(), np.broadcast_to(mask, shape)
+    needed = np.count_nonzero(mask)
+    require(needed <= source.size, "source has too few elements")
+    result[mask] = source.reshape(-1)[:needed]
+    return result
+
+
+def sample_nonzero(g: Sampler) -> Args:
+    return {"input": g.tensor(g.shape(), g.dtype()), **g.options(as_tuple=g.flag)}
+
+
+@op(sample_nonzero)
+def nonzero(input: Array, as_tuple: bool = False) -> Array | tuple[Array, ...]:
+    mask = comparable(input) != 0
+    return np.atleast_1d(mask).nonzero() if as_tuple else np.argwhere(mask)
