@@ -19,7 +19,7 @@ _REDUCTIONS: dict[str, Reduction] = {"sum": "sum", "mean": "mean", "max": "amax"
 
 def _sample_lookup(g: Sampler, dtype: DType, min_rank: int, max_rank: int) -> Args:
     rows, width = g.shape(2, 2)
-    shape = g.shape(min_rank, max_rank, least=min_rank == 2, beside=width)
+    shape = g.shape(min_rank, max_rank, least=int(min_rank == 2), beside=width)
     input = sample_positions(g, shape if rows else (0, *shape[1:]), rows)
 
     def padding_idx() -> int | None:
