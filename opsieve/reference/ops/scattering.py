@@ -55,7 +55,7 @@ def positions(shape: Shape, dim: int, index: Array) -> Array:
     require(index.ndim == len(shape), "the index must have the input's rank")
     require(_within(with_extent(index.shape, along, 0), shape), "the index is larger than the input on another axis")
     require_positions(index, shape[along])
-    places = [*np.indices(index.shape, sparse=True)]
+    places: list[Array] = [*np.indices(index.shape, sparse=True)]
     places[along] = index
     return np.ravel_multi_index(tuple(places), shape).reshape(-1)
 
