@@ -7,7 +7,7 @@ import torch
 from opsieve.errors import Invalid
 from opsieve.reference.case import Case
 from opsieve.reference.oracle import oracles
-from tests.oracle.harness import TORCH, backend_of, verdict_on
+from tests.oracle.harness import TORCH, backend_of, kills_torch, verdict_on
 
 T = torch.tensor
 
@@ -56,6 +56,7 @@ def test_negative_positions_wrap_only_in_index():
             reference(op, T([4, 9]), 0, T([-1]))
 
 
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
 def test_a_uint8_index_is_a_mask_and_int8_is_refused():
     mask = T([1, 0], dtype=torch.uint8)
     assert value("index", T([4, 9]), (mask,)).tolist() == [4]
@@ -167,7 +168,7 @@ def test_an_expanded_index_that_torch_mishandles_blames_no_backend():
     assert reference("scatter_add", torch.zeros(2, 17), 0, index.expand(3, 16), torch.ones(3, 16))[0].sum() == 0
     assert blames_torch("scatter_add", torch.zeros(2, 17), 0, index.expand(3, 16), torch.ones(3, 16))
     assert blames_torch("scatter_add", torch.zeros(2, 16), 0, index.int().expand(3, 16), torch.ones(3, 16))
-    assert blames_torch("gather", torch.eye(2), 0, T([1, 0, 0, 0]).int().as_strided((2, 2), (1, 0)))
+    assert blames_torch("gather", torch.eye(2), 0, T([[1], [0]]).int().expand(2, 2))
 
 
 def test_a_bag_leaves_padding_out_of_its_mean_and_an_empty_bag_is_zero():
@@ -186,3 +187,9 @@ def test_a_bag_may_skip_nan_in_its_maximum():
 def test_indices_past_the_last_offset_may_join_the_last_bag():
     call = "embedding_bag", T([0, 1]), T([[2.0], [10.0]]), T([0, 1])
     assert [x for x in (1.0, 2.0, 4.0, 6.0, 12.0) if passes(T([[x]]), *call, include_last_offset=True)] == [1, 2, 6]
+
+
+def test_indices_without_a_bag_give_no_rows_and_are_kept_from_torch():
+    call = "embedding_bag", T([0, 1]), torch.ones(2, 3), T([0])
+    assert reference(*call, include_last_offset=True).shape == (0, 3)
+    assert kills_torch(Case.from_call(*call, include_last_offset=True))

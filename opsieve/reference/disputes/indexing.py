@@ -29,13 +29,22 @@ def _mean_in_own_dtype(op: Op, args: Args, expected: Answers) -> Answers | None:
 
 def _expanded_index(op: Op, args: Args) -> bool:
     input, index = args["input"], args["index"]
-    if not is_float(input.dtype) or index.ndim < 2 or axis(args["dim"], input.ndim):
+    source, row = args.get("src", input), index.shape[1:]
+    if not is_float(input.dtype) or not index.size or axis(args["dim"], input.ndim) or math.prod(row) < 2:
         return False
-    if any(extent > 1 and stride for extent, stride in zip(index.shape[1:], index.strides[1:], strict=True)):
+    steps = [stride // index.itemsize for stride in index.strides]
+    expanded = steps[0] == 1 and all(not step or step == n == 1 for n, step in zip(row, steps[1:], strict=True))
+    dense = source.flags.c_contiguous or args.get("reduce") == "mean"  # a mean also scatters a new tensor of ones
+    if not (expanded and dense and source.shape[1:] == row):
         return False
     if op.name == "gather":
         return bool(index.dtype == INT32)
-    return math.prod(index.shape[1:]) >= 16 and (index.dtype == INT32 or index.shape[1:] != input.shape[1:])
+    return math.prod(row) >= 16 and (index.dtype == INT32 or row != input.shape[1:])
+
+
+def _indices_without_bags(op: Op, args: Args) -> bool:
+    offsets = args["offsets"]
+    return offsets is not None and len(offsets) == args["include_last_offset"] and args["input"].size > 0
 
 
 def _overlaps_itself(op: Op, args: Args) -> bool:
@@ -107,9 +116,9 @@ listed(
     Dispute(
         "an expanded index",
         ["gather", "scatter_add", "scatter_reduce"],
-        "For floats, dim 0 and an index that is expanded along its rows, torch takes a path that assumes int64: "
-        "gather misreads an int32 index. With rows of 16 or more, the scatters raise on one, and write to the "
-        "wrong places when the input's rows are longer than the index's.",
+        "For floats, dim 0 and an index that is expanded along its rows, torch takes a faulty shortcut. gather "
+        "picks the wrong rows for an int32 index. With rows of 16 or more, the scatters raise on an int32 index, "
+        "and write to the wrong places when the input's rows are longer than the index's.",
         torch_bug=_expanded_index,
     ),
     Dispute(
@@ -117,6 +126,12 @@ listed(
         ["select_scatter", "slice_scatter"],
         "torch gives the result the input's strides, so one write lands in every element that shares its memory.",
         torch_bug=_overlaps_itself,
+    ),
+    Dispute(
+        "indices without a bag",
+        ["embedding_bag"],
+        "When the offsets make no bags but there are indices, torch writes outside its empty result.",
+        fatal=_indices_without_bags,
     ),
     Dispute(
         "rounding in 16-bit bags",
