@@ -1,4 +1,3 @@
-import functools
 import math
 
 import numpy as np
@@ -48,10 +47,13 @@ def _indices_without_bags(op: Op, args: Args) -> bool:
 
 
 def _overlaps_itself(op: Op, args: Args) -> bool:
-    input = args["input"]
-    steps = [np.arange(extent) * stride for extent, stride in zip(input.shape, input.strides, strict=True) if stride]
-    places = functools.reduce(np.add.outer, steps, np.zeros((), int))
-    return bool(np.unique(places).size < places.size)
+    """Whether one axis steps within the reach of those with shorter strides. torch handles a stride of zero."""
+    input, reach = args["input"], 0
+    for stride, extent in sorted(zip(input.strides, input.shape, strict=True)):
+        if extent > 1 and 0 < stride <= reach:
+            return bool(input.size)
+        reach += stride * max(extent - 1, 0)
+    return False
 
 
 def _torch_bags(op: Op, args: Args, counting: Args) -> Answers:
