@@ -28,7 +28,7 @@ def _mean_in_own_dtype(op: Op, args: Args, expected: Answers) -> Answers | None:
 
 def _expanded_index(op: Op, args: Args) -> bool:
     input, index = args["input"], args["index"]
-    source, row = args.get("src", input), index.shape[1:]
+    source, row = input if op.name == "gather" else args["src"], index.shape[1:]
     if not is_float(input.dtype) or not index.size or axis(args["dim"], input.ndim) or math.prod(row) < 2:
         return False
     steps = [stride // index.itemsize for stride in index.strides]

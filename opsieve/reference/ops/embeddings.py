@@ -75,10 +75,10 @@ def _bounds(input: Array, offsets: Array | None, include_last_offset: bool) -> A
     """Where in the flat input each bag starts, and where the last one ends."""
     if offsets is None:
         require(input.ndim == 2 and input.shape[1], "without offsets, the input's rows are the bags, and not empty")
-        return np.arange(len(input) + 1) * input.shape[1]
+        return np.arange(0, input.size + 1, input.shape[1])
     require(input.ndim == 1 and offsets.ndim == 1, "the input and its offsets must have one axis")
     require_positions(offsets, input.size + 1)
-    bounds: Array = offsets if include_last_offset else np.append(offsets, input.size)
+    bounds = offsets if include_last_offset else np.append(offsets, input.size)
     require(bounds.size and bounds[0] == 0 and (np.diff(bounds) >= 0).all(), "offsets must ascend from zero")
     return bounds
 
