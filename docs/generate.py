@@ -20,7 +20,9 @@ def _described(op: Op) -> str:
 
 def ops_page() -> str:
     listed = [op for _, op in sorted(OPS.items())]
-    rows = (_row(f"`{op.usage}`", op.dtypes_in_words, ", ".join(op.aten), "yes" * (op.name in FUNCTIONS)) for op in listed)
+    rows = (
+        _row(f"`{op.usage}`", op.dtypes_in_words, ", ".join(op.aten), "yes" * (op.name in FUNCTIONS)) for op in listed
+    )
     return (
         f"# Ops\n\n{_GENERATED} An op has the name and signature of `torch.nn.functional.<op>` where that\n"
         "exists, else of `torch.<op>`, else of the `Tensor` method. Every op runs on the `torch` backend.\n\n"

@@ -10,13 +10,14 @@ kernel void start_runs(long count, long n, global T *keys, global long *origins,
     origins[locate(&layout, i)] = i % n;
 }
 
-// A section is a pair of sorted runs. However the grid is shaped, its lanes cover the sections in order.
-kernel void merge_runs(long n, long run, long sections, global T *merged, global long *merged_origins,
+// A section is a pair of sorted runs, and gets `span` lanes. Each z plane covers `per_plane` sections.
+kernel void merge_runs(long n, long run, long sections, long span, long per_plane,
+                       global T *merged, global long *merged_origins,
                        global const T *keys, global const long *origins, Layout layout, long descending) {
-    long item = (get_global_id(2) * get_global_size(1) + get_global_id(1)) * get_global_size(0) + get_global_id(0);
-    long span = max(2 * run, (long)get_local_size(0)), section = item / span, within = item % span;
+    long item = get_global_id(1) * get_global_size(0) + get_global_id(0);
+    long section = get_global_id(2) * per_plane + item / span, within = item % span;
     long row = section / sections * n, pair = section % sections * 2 * run;
-    if (within >= 2 * run || pair + within >= n) return;
+    if (item / span >= per_plane || within >= 2 * run || pair + within >= n) return;
 
     bool second = within >= run;
     long start = second ? pair : min(pair + run, n), low = start, high = min(start + run, n);

@@ -18,7 +18,17 @@ program = opencl.Program(Path(__file__).with_suffix(".cl"))
 
 LANES = 16
 DTYPES = ["float32", "int64"]
-Grid = Callable[[int, int, int], tuple[int, int, int]]  # from batch, sections and groups a section
+Grid = Callable[[int, int, int], tuple[tuple[int, int, int], int]]
+
+
+def sections_on_y(batch: int, sections: int, length: int) -> tuple[tuple[int, int, int], int]:
+    """The grid for sections of this length, and the lanes that each one gets."""
+    span = max(length, LANES)
+    return (span // LANES, batch * sections, 1), span
+
+
+def batch_on_z(batch: int, sections: int, length: int) -> tuple[tuple[int, int, int], int]:
+    return (-(-sections * length // LANES), 1, batch), length
 
 
 def merge_sort(input: opencl.Tensor, dim: int, descending: bool, grid: Grid) -> tuple[opencl.Tensor, opencl.Tensor]:
@@ -33,9 +43,10 @@ def merge_sort(input: opencl.Tensor, dim: int, descending: bool, grid: Grid) -> 
     program.launch("start_runs", -(-input.size // LANES), LANES, *args, T=input.dtype)
     run = 1
     while run < n:
-        sections, per_section = -(-n // (2 * run)), -(-2 * run // LANES)
-        groups = grid(input.size // n, sections, per_section)
-        program.launch("merge_runs", groups, LANES, n, run, sections, *spare, *runs, layout, descending, T=input.dtype)
+        batch, sections = input.size // n, -(-n // (2 * run))
+        groups, span = grid(batch, sections, 2 * run)
+        args = n, run, sections, span, batch * sections // max(groups[2], 1), *spare, *runs, layout, descending
+        program.launch("merge_runs", groups, LANES, *args, T=input.dtype)
         run, runs, spare = 2 * run, spare, runs
     return runs
 
@@ -44,9 +55,9 @@ def merge_sort(input: opencl.Tensor, dim: int, descending: bool, grid: Grid) -> 
 def sort(
     input: opencl.Tensor, dim: int = -1, descending: bool = False, stable: bool = False
 ) -> tuple[opencl.Tensor, opencl.Tensor]:
-    return merge_sort(input, dim, descending, lambda batch, sections, x: (x, batch * sections, 1))
+    return merge_sort(input, dim, descending, sections_on_y)
 
 
 @opsieve.implements("argsort", dtypes=DTYPES, arrays="opencl")
 def argsort(input: opencl.Tensor, dim: int = -1, descending: bool = False, stable: bool = False) -> opencl.Tensor:
-    return merge_sort(input, dim, descending, lambda batch, sections, x: (x * sections, 1, batch))[1]
+    return merge_sort(input, dim, descending, batch_on_z)[1]
