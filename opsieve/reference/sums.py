@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.reference.context import current
+from opsieve.reference.context import Rules, current
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, INT64, Array
+from opsieve.reference.precision import precision
 from opsieve.reference.real import Real
 
 Linear = Callable[[Array], Array]
@@ -55,13 +56,14 @@ def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = No
         spread += 0 if dx is None else contract(dx, abs(y) if dy is None else abs(y) + dy)
         least, greatest, magnitude, step = total - spread, total + spread, magnitude + spread, 0.0
         total = contract(_finite(a.value), _finite(b.value))
-    if plus:
+    if plus is not None:
         low, high = _finite(plus.low), _finite(plus.high)
         total, least, greatest = total + _finite(plus.value), least + low, greatest + high
         magnitude = magnitude + np.maximum(abs(low), abs(high))
         step = min(step, _step(low)) if (low == high).all() else 0.0
-    result = _accumulated(a, total, least, greatest, magnitude, count + bool(plus), step, underflows=count)
-    if all(_is_finite(part) for part in (a, b, plus) if part):
+    roundings = count + (plus is not None and count > 0)
+    result = _accumulated(a, total, least, greatest, magnitude, roundings, step, underflows=count)
+    if all(_is_finite(part) for part in (a, b, plus) if part is not None):
         return result
 
     def among(*pairs: tuple[Any, Any]) -> Any:
@@ -86,9 +88,9 @@ def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = No
 
     # Testing the far end of each range tells what may happen, and the near end what must.
     may = must = specials((a.high, a.low), (b.high, b.low), (a.nan, b.nan))
-    if not (a.is_point and b.is_point):
+    if not all(z.is_point and (z.nan == np.isnan(z.low)).all() for z in (a, b)):
         must = specials((a.low, a.high), (b.low, b.high), (np.isnan(a.low), np.isnan(b.low)))
-    if plus:
+    if plus is not None:
         may = [m | p for m, p in zip(may, (plus.low == -np.inf, plus.high == np.inf, plus.nan), strict=True)]
         must = [
             m | p for m, p in zip(must, (plus.high == -np.inf, plus.low == np.inf, np.isnan(plus.low)), strict=True)
@@ -101,8 +103,8 @@ def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = No
 def _or_tf32(x: Real) -> Real:
     """Allows rounding or truncation to 11 significant bits."""
 
-    def grid(v: Array) -> Array:
-        return np.asarray(x.work.ulp(v) * 2.0**13)
+    def grid(v: Array) -> Array:  # flushing subnormals does not coarsen the normal numbers
+        return np.asarray(precision(FLOAT32, Rules()).ulp(v) * 2.0**13)
 
     low, high = np.floor(x.low / grid(x.low)) * grid(x.low), np.ceil(x.high / grid(x.high)) * grid(x.high)
     return x.within(x.value, low, high, x.nan).rounded()
@@ -114,9 +116,8 @@ def _is_finite(x: Real) -> bool:
 
 def _middle_and_radius(x: Real) -> tuple[Array, Array | None]:
     """Of the finite part of each range. An end that has overflowed is taken at the largest finite value."""
-    if x.is_point or (x.low == x.high).all():
+    if x.is_point or not (ranged := x.low < x.high).any():
         return _finite(x.low), None
-    ranged = x.low < x.high
     low = np.where(np.isfinite(x.low), x.low, np.where(ranged, np.minimum(x.high, -x.work.largest), 0))
     high = np.where(np.isfinite(x.high), x.high, np.where(ranged, np.maximum(x.low, x.work.largest), 0))
     return low / 2 + high / 2, high / 2 - low / 2
@@ -154,7 +155,7 @@ def _accumulated(
     underflows = underflows + roundings * work.relaxed
     # No partial sum passes the sum of the terms of its sign.
     above, below = (magnitude + greatest) / 2, (magnitude - least) / 2
-    exact = (np.maximum(above, below) < step * 2.0**work.digits) & (step >= work.tiny)
+    exact = ((np.maximum(above, below) < step * 2.0**work.digits) & (step >= work.tiny)) | (magnitude == 0)
     error = np.where(exact, 0, roundings * (work.unit + work.wide_unit) * magnitude + underflows * work.tiny)
     over, under = above + error > work.largest, below + error > work.largest
     low, high = np.where(under, -np.inf, least - error), np.where(over, np.inf, greatest + error)
