@@ -1,0 +1,221 @@
+"""Averages and maxima of windows, over any number of spatial axes."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from opsieve.errors import require
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, NUMBERS, Array, cast, comparable, is_float, limits
+from opsieve.reference.expected import Exact, Expected, Range, points, same
+from opsieve.reference.op import op
+from opsieve.reference.real import Real, real
+from opsieve.reference.sampler import Args, Sampler
+from opsieve.reference.shapes import Shape, bounded
+from opsieve.reference.sums import dot, summed
+from opsieve.reference.windows import Sizes, Windows, draw_image, draw_sizes, per_axis, slide, span, split_shape
+
+AVERAGED = {1: (*FLOATS, INT64), 2: (*FLOATS, INT64), 3: (FLOAT32, FLOAT64, INT64)}
+
+
+def _positions(
+    rank: int, input: Array, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> list[Array]:
+    _, channels, extents = split_shape(input, rank)
+    require(channels and all(extents), "only the batch may be empty")
+    kernel, padding = per_axis(kernel_size, rank, "kernel_size", 1), per_axis(padding, rank, "padding")
+    stride = kernel if stride in (None, ()) else per_axis(stride, rank, "stride", 1)
+    require(all(2 * p <= k for p, k in zip(padding, kernel, strict=True)), "the padding is over half the kernel")
+    dilation = per_axis(dilation, rank, "dilation", 1)
+    return list(map(partial(slide, ceil_mode=ceil_mode), extents, kernel, stride, padding, dilation))
+
+
+def _draw_pool(rank: int, g: Sampler, *, dilates: bool = False, overhang: int = 2) -> tuple[Shape, Args]:
+    """The input's shape and the windows. With padding, the kernel may be longer than an axis by `overhang`."""
+    batch, channels, extents = draw_image(g, rank)
+    planes, ones = (math.prod(batch) or 1) * channels, (1,) * rank
+
+    def cost(kernel: Shape, padding: Shape = (0,) * rank) -> int:
+        return planes * math.prod(
+            max(n + 2 * p - k + 1, 1) * k for n, k, p in zip(extents, kernel, padding, strict=True)
+        )
+
+    args = g.options(padding=lambda: 0, ceil_mode=lambda: not g.rarely())
+    highs = [n + overhang * ("padding" in args) for n in extents]
+    args["kernel_size"] = draw_sizes(g, ones, highs if g.rarely() else [min(n, 5) for n in highs], cost)
+    kernel = per_axis(args["kernel_size"], rank)
+    if "padding" in args:
+        lows = [int(k > n) for n, k in zip(extents, kernel, strict=True)]
+        args["padding"] = draw_sizes(g, lows, [k // 2 for k in kernel], partial(cost, kernel))
+    args |= g.options(stride=lambda: None if g.rarely() else draw_sizes(g, ones, [3] * rank))
+    if dilates:
+        axes = zip(
+            extents, per_axis(args.get("padding", 0), rank), per_axis(args.get("stride") or kernel, rank), strict=True
+        )
+        rooms = [n + 2 * p + (s - 1) * args.get("ceil_mode", False) for n, p, s in axes]
+        highs = [max(d for d in (1, 2, 3) if span(k, d) <= room) for k, room in zip(kernel, rooms, strict=True)]
+        args |= g.options(dilation=lambda: draw_sizes(g, ones, highs))
+    return (*batch, channels, *extents), args
+
+
+def _sample_avg_pool(rank: int, g: Sampler) -> Args:
+    shape, args = _draw_pool(rank, g, overhang=0 if rank == 3 else 2)
+    args |= g.options(count_include_pad=g.flag)
+    if rank > 1 and g.flag():  # it hides how the other keywords count
+        args |= g.options(divisor_override=lambda: g.choice((2, 1, 3, 7, -2, None)))
+    return {"input": g.tensor(shape, g.dtype()), **args}
+
+
+def _avg_pool(
+    rank: int,
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Array | Real:
+    require(input.dtype in AVERAGED[rank], f"avg_pool{rank}d does not take {input.dtype}")
+    require(
+        divisor_override is None or (type(divisor_override) is int and divisor_override),
+        "the divisor must be a non-zero int",
+    )
+    extents, positions = input.shape[-rank:], _positions(rank, input, kernel_size, stride, padding, 1, ceil_mode)
+    fits = all(along.shape[1] <= n for along, n in zip(positions, extents, strict=True))
+    require(fits or rank < 3, "the kernel is larger than the input")
+    # What ceil_mode lets a window reach past the padding never counts.
+    counted = zip(positions, extents, per_axis(padding if count_include_pad else 0, rank), strict=True)
+    counts = _outer([((-p <= along) & (along < n + p)).sum(1) for along, n, p in counted])
+    divisor = counts if divisor_override is None else np.full_like(counts, divisor_override)
+    windows = Windows(extents, positions)
+    if input.dtype == INT64:
+        total = windows.add_up(input)
+        return np.asarray((total - np.fmod(total, divisor)) // divisor)  # rounds toward zero
+    x = real(input, input.dtype)
+    # As a convolution with a constant kernel, each element is scaled before the sum.
+    scaled = dot(lambda v, w: windows.add_up(v) * w, x, 1 / x.constant(divisor), len(windows.places))
+    return summed(windows.add_up, x).times_reciprocal(divisor).hull(scaled)
+
+
+@op(partial(_sample_avg_pool, 1), dtypes=AVERAGED[1])
+def avg_pool1d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array | Real:
+    return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def _outer(counts: Sequence[Array]) -> Array:
+    return functools.reduce(np.multiply.outer, counts)
+
+
+def _sample_adaptive_avg_pool(rank: int, g: Sampler) -> Args:
+    batch, channels, extents = draw_image(g, rank)
+    shape = (*batch, channels, *extents)
+
+    def cost(sizes: Shape) -> int:
+        return (math.prod(batch) or 1) * channels * math.prod(n + 2 * size for n, size in zip(extents, sizes, strict=True))
+
+    highs = [1] * rank if g.rarely() else [n + 3 if g.flag() else min(n, 8) for n in extents]
+    size = draw_sizes(g, [0 if g.rarely() and g.rarely() else 1] * rank, highs, cost)
+    if rank > 1 and not isinstance(size, int):
+        return {"input": g.tensor(shape, g.dtype()), "output_size": tuple(None if g.rarely() else n for n in size)}
+    return {"input": g.tensor(shape, g.dtype()), "output_size": size}
+
+
+def _adaptive_avg_pool(rank: int, input: Array, output_size: int | Sequence[int | None]) -> Real:
+    require(is_float(input.dtype), "adaptive pooling takes floats")
+    batch, channels, extents = split_shape(input, rank)
+    if not isinstance(output_size, int):
+        require(
+            len(output_size) == rank and (rank > 1 or None not in output_size), f"output_size must have {rank} sizes"
+        )
+        output_size = [n if size is None else size for n, size in zip(extents, output_size, strict=True)]
+    sizes = per_axis(output_size, rank, "output_size")
+    bounded((*batch, channels, *sizes))
+    filled = all(extents) and (channels or not batch or rank < 3)
+    require(filled or set(sizes) == {1}, "an axis is empty")  # the mean of nothing is NaN
+    positions, lengths = [], []
+    for extent, size in zip(extents, sizes, strict=True):
+        steps = np.arange(size)[:, None]
+        start, end = steps * extent // size, -(-(steps + 1) * extent // size)
+        along = start + np.arange((end - start).max(initial=0))
+        positions.append(np.where(along < end, along, -1))
+        lengths.append((end - start).ravel())
+    total = summed(Windows(extents, positions).add_up, real(input, input.dtype))
+    # torch divides by one side of the window after another.
+    stepwise = functools.reduce(Real.times_reciprocal, np.ix_(*lengths), total)
+    return total.times_reciprocal(_outer(lengths)).hull(stepwise) if rank > 1 else stepwise
+
+
+@dataclass(slots=True)
+class AnyMaximum(Expected):
+    """Where each window has its maximum. Any tie is right, and anything at all for a window of mere padding."""
+
+    places: Array  # the output's shape after an axis of taps
+    tied: Array  # likewise
+
+    def accepts(self, got: Array, outputs: Sequence[Array]) -> Array:
+        return np.asarray(((self.places == got) & self.tied).any(0) | ~self.tied.any(0))
+
+    def ranges(self, index: Shape) -> list[Range]:
+        return points(self.places[:, *index][self.tied[:, *index]]) or [limits(INT64)]
+
+    def unjudged(self) -> int:
+        return int(np.count_nonzero(~self.tied.any(0)))
+
+
+def _sample_max_pool(rank: int, g: Sampler) -> Args:
+    shape, args = _draw_pool(rank, g, dilates=True)
+    return {"input": g.tensor(shape, g.dtype()), **args, **g.options(return_indices=g.flag)}
+
+
+def _max_pool(
+    rank: int,
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Exact | tuple[Exact, AnyMaximum]:
+    dtype = input.dtype
+    require(dtype in (NUMBERS if rank > 1 or return_indices else FLOATS), f"max_pool{rank}d does not take {dtype}")
+    windows = Windows(input.shape[-rank:], _positions(rank, input, kernel_size, stride, padding, dilation, ceil_mode))
+    taps = windows.read(comparable(input), -np.inf if is_float(dtype) else limits(dtype)[0])
+    greatest = taps.max(-2)
+    values = Exact(cast(windows.arranged(greatest), dtype), signed_zero=False)  # 0 and -0 tie
+    if not return_indices:
+        return values
+    tied = same(taps, greatest[..., None, :]) & windows.inside
+    places, tied = (
+        windows.arranged(np.moveaxis(np.broadcast_to(x, taps.shape), -2, 0)) for x in (windows.places, tied)
+    )
+    return values, AnyMaximum(np.take_along_axis(places, tied.argmax(0)[None], 0)[0], places, tied)
+
+
+for _rank in (2, 3):
+    op(partial(_sample_avg_pool, _rank), name=f"avg_pool{_rank}d", dtypes=AVERAGED[_rank])(partial(_avg_pool, _rank))
+
+for _rank in (1, 2, 3):
+    op(
+        partial(_sample_adaptive_avg_pool, _rank),
+        name=f"adaptive_avg_pool{_rank}d",
+        dtypes=FLOATS,
+        aten=["adaptive_avg_pool1d" if _rank == 1 else f"_adaptive_avg_pool{_rank}d"],
+    )(partial(_adaptive_avg_pool, _rank))
+    op(
+        partial(_sample_max_pool, _rank),
+        name=f"max_pool{_rank}d",
+        dtypes=FLOATS if _rank == 1 else NUMBERS,
+        aten=[] if _rank == 1 else [f"max_pool{_rank}d_with_indices"],
+    )(partial(_max_pool, _rank))
