@@ -1,4 +1,49 @@
-from opsieve.reference.disputes.table import Dispute, in_16_bits, listed
+from dataclasses import replace
+
+import numpy as np
+
+from opsieve.reference.context import current
+from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
+from opsieve.reference.dtypes import HALVES, Array
+from opsieve.reference.expected import expect
+from opsieve.reference.op import Op
+from opsieve.reference.ops.convolution import transposed_windows
+from opsieve.reference.precision import precision
+from opsieve.reference.real import real
+from opsieve.reference.sampler import Args
+from opsieve.reference.sums import dot, summed
+
+
+def _taps_added_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
+    input, weight, bias, groups = (args[name] for name in ("input", "weight", "bias", "groups"))
+    dtype, rank, inputs = input.dtype, weight.ndim - 2, len(weight) // groups
+    if dtype not in HALVES or not input.size:
+        return None
+    steps = (args[name] for name in ("stride", "padding", "output_padding", "dilation"))
+    windows = transposed_windows(input.shape[-rank:], weight.shape[2:], *steps)
+    area, taps = np.prod(windows.extents), len(windows.places)
+
+    def per_tap(x: Array, w: Array) -> Array:
+        columns = w.reshape(groups, inputs, -1).swapaxes(1, 2) @ x.reshape(-1, groups, inputs, area)
+        return np.asarray(columns).reshape(-1, taps, area)
+
+    def add_up(columns: Array) -> Array:
+        reaching = columns[:, np.arange(taps)[:, None], windows.places % area]
+        return np.asarray(np.where(windows.inside, reaching, 0).sum(1)).reshape(expected[0].value.shape)
+
+    stored = dot(per_tap, real(input, dtype), real(weight, dtype), inputs).or_stored()
+    total = summed(add_up, replace(stored, work=precision(dtype, replace(current().rules, narrow=True))))
+    return [expect(total if bias is None else total + real(bias.reshape(-1, *[1] * rank), dtype))]
+
+
+def _windows_added_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
+    return None if expected[0].value.shape[-3:] == (1, 1, 1) else in_16_bits(op, args, expected)
+
+
+def _looks_channels_last(op: Op, args: Args) -> bool:
+    strides = args["input"].strides
+    return len(strides) == 4 and bool(0 < strides[1] <= strides[3] <= strides[2] <= strides[0])
+
 
 listed(
     Dispute(
@@ -6,5 +51,31 @@ listed(
         ["fold"],
         "torch adds overlapping windows in float16 or bfloat16. Whatever such sums can give passes.",
         in_16_bits,
+    ),
+    Dispute(
+        "16-bit taps",
+        ["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"],
+        "torch sums over the input channels in float32, but adds up the taps of the kernel in float16 or bfloat16. "
+        "Whatever that can give passes; summing over the channels in 16 bits does not.",
+        _taps_added_in_16_bits,
+    ),
+    Dispute(
+        "16-bit windows",
+        ["adaptive_avg_pool3d"],
+        "Unless the output size is 1, torch sums and divides in float16 or bfloat16. Whatever such steps can give "
+        "passes.",
+        _windows_added_in_16_bits,
+    ),
+    Dispute(
+        "convolution of no channels",
+        ["conv1d", "conv2d", "conv3d"],
+        "For an input without channels, torch returns an output without channels instead of the bias.",
+        torch_bug=lambda op, args: args["weight"].shape[1] == 0,
+    ),
+    Dispute(
+        "unbatched volume taken for channels-last",
+        ["max_pool3d"],
+        "torch raises on an unbatched input whose strides look like those of a channels-last batch of images.",
+        torch_bug=_looks_channels_last,
     ),
 )

@@ -100,18 +100,26 @@ def _conv_transpose(
     (batch, _, extents), kernel = split_shape(input, rank), _kernel(weight, groups, rank)
     require(input.dtype in WIDE, f"{input.dtype} has no transposed convolution")
     require(weight.shape[1], "there is no output channel")
+    windows = transposed_windows(extents, kernel, stride, padding, output_padding, dilation)
+    require(all(windows.shape) or not all(batch), "the padding leaves no output")
+    grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], math.prod(kernel)).swapaxes(1, 2)
+    return _convolve(input, grouped, bias, windows)
+
+
+def transposed_windows(
+    extents: Shape, kernel: Shape, stride: Sizes, padding: Sizes, output_padding: Sizes, dilation: Sizes
+) -> Windows:
+    """Input i reaches output i * stride + tap * dilation - padding. Each output reads the inputs that reach it."""
+    rank, positions = len(extents), []
     stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
     padding, extra = per_axis(padding, rank, "padding"), per_axis(output_padding, rank, "output_padding")
-    positions = []
     for n, k, s, p, e, d in zip(extents, kernel, stride, padding, extra, dilation, strict=True):
         count = (n - 1) * s + span(k, d) + e - 2 * p
         require(e < max(s, d), "output_padding must be under the stride or the dilation")
-        require(count >= all(batch), "the padding leaves no output")
-        # Input i reaches output i * s + tap * d - p. Each output reads the inputs that reach it.
+        require(count >= 0, "the padding leaves no output")
         source, between = np.divmod(grid(count, 1, k, -d) + p, s)
         positions.append(np.where(between, -1, source))
-    grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], math.prod(kernel)).swapaxes(1, 2)
-    return _convolve(input, grouped, bias, Windows(extents, positions))
+    return Windows(extents, positions)
 
 
 def _draw_kernel(g: Sampler, shape: Shape, channels: int, highs: list[int], cost: int) -> Shape:

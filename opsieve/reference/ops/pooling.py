@@ -122,7 +122,9 @@ def _sample_adaptive_avg_pool(rank: int, g: Sampler) -> Args:
     shape = (*batch, channels, *extents)
 
     def cost(sizes: Shape) -> int:
-        return (math.prod(batch) or 1) * channels * math.prod(n + 2 * size for n, size in zip(extents, sizes, strict=True))
+        return (
+            (math.prod(batch) or 1) * channels * math.prod(n + 2 * size for n, size in zip(extents, sizes, strict=True))
+        )
 
     highs = [1] * rank if g.rarely() else [n + 3 if g.flag() else min(n, 8) for n in extents]
     size = draw_sizes(g, [0 if g.rarely() and g.rarely() else 1] * rank, highs, cost)
