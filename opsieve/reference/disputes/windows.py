@@ -4,7 +4,7 @@ import numpy as np
 
 from opsieve.reference.context import current
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import HALVES, Array
+from opsieve.reference.dtypes import HALVES, INT64, Array, limits
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.convolution import transposed_windows
@@ -41,8 +41,15 @@ def _windows_added_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers 
 
 
 def _looks_channels_last(op: Op, args: Args) -> bool:
-    strides = args["input"].strides
-    return len(strides) == 4 and bool(0 < strides[1] <= strides[3] <= strides[2] <= strides[0])
+    shape, strides = args["input"].shape, args["input"].strides
+    nested = (strides[inner] * shape[inner] <= strides[outer] for inner, outer in ((1, 3), (3, 2), (2, 0)))
+    return len(shape) == 4 and all(nested) and bool(0 < strides[1] < strides[2] * shape[2])
+
+
+def _overflows_dividing(op: Op, args: Args) -> bool:
+    if args["divisor_override"] != -1 or args["input"].dtype != INT64:
+        return False
+    return bool((op.reference(**args | {"divisor_override": 1}) == limits(INT64)[0]).any())
 
 
 listed(
@@ -77,5 +84,12 @@ listed(
         ["max_pool3d"],
         "torch raises on an unbatched input whose strides look like those of a channels-last batch of images.",
         torch_bug=_looks_channels_last,
+    ),
+    Dispute(
+        "least window sum over -1",
+        ["avg_pool2d", "avg_pool3d"],
+        "A window that sums to the least int64 kills torch with SIGFPE when divisor_override is -1. The wrapped "
+        "quotient passes.",
+        fatal=_overflows_dividing,
     ),
 )

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -153,9 +154,9 @@ def _adaptive_avg_pool(rank: int, input: Array, output_size: int | Sequence[int 
         positions.append(np.where(along < end, along, -1))
         lengths.append((end - start).ravel())
     total = summed(Windows(extents, positions).add_up, real(input, input.dtype))
+    mean, sides = total.times_reciprocal(_outer(lengths)), [side for side in np.ix_(*lengths) if (side > 1).any()]
     # torch divides by one side of the window after another.
-    stepwise = functools.reduce(Real.times_reciprocal, np.ix_(*lengths), total)
-    return total.times_reciprocal(_outer(lengths)).hull(stepwise) if rank > 1 else stepwise
+    return mean.hull(functools.reduce(Real.times_reciprocal, sides, total)) if len(sides) > 1 else mean
 
 
 @dataclass(slots=True)
@@ -169,7 +170,8 @@ class AnyMaximum(Expected):
         return np.asarray(((self.places == got) & self.tied).any(0) | ~self.tied.any(0))
 
     def ranges(self, index: Shape) -> list[Range]:
-        return points(self.places[:, *index][self.tied[:, *index]]) or [limits(INT64)]
+        window: Any = (slice(None), *index)
+        return points(self.places[window][self.tied[window]]) or [limits(INT64)]
 
     def unjudged(self) -> int:
         return int(np.count_nonzero(~self.tied.any(0)))

@@ -44,7 +44,9 @@ def dilates_rows_only(input, weight, bias=None, stride=1, padding=0, dilation=1,
 
 
 @correct("conv_transpose1d", arrays="torch", dtypes=FLOAT_NAMES)
-def convolves_with_zeros_inserted(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1):
+def convolves_with_zeros_inserted(
+    input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1
+):
     s, p, extra, d = (pair(size)[0] for size in (stride, padding, output_padding, dilation))
     reach = d * (weight.shape[2] - 1)
     spread = working(input).new_zeros(*input.shape[:-1], (input.shape[-1] - 1) * s + 1)

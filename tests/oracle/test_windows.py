@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+from opsieve.errors import Invalid
+from tests.oracle.harness import TORCH, backend_of, verdict_on
+from tests.oracle.test_linalg import nan, passes
+
+
+@pytest.mark.filterwarnings("ignore:Using padding")
+def test_same_padding_puts_the_odd_element_at_the_end():
+    args = np.float32([[1, 2, 3]]), np.float32([[[1, 10]]])
+    assert passes([[21, 32, 3]], "conv1d", *args, padding="same")
+    assert not passes([[10, 21, 32]], "conv1d", *args, padding="same")
+
+
+def test_an_infinite_weight_may_make_nan_of_the_padding_only():
+    args = np.float32([[1, 2]]), np.float32([[[np.inf, 1]]])
+    assert passes([[1, np.inf, np.inf]], "conv1d", *args, padding=1)
+    assert passes([[nan, np.inf, np.inf]], "conv1d", *args, padding=1)
+    assert not passes([[1, nan, np.inf]], "conv1d", *args, padding=1)
+
+
+def test_output_padding_uncovers_what_padding_cut_off():
+    args = np.float32([[1, 2]]), np.float32([[[1, 10, 100]]])
+    assert passes([[10, 102, 20, 200]], "conv_transpose1d", *args, stride=2, padding=1, output_padding=1)
+    assert not passes([[10, 102, 20, 0]], "conv_transpose1d", *args, stride=2, padding=1, output_padding=1)
+
+
+def test_a_transposed_convolution_may_add_taps_in_16_bits_but_not_channels():
+    x = np.float16([2048, 1, 1])
+    assert passes([[2048]], "conv_transpose1d", x[None], np.ones((1, 1, 3), x.dtype), padding=2)
+    assert passes([[2050]], "conv_transpose1d", x[:, None], np.ones((3, 1, 1), x.dtype))
+    assert not passes([[2048]], "conv_transpose1d", x[:, None], np.ones((3, 1, 1), x.dtype))
+
+
+def test_fold_adds_overlaps():
+    args = np.float32([[1, 2], [10, 20]]), (1, 3), (1, 2)
+    assert passes([[[1, 12, 20]]], "fold", *args)
+    assert not passes([[[1, 10, 20]]], "fold", *args)
+
+
+def test_an_average_counts_padding_but_not_what_ceil_mode_adds():
+    args, options = (np.float32([[6, 6, 6, 6]]), 3), {"stride": 2, "padding": 1, "ceil_mode": True}
+    assert passes([[4, 6, 3]], "avg_pool1d", *args, **options)
+    assert not passes([[4, 6, 2]], "avg_pool1d", *args, **options)
+    assert passes([[6, 6, 6]], "avg_pool1d", *args, **options, count_include_pad=False)
+
+
+def test_ceil_mode_starts_no_window_in_the_padding():
+    assert passes([[1, 3]], "max_pool1d", np.float32([[1, 2, 3]]), 2, padding=1, ceil_mode=True)
+
+
+def test_an_integer_average_rounds_toward_zero():
+    assert passes([[-1]], "avg_pool1d", np.int64([[-1, -2]]), 2)
+    assert not passes([[-2]], "avg_pool1d", np.int64([[-1, -2]]), 2)
+
+
+def test_an_integer_average_that_kills_torch_wraps():
+    assert passes([[[-(2**63)]]], "avg_pool2d", np.int64([[[-(2**63)]]]), 1, divisor_override=-1)
+
+
+def test_adaptive_windows_overlap():
+    assert passes([[3, 6]], "adaptive_avg_pool1d", np.float32([[2, 4, 8]]), 2)
+    assert not passes([[2, 6]], "adaptive_avg_pool1d", np.float32([[2, 4, 8]]), 2)
+
+
+def test_one_element_dropped_from_a_long_adaptive_window_fails():
+    ones = np.ones((1, 150_000), np.float32)
+    assert not passes([[149_999 / 150_000]], "adaptive_avg_pool1d", ones, 1)
+
+
+@pytest.mark.parametrize(
+    ("row", "maximum", "right"),
+    [([5, 1, 5], 5, [0, 2]), ([nan, 9, nan], nan, [0, 2]), ([-np.inf] * 3, -np.inf, [0, 1, 2])],
+)
+def test_the_index_of_a_maximum_is_any_tie_and_never_padding(row, maximum, right):
+    def accepted(index):
+        backend = backend_of("max_pool1d", lambda *_, **__: (np.float32([[maximum]]), np.int64([[index]])))
+        return not verdict_on(backend, "max_pool1d", np.float32([row]), 5, padding=1, return_indices=True).failure
+
+    assert [index for index in range(-1, 5) if accepted(index)] == right
+
+
+def test_padding_over_half_the_kernel_is_invalid():
+    with pytest.raises(Invalid, match="half"):
+        verdict_on(TORCH, "max_pool1d", np.ones((1, 9)), 3, padding=2, dilation=2)
+
+
+@pytest.mark.parametrize(
+    ("op", "args"),
+    [
+        ("conv1d", (np.ones((1, 0, 4)), np.ones((2, 0, 2)), np.ones(2))),
+        ("max_pool3d", (np.ones((2, 2, 2, 4))[..., :2].transpose(0, 3, 1, 2), 1)),
+    ],
+)
+def test_bugs_in_torch_are_listed(op, args):
+    verdict = verdict_on(TORCH, op, *args)
+    assert not verdict.failure and not verdict.unlisted
