@@ -91,6 +91,7 @@ def test_padding_over_half_the_kernel_is_invalid():
     [
         ("conv1d", (np.ones((1, 0, 4)), np.ones((2, 0, 2)), np.ones(2))),
         ("max_pool3d", (np.ones((2, 2, 2, 4))[..., :2].transpose(0, 3, 1, 2), 1)),
+        ("max_pool2d", (np.ones((1, 8, 16, 2), np.int8).transpose(0, 3, 1, 2), 1)),
     ],
 )
 def test_bugs_in_torch_are_listed(op, args):

@@ -1,10 +1,12 @@
+import math
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from opsieve.reference.context import current
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import HALVES, INT64, Array, limits
+from opsieve.reference.dtypes import HALVES, INT64, INTEGERS, Array, limits
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.convolution import transposed_windows
@@ -40,10 +42,18 @@ def _windows_added_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers 
     return None if expected[0].value.shape[-3:] == (1, 1, 1) else in_16_bits(op, args, expected)
 
 
-def _looks_channels_last(op: Op, args: Args) -> bool:
-    shape, strides = args["input"].shape, args["input"].strides
-    nested = (strides[inner] * shape[inner] <= strides[outer] for inner, outer in ((1, 3), (3, 2), (2, 0)))
-    return len(shape) == 4 and all(nested) and bool(0 < strides[1] < strides[2] * shape[2])
+def _is_channels_last(batch: Array) -> bool:
+    """Whether the strides nest in that order, gaps allowed."""
+    shape, strides, order = batch.shape, batch.strides, (1, *range(batch.ndim - 1, 1, -1), 0)
+    nested = all(strides[inner] * shape[inner] <= strides[outer] for inner, outer in pairwise(order))
+    return nested and 0 < strides[1] < strides[2] * shape[2]
+
+
+def _outgrows_narrow_index(op: Op, args: Args) -> bool:
+    input, rank = args["input"], int(op.name[-2])
+    if input.dtype not in INTEGERS or input.ndim != rank + 2:
+        return False
+    return bool(math.prod(input.shape[2:]) >= 2 ** (8 * input.itemsize - 1)) and _is_channels_last(input)
 
 
 def _overflows_dividing(op: Op, args: Args) -> bool:
@@ -83,7 +93,14 @@ listed(
         "unbatched volume taken for channels-last",
         ["max_pool3d"],
         "torch raises on an unbatched input whose strides look like those of a channels-last batch of images.",
-        torch_bug=_looks_channels_last,
+        torch_bug=lambda op, args: args["input"].ndim == 4 and _is_channels_last(args["input"]),
+    ),
+    Dispute(
+        "channels-last index as narrow as the data",
+        ["max_pool1d", "max_pool2d", "max_pool3d"],
+        "For channels-last integers, torch counts positions in a signed integer of the data's width, and raises "
+        "when a plane has more elements than that holds: 127 for int8 and uint8.",
+        torch_bug=_outgrows_narrow_index,
     ),
     Dispute(
         "least window sum over -1",
