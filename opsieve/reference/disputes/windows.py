@@ -51,9 +51,11 @@ def _is_channels_last(batch: Array) -> bool:
 
 def _outgrows_narrow_index(op: Op, args: Args) -> bool:
     input, rank = args["input"], int(op.name[-2])
-    if input.dtype not in INTEGERS or input.ndim != rank + 2:
+    if input.dtype not in INTEGERS or math.prod(input.shape[-rank:]) < 2 ** (8 * input.itemsize - 1):
         return False
-    return bool(math.prod(input.shape[2:]) >= 2 ** (8 * input.itemsize - 1)) and _is_channels_last(input)
+    if input.ndim == rank + 2:
+        return _is_channels_last(input)
+    return rank == 3 and np.moveaxis(input, 0, -1).flags.c_contiguous and not input.flags.c_contiguous
 
 
 def _overflows_dividing(op: Op, args: Args) -> bool:

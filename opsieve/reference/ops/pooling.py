@@ -115,7 +115,8 @@ def avg_pool1d(
 
 
 def _outer(counts: Sequence[Array]) -> Array:
-    return functools.reduce(np.multiply.outer, counts)
+    """The size of each window, given its sides. An axis along which they are all alike is left to broadcast."""
+    return functools.reduce(np.multiply.outer, (sides[:1] if (sides == sides[:1]).all() else sides for sides in counts))
 
 
 def _sample_adaptive_avg_pool(rank: int, g: Sampler) -> Args:
