@@ -63,7 +63,7 @@ def slide(extent: int, kernel: int, stride: int, padding: int, dilation: int = 1
 
 def grid(count: int, stride: int, kernel: int, dilation: int) -> Array:
     bounded((count, kernel))
-    return np.arange(count, dtype=INT64)[:, None] * stride + np.arange(kernel, dtype=INT64) * dilation
+    return np.asarray(np.arange(count, dtype=INT64)[:, None] * stride + np.arange(kernel, dtype=INT64) * dilation)
 
 
 def span(kernel: int, dilation: int) -> int:
