@@ -1,5 +1,6 @@
-"""Ops that combine elements along axes."""
+"""Ops that add or multiply elements along axes."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,16 +8,18 @@ import numpy as np
 from opsieve.errors import require
 from opsieve.reference import dtypes
 from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import BOOL, INT64, Array, DType, cast, comparable, is_float
-from opsieve.reference.expected import Exact
+from opsieve.reference.dtypes import BOOL, FLOATS, INT64, UINT8, Array, DType, cast, is_float
 from opsieve.reference.op import op
-from opsieve.reference.real import Real, converted
+from opsieve.reference.products import Fold, multiplied
+from opsieve.reference.real import Real, converted, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import Dims, Shape, axes, axis
 from opsieve.reference.sums import Linear, summed
 
+LONG_PRODUCT = 32  # factors
 
-def _dims(g: Sampler, rank: int) -> Dims:
+
+def sample_dims(g: Sampler, rank: int) -> Dims:
     """One dim, or a list of distinct dims in any order."""
     if not g.flag():
         return g.dim(rank)
@@ -38,44 +41,59 @@ def _input_and_dtype(g: Sampler, shape: Shape, among: Sequence[DType]) -> tuple[
     return g.tensor(shape, source, domain), options
 
 
-def _added(add_up: Linear, input: Array, dtype: DType | None) -> Array | Real:
-    if dtype is None:
-        dtype = input.dtype if is_float(input.dtype) else INT64
+def _converted(input: Array, dtype: DType) -> Array | Real:
+    """The input in `dtype`. Integers come as int64, whose sums and products wrap to those of any other."""
     if is_float(dtype):
-        return summed(add_up, converted(input, dtype))
+        return converted(input, dtype)
     if is_float(input.dtype) and dtype != BOOL:
         low, high = dtypes.limits(dtype)
         whole = np.trunc(input.astype(np.longdouble))
         require(((low <= whole) & (whole <= high)).all(), f"a value is outside the range of {dtype}")
-    return cast(add_up(cast(cast(input, dtype), INT64)), dtype)
+    return cast(cast(input, dtype), INT64)
+
+
+def _result_dtype(input: Array, dtype: DType | None) -> DType:
+    return dtype if dtype is not None else input.dtype if is_float(input.dtype) else INT64
+
+
+def _added(add_up: Linear, input: Array, dtype: DType | None) -> Array | Real:
+    dtype = _result_dtype(input, dtype)
+    x = _converted(input, dtype)
+    return summed(add_up, x) if isinstance(x, Real) else cast(add_up(x), dtype)
+
+
+def _multiplied(fold: Fold, input: Array, dtype: DType | None) -> Array | Real:
+    dtype = _result_dtype(input, dtype)
+    x = _converted(input, dtype)
+    return multiplied(fold, x) if isinstance(x, Real) else cast(fold(np.multiply, x), dtype)
+
+
+def sample_axes(g: Sampler, rank: int) -> Args:
+    """`dim` and `keepdim`, for an op that takes the second only beside the first."""
+    dim = g.options(dim=lambda: None if g.rarely() else sample_dims(g, rank))
+    return dim | (g.options(keepdim=g.flag) if dim else {})
+
+
+def sample_axis(g: Sampler, rank: int) -> Args:
+    """The same, where `dim` is a single axis."""
+    dim = g.options(dim=lambda: g.dim(rank))
+    return dim | (g.options(keepdim=g.flag) if dim else {})
+
+
+def one_or_all(dim: int | None, rank: int) -> Shape:
+    """The axes removed by a reduction that takes no list of dims."""
+    return axes(None if dim is None else axis(dim, rank), rank)
 
 
 def sample_sum(g: Sampler) -> Args:
     input, dtype = _input_and_dtype(g, g.shape(), dtypes.ALL)
-    dim = g.options(dim=lambda: None if g.rarely() else _dims(g, input.ndim))
-    return {"input": input, **dim, **(g.options(keepdim=g.flag) if dim else {}), **dtype}
+    return {"input": input, **sample_axes(g, input.ndim), **dtype}
 
 
 @op(sample_sum)
 def sum(input: Array, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Array | Real:
     over = axes(dim, input.ndim)
     return _added(lambda x: np.sum(x, over, keepdims=keepdim), input, dtype)
-
-
-def sample_amax(g: Sampler) -> Args:
-    shape = g.shape()
-    options = g.options(dim=lambda: _dims(g, len(shape)), keepdim=g.flag)
-    over = axes(options.get("dim"), len(shape))
-    shape = tuple(max(extent, 1) if place in over else extent for place, extent in enumerate(shape))
-    return {"input": g.tensor(shape, g.dtype()), **options}
-
-
-@op(sample_amax)
-def amax(input: Array, dim: Dims = (), keepdim: bool = False) -> Exact:
-    over = axes(dim, input.ndim)
-    require(all(input.shape[place] for place in over), "an empty axis has no maximum")
-    greatest = np.max(comparable(input), over, keepdims=keepdim)
-    return Exact(cast(greatest, input.dtype), signed_zero=False)  # 0 and -0 tie
 
 
 def sample_cumsum(g: Sampler) -> Args:
@@ -88,3 +106,73 @@ def cumsum(input: Array, dim: int, dtype: DType | None = None) -> Array | Real:
     along = axis(dim, input.ndim)
     require(dtype is None or dtype != BOOL, "cumsum cannot give bools")
     return _added(lambda x: np.cumsum(x, along).reshape(input.shape), input, dtype)
+
+
+def sample_mean(g: Sampler) -> Args:
+    dtype = g.options(dtype=lambda: g.dtype(FLOATS))
+    input = g.tensor(g.shape(), g.dtype(dtypes.ALL if dtype else FLOATS))
+    return {"input": input, **sample_axes(g, input.ndim), **dtype}
+
+
+@op(sample_mean, dtypes=FLOATS)
+def mean(input: Array, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Real:
+    over, dtype = axes(dim, input.ndim), _result_dtype(input, dtype)
+    require(is_float(dtype), "mean needs floats")
+    # Unlike sum, torch's mean does not round its input to a 16-bit `dtype`.
+    total = summed(lambda x: np.sum(x, over, keepdims=keepdim), real(input, dtype))
+    return total.times_reciprocal(math.prod(input.shape[place] for place in over))
+
+
+def _factors(g: Sampler, shape: Shape, dim: int | None, among: Sequence[DType]) -> Args:
+    """Free values overflow or underflow in a long product, which hides any fault: most long ones stay near ±1."""
+    input, dtype = _input_and_dtype(g, shape, among)
+    count = math.prod(shape[place] for place in one_or_all(dim, len(shape)))
+    if count > LONG_PRODUCT and is_float(dtype.get("dtype", input.dtype)) and not (g.rarely() and g.flag()):
+        centre = -1 if dtypes.limits(input.dtype)[0] and g.flag() else 1
+        reach = LONG_PRODUCT / 2 / count if is_float(input.dtype) else 0
+        input = g.tensor(shape, input.dtype, Domain((centre - reach, centre + reach)))
+    return {"input": input, **dtype}
+
+
+def sample_prod(g: Sampler) -> Args:
+    shape = g.shape()
+    options = sample_axis(g, len(shape))
+    return _factors(g, shape, options.get("dim"), dtypes.ALL) | options
+
+
+@op(sample_prod)
+def prod(input: Array, dim: int | None = None, keepdim: bool = False, dtype: DType | None = None) -> Array | Real:
+    require(dim is not None or not keepdim, "keepdim needs a dim")
+    over = one_or_all(dim, input.ndim)
+    return _multiplied(lambda f, x: np.asarray(f.reduce(x, over, keepdims=keepdim)), input, dtype)
+
+
+def sample_cumprod(g: Sampler) -> Args:
+    shape = g.shape()
+    dim = g.dim(len(shape))
+    return _factors(g, shape, dim, dtypes.NUMBERS) | {"dim": dim}
+
+
+@op(sample_cumprod, aten=[])
+def cumprod(input: Array, dim: int, dtype: DType | None = None) -> Array | Real:
+    along = axis(dim, input.ndim)
+    require(dtype is None or dtype != BOOL, "cumprod cannot give bools")
+    return _multiplied(lambda f, x: f.accumulate(np.atleast_1d(x), along).reshape(input.shape), input, dtype)
+
+
+def sample_any(g: Sampler) -> Args:
+    shape, dtype = g.shape(), g.dtype()
+    options = g.options(dim=lambda: None if g.rarely() else sample_dims(g, len(shape)), keepdim=g.flag)
+    if g.flag() or 0 in shape:
+        return {"input": g.tensor(shape, dtype), **options}
+    # Among free values nearly every row has a non-zero, so that missing one would not show.
+    sparse = np.zeros(shape, dtype)
+    sparse.flat[g.integer(0, sparse.size - 1)] = g.tensor((), dtype).array
+    return {"input": g.holding(sparse), **options}
+
+
+@op(sample_any, name="any")
+def any_of(input: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+    """Unlike in other reductions, an empty list of dims means none. uint8 gives uint8."""
+    over = () if dim == () else axes(dim, input.ndim)
+    return cast(np.any(cast(input, BOOL), over, keepdims=keepdim), UINT8 if input.dtype == UINT8 else BOOL)

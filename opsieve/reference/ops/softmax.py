@@ -1,14 +1,15 @@
-"""Ops that normalize exponentials along an axis."""
+"""Ops that sum or normalize exponentials along axes."""
 
 import numpy as np
 
 from opsieve.errors import require
 from opsieve.reference import accuracy, dtypes
-from opsieve.reference.dtypes import FLOATS, Array, DType, is_float
+from opsieve.reference.dtypes import FLOATS, Array, DType, floating, is_float
 from opsieve.reference.op import op
-from opsieve.reference.real import Real, converted
+from opsieve.reference.ops.reductions import sample_dims
+from opsieve.reference.real import Real, choose, converted
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.shapes import axis
+from opsieve.reference.shapes import Dims, Shape, axes, axis
 from opsieve.reference.sums import summed
 
 
@@ -20,20 +21,64 @@ def sample_softmax(g: Sampler) -> Args:
 
 @op(sample_softmax, dtypes=FLOATS, aten=["_softmax"])
 def softmax(input: Array, dim: int, dtype: DType | None = None) -> Real:
-    along = axis(dim, input.ndim)
+    x, along = _rows(input, dim, dtype)
+    if x.value.size:
+        weights, total = _exponentials(x, along)
+        x = weights.times_reciprocal(total)
+    return x.select(lambda v: v.reshape(input.shape))
+
+
+@op(sample_softmax, dtypes=FLOATS, aten=["_log_softmax"])
+def log_softmax(input: Array, dim: int, dtype: DType | None = None) -> Real:
+    """The maximum is subtracted first: x - logsumexp(x) cancels, and gives 0 for two equal huge values."""
+    x, along = _rows(input, dim, dtype)
+    if x.value.size:
+        x = x - peak(x, along) - _exponentials(x, along)[1].log()
+    return x.select(lambda v: v.reshape(input.shape))
+
+
+def sample_logsumexp(g: Sampler) -> Args:
+    input = g.tensor(g.shape(), g.dtype())
+    options = g.options(keepdim=g.flag)
+    dim = sample_dims(g, input.ndim)
+    return {"input": input, "dim": dim if dim != () or options.get("keepdim") else tuple(range(input.ndim)), **options}
+
+
+@op(sample_logsumexp, aten=[])
+def logsumexp(input: Array, dim: Dims, keepdim: bool = False) -> Real:
+    require(dim is not None, "logsumexp needs a dim")
+    require(dim != () or keepdim or not input.ndim or not input.size, "an empty list of dims needs keepdim")
+    over = axes(dim, input.ndim)
+    x = converted(input, floating(input.dtype))
+    result = top = peak(x, over)
+    if input.size:
+        result = choose(np.isinf(top.value), top, top + _exponentials(x, over)[1].log())
+    return result if keepdim else result.select(lambda v: np.squeeze(v, over))
+
+
+def _rows(input: Array, dim: int, dtype: DType | None) -> tuple[Real, Shape]:
     dtype = input.dtype if dtype is None else dtype
     require(is_float(dtype), "softmax needs floats")
-    x = converted(np.atleast_1d(input), dtype)
-    if x.value.size:
-        peak = x.select(lambda v: np.maximum.reduce(v, along, keepdims=True))
-        # A kernel may subtract a running maximum and rescale whenever that rises, so its roundings
-        # are not ours: allow their worst case, and one rescaling per distinct value in the row.
-        shifted = x.corners(np.subtract, peak).widened(lambda v: x.work.unit * abs(v))
-        weights = shifted.map(lambda v: np.minimum(v, 0)).exp()
-        rises = np.count_nonzero(np.diff(np.sort(x.value, along), axis=along), along, keepdims=True)
-        total = summed(lambda v: np.add.reduce(v, along, keepdims=True), _rescaled(weights, rises))
-        x = _rescaled(weights, np.minimum(rises, 1)).times_reciprocal(total)
-    return x.select(lambda v: v.reshape(input.shape))
+    return converted(np.atleast_1d(input), dtype), (axis(dim, input.ndim),)
+
+
+def peak(x: Real, over: Shape) -> Real:
+    top = x.map(lambda v: np.max(v, over, keepdims=True, initial=-np.inf))
+    top.nan = np.isnan(top.high)
+    return top
+
+
+def _exponentials(x: Real, over: Shape) -> tuple[Real, Real]:
+    """exp(x - max(x)), and its sums."""
+    # A kernel may subtract a running maximum and rescale whenever that rises, so its roundings
+    # are not ours: allow their worst case, and one rescaling per distinct value in the row.
+    top = peak(x, over)
+    shifted = x.corners(np.subtract, top).widened(lambda v: x.work.unit * abs(v))
+    weights = shifted.map(lambda v: np.minimum(v, 0)).exp()
+    rows = np.moveaxis(x.value, over, range(-len(over), 0)).reshape(*np.shape(top.value), -1)
+    rises = np.count_nonzero(np.diff(np.sort(rows)), -1)
+    total = summed(lambda v: np.sum(v, over, keepdims=True), _rescaled(weights, rises))
+    return _rescaled(weights, np.minimum(rises, 1)), total
 
 
 def _rescaled(weights: Real, times: Array) -> Real:

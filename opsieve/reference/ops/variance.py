@@ -1,0 +1,45 @@
+"""Ops that measure the spread of elements along axes."""
+
+import math
+
+import numpy as np
+
+from opsieve.errors import require
+from opsieve.reference.dtypes import FLOATS, Array, is_float
+from opsieve.reference.moments import mean_and_variance
+from opsieve.reference.op import op
+from opsieve.reference.ops.reductions import sample_dims
+from opsieve.reference.real import Real, real
+from opsieve.reference.sampler import Args, Sampler
+from opsieve.reference.shapes import Dims, axes
+
+
+def sample_var(g: Sampler) -> Args:
+    input = g.tensor(g.shape(), g.dtype())
+    options = g.options(dim=lambda: None if g.rarely() else sample_dims(g, input.ndim))
+    count = math.prod(input.shape[place] for place in axes(options.get("dim"), input.ndim))
+    corrections = [0, 1, 0, 2, -1, 0.5, count - 1, count, count + 1, None]
+    divisor = g.options(correction=lambda: g.choice(corrections)) if g.flag() else g.options(unbiased=g.flag)
+    if options or "unbiased" not in divisor:  # torch has no overload with only these two
+        options |= g.options(keepdim=g.flag)
+    return {"input": input, **options, **divisor}
+
+
+@op(sample_var, dtypes=FLOATS)
+def var(
+    input: Array, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = 1
+) -> Real:
+    """`unbiased=False` is the older spelling of `correction=0`."""
+    require(is_float(input.dtype), "the input must be floats")
+    require(unbiased or correction == 1, "unbiased and correction exclude each other")
+    over = axes(dim, input.ndim)
+    correction = 0 if not unbiased else 1 if correction is None else correction
+    _, variance = mean_and_variance(real(input, input.dtype), over, correction)
+    return variance if keepdim else variance.select(lambda v: np.squeeze(v, over))
+
+
+@op(sample_var, dtypes=FLOATS, aten=[])
+def std(
+    input: Array, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = 1
+) -> Real:
+    return var(input, dim, unbiased, keepdim, correction).sqrt()
