@@ -60,15 +60,18 @@ def _uses_product(p: float, mode: Mode, rows: int) -> bool:
 
 def sample_cdist(g: Sampler) -> Args:
     *batch, rows, width = g.shape(2, 5)
-    (others,) = g.shape(1, 1, beside=math.prod(n or 1 for n in (*batch, rows, width)) // 4)
-    dtype = g.dtype()
+    if g.rarely():  # on both sides of the switch to a matrix product
+        batch, rows, width = [], FEW_ROWS + g.integer(0, 1), min(width, 9)
+    # The differences of all pairs must fit the size class, or at least be few.
+    size = math.prod(n or 1 for n in (*batch, rows, width))
+    (others,) = g.shape(1, 1, beside=size if size > 256 else size // max(min(rows, 4), 1))
+    dtype = g.dtype(WIDE_FLOATS if g.allowed(WIDE_FLOATS) and not g.rarely() else FLOATS)
     if dtype in HALVES:  # torch has them only in the matrix product
         options = g.options(compute_mode=lambda: MODES[1])
         if not options and max(rows, others) <= FEW_ROWS:
-            batch, rows, width = [], FEW_ROWS + g.integer(1, 3), min(width, 9)
+            batch, rows, width = [], FEW_ROWS + 1, min(width, 9)
     else:
         options = g.options(p=lambda: g.choice(_POWERS), compute_mode=lambda: g.choice(MODES))
-    others = min(others, max(256 // math.prod(n or 1 for n in (*batch, width)), rows))
     if g.flag():
         rows, others = others, rows
     x1, x2 = (g.tensor((*g.broadcastable(tuple(batch)), count, width), dtype) for count in (rows, others))
@@ -95,7 +98,7 @@ def differences(x1: Array, x2: Array) -> Real:
 
 def sample_pdist(g: Sampler) -> Args:
     rows, width = g.shape(2, 2)
-    rows = min(rows, max(math.isqrt(8 * rows), 9))  # the pairs grow with its square
+    rows = min(rows, max(math.isqrt(rows), 9 if width <= 256 else 3))  # the pairs grow with its square
     return {"input": g.tensor((rows, width), g.dtype()), **g.options(p=lambda: g.choice(_POWERS))}
 
 

@@ -127,7 +127,8 @@ def _factors(g: Sampler, shape: Shape, dim: int | None, among: Sequence[DType]) 
     """Free values overflow or underflow in a long product, which hides any fault: most long ones stay near ±1."""
     input, dtype = _input_and_dtype(g, shape, among)
     count = math.prod(shape[place] for place in one_or_all(dim, len(shape)))
-    if count > LONG_PRODUCT and is_float(dtype.get("dtype", input.dtype)) and not (g.rarely() and g.flag()):
+    free = count <= LONG_PRODUCT or (g.rarely() and (count <= LONG_PRODUCT**2 or g.rarely()))
+    if not free and is_float(dtype.get("dtype", input.dtype)):
         centre = -1 if dtypes.limits(input.dtype)[0] and g.flag() else 1
         reach = LONG_PRODUCT / 2 / count if is_float(input.dtype) else 0
         input = g.tensor(shape, input.dtype, Domain((centre - reach, centre + reach)))
