@@ -1,13 +1,16 @@
 """The p-norm of the difference between each pair of rows."""
 
 import math
+from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
 
 from opsieve.errors import require
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, Array
+from opsieve.reference.expected import Between
 from opsieve.reference.op import op
+from opsieve.reference.overflow import or_overflowed
 from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded, common_shape
@@ -79,15 +82,16 @@ def sample_cdist(g: Sampler) -> Args:
 
 
 @op(sample_cdist, dtypes=FLOATS, aten=["_cdist_forward"])
-def cdist(x1: Array, x2: Array, p: float = 2.0, compute_mode: Mode = MODES[0]) -> Real:
+def cdist(x1: Array, x2: Array, p: float = 2.0, compute_mode: Mode = MODES[0]) -> Real | Between:
     require(x1.ndim >= 2 and x2.ndim >= 2 and x1.shape[-1] == x2.shape[-1], "the rows must have one length")
     require(x1.dtype == x2.dtype and x1.dtype in FLOATS, "both inputs must have one float dtype")
     require(p >= 0, "p must not be negative")
     require(compute_mode in MODES, f"compute_mode must be one of {', '.join(MODES)}")
     by_product = _uses_product(p, compute_mode, max(x1.shape[-2], x2.shape[-2]))
     require(by_product or x1.dtype in WIDE_FLOATS, "16-bit floats need p=2 and a matrix product")
-    distances = norm(differences(x1, x2), p)
-    return distances.hull(_by_product(real(x1, x1.dtype), real(x2, x2.dtype))) if by_product else distances
+    if by_product:  # the mode allows the product, and a kernel that does without is only more accurate
+        return norm(differences(x1, x2), p).hull(_by_product(real(x1, x1.dtype), real(x2, x2.dtype)))
+    return or_overflowed(partial(norm, p=p), differences(x1, x2))
 
 
 def differences(x1: Array, x2: Array) -> Real:
@@ -103,10 +107,10 @@ def sample_pdist(g: Sampler) -> Args:
 
 
 @op(sample_pdist, dtypes=WIDE_FLOATS, aten=["_pdist_forward"])
-def pdist(input: Array, p: float = 2.0) -> Real:
+def pdist(input: Array, p: float = 2.0) -> Real | Between:
     """Between rows i and j for each i < j, in row-major order."""
     require(input.ndim == 2 and input.dtype in WIDE_FLOATS, "the input must be a float32 or float64 matrix")
     require(p >= 0, "p must not be negative")
     bounded((len(input), *input.shape))
     first, second = np.triu_indices(len(input), 1)
-    return norm(real(input[first], input.dtype) - real(input[second], input.dtype), p)
+    return or_overflowed(partial(norm, p=p), real(input[first], input.dtype) - real(input[second], input.dtype))
