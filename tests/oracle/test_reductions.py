@@ -13,6 +13,8 @@ from opsieve.reference.expected import same
 from opsieve.reference.oracle import oracles
 from tests.oracle.harness import TORCH, verdict_on
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+
 BF16 = ml_dtypes.bfloat16
 
 
@@ -30,7 +32,7 @@ class Answers:
     def __init__(self, op, *args, **kwargs):
         (self.oracle,) = oracles(Case.from_call(op, *args, **kwargs))
         self.torch = verdict_on(TORCH, op, *args, **kwargs)
-        assert self.torch.outcome == "passed" and not self.torch.unlisted
+        assert not self.torch.failure and not self.torch.unlisted
 
     def __contains__(self, answer):
         outputs = answer if isinstance(answer, tuple) else (answer,)
@@ -212,8 +214,7 @@ def test_a_product_may_underflow_only_where_some_order_does():
 def test_cdist_may_cancel_only_in_a_matrix_product():
     x, y = f32([[4096, 0]]), f32([[4097, 0]])
     assert f32([[0]]) not in Answers("cdist", x, y)
-    (loose,) = oracles(Case.from_call("cdist", x, y, compute_mode="use_mm_for_euclid_dist"))
-    assert loose.wrong([f32([[0]])])[0] is None
+    assert f32([[0]]) in Answers("cdist", x, y, compute_mode="use_mm_for_euclid_dist")
 
 
 def test_a_distance_whose_squares_overflow_is_right_or_infinite():

@@ -159,7 +159,7 @@ def sample_cummax(g: Sampler) -> Args:
 def _running(pick: np.ufunc, input: Array, dim: int) -> tuple[Exact, Array]:
     along, x = axis(dim, input.ndim), np.atleast_1d(comparable(input))
     best = pick.accumulate(x, along)
-    places = np.indices(x.shape, INT64, sparse=True)[along]
+    places: Array = np.indices(x.shape, INT64, sparse=True)[along]
     latest = np.maximum.accumulate(np.where(same(x, best), places, 0), along)
     return Exact(cast(best.reshape(input.shape), input.dtype), signed_zero=False), latest.reshape(input.shape)
 
