@@ -1,4 +1,4 @@
-"""Judges a formula in which an overflow, once it happens, can only lead to +inf."""
+"""Judges a formula in which an overflow, once it happens, can only lead to +inf or NaN."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -32,7 +32,7 @@ class BetweenOrInfinite(Between):
 
 
 def or_overflowed(formula: Callable[[Real], Real], x: Real) -> Real | Between:
-    """The bound for a kernel that avoids the overflow, and +inf where one may not."""
+    """The bound for a kernel that avoids the overflow, and +inf or NaN where one may not."""
     result = formula(x)
     infinite = np.asarray((result.high == np.inf) & (result.low < np.inf))
     if not infinite.any():
@@ -40,4 +40,4 @@ def or_overflowed(formula: Callable[[Real], Real], x: Real) -> Real | Between:
     work = _Boundless(**asdict(x.work) | {"largest": np.finfo(x.work.wide).max})
     bounds = expect(formula(replace(x, work=work)))
     assert isinstance(bounds, Between)
-    return BetweenOrInfinite(bounds.value, bounds.low, bounds.high, bounds.nan, infinite=infinite)
+    return BetweenOrInfinite(bounds.value, bounds.low, bounds.high, result.nan, infinite=infinite)

@@ -6,9 +6,11 @@ import numpy as np
 
 from opsieve.errors import require
 from opsieve.reference.dtypes import FLOATS, Array, is_float
+from opsieve.reference.expected import Between
 from opsieve.reference.moments import mean_and_variance
 from opsieve.reference.op import op
 from opsieve.reference.ops.reductions import sample_dims
+from opsieve.reference.overflow import or_overflowed
 from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Dims, axes
@@ -25,21 +27,28 @@ def sample_var(g: Sampler) -> Args:
     return {"input": input, **options, **divisor}
 
 
+def _variance(x: Real, dim: Dims, unbiased: bool, keepdim: bool, correction: float | None) -> Real:
+    require(unbiased or correction == 1, "unbiased and correction exclude each other")
+    over = axes(dim, np.ndim(x.value))
+    _, variance = mean_and_variance(x, over, 0 if not unbiased else 1 if correction is None else correction)
+    return variance if keepdim else variance.select(lambda v: np.squeeze(v, over))
+
+
+def _floats(input: Array) -> Real:
+    require(is_float(input.dtype), "the input must be floats")
+    return real(input, input.dtype)
+
+
 @op(sample_var, dtypes=FLOATS)
 def var(
     input: Array, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = 1
 ) -> Real:
     """`unbiased=False` is the older spelling of `correction=0`."""
-    require(is_float(input.dtype), "the input must be floats")
-    require(unbiased or correction == 1, "unbiased and correction exclude each other")
-    over = axes(dim, input.ndim)
-    correction = 0 if not unbiased else 1 if correction is None else correction
-    _, variance = mean_and_variance(real(input, input.dtype), over, correction)
-    return variance if keepdim else variance.select(lambda v: np.squeeze(v, over))
+    return _variance(_floats(input), dim, unbiased, keepdim, correction)
 
 
 @op(sample_var, dtypes=FLOATS, aten=[])
 def std(
     input: Array, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = 1
-) -> Real:
-    return var(input, dim, unbiased, keepdim, correction).sqrt()
+) -> Real | Between:
+    return or_overflowed(lambda x: _variance(x, dim, unbiased, keepdim, correction).sqrt(), _floats(input))

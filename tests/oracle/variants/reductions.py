@@ -198,6 +198,11 @@ def two_pass(input, dim=None, keepdim=False, correction=1):
     return variance(_two_pass, input, dim, keepdim, correction)
 
 
+@correct("std", dtypes=["float32", "float64"])
+def root_of_welford(input, dim=None, keepdim=False, correction=1):
+    return np.asarray(np.sqrt(welford(input, dim, keepdim, correction)))
+
+
 @faulty("var", dtypes=["float32"])
 def one_pass(input, dim=None, keepdim=False, correction=1):
     def squares(rows):
