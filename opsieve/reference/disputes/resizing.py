@@ -1,0 +1,50 @@
+from dataclasses import replace
+
+from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
+from opsieve.reference.dtypes import HALVES
+from opsieve.reference.expected import expect
+from opsieve.reference.op import Op
+from opsieve.reference.ops.resizing import FILTERED, Axis, resized, spatial_axes
+from opsieve.reference.sampler import Args
+
+
+def _axes(args: Args) -> list[Axis]:
+    return spatial_axes(args["input"], args["size"], args["scale_factor"], args["recompute_scale_factor"])
+
+
+def _resized(args: Args, axes: list[Axis]) -> Answers:
+    input, corners = args["input"], bool(args["align_corners"])
+    return [expect(resized(input, axes, args["mode"], corners, args["antialias"], input.dtype in HALVES))]
+
+
+def _factor_ignored(op: Op, args: Args, expected: Answers) -> Answers | None:
+    axes, multiples = _axes(args), (1, 2) if args["mode"] == "nearest" else (1,)
+    plain = [replace(axis, factor=None) if axis.new / axis.old in multiples else axis for axis in axes]
+    return _resized(args, plain) if plain != axes else None
+
+
+def _rounded_weights(op: Op, args: Args, expected: Answers) -> Answers | None:
+    return _resized(args, _axes(args)) if args["input"].dtype in HALVES and args["mode"] in FILTERED else None
+
+
+listed(
+    Dispute(
+        "ignored scale factor",
+        ["interpolate"],
+        "Where scale_factor leaves an extent as it is, or doubles it in nearest mode, some of torch's kernels "
+        "step by the ratio of the extents instead. Which one runs depends on rank, layout and size. Both steps pass.",
+        _factor_ignored,
+    ),
+    Dispute(
+        "16-bit interpolation weights",
+        ["interpolate"],
+        "torch rounds the linear and cubic weights to float16 or bfloat16. That one further rounding passes.",
+        _rounded_weights,
+    ),
+    Dispute(
+        "16-bit sampling",
+        ["grid_sample"],
+        "torch computes positions, weights and sums in float16 or bfloat16. Whatever such steps can give passes.",
+        in_16_bits,
+    ),
+)
