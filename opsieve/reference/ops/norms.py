@@ -1,0 +1,206 @@
+"""Ops that bring groups of elements to a common scale, then apply a weight and a bias."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opsieve.errors import Invalid, require
+from opsieve.reference.case import Tensor
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, finfo, limits
+from opsieve.reference.moments import mean_and_variance
+from opsieve.reference.op import op
+from opsieve.reference.real import Real, factor, real
+from opsieve.reference.sampler import Args, Domain, Sampler
+from opsieve.reference.shapes import Shape
+from opsieve.reference.sums import summed
+
+EPSILONS = (1e-5, 1e-6, 1e-3, 0.5, 2.0)
+
+
+def _parameter_dtype(g: Sampler, dtype: DType) -> DType:
+    return g.choice(g.allowed((dtype, FLOAT32))) if dtype in HALVES and g.rarely() else dtype
+
+
+def _options(g: Sampler, shape: Shape, dtype: DType, *names: str, zero: bool = True) -> Args:
+    """The named parameters, and eps."""
+
+    def parameter() -> Tensor:
+        return g.tensor(shape, dtype)
+
+    def eps() -> float:
+        return g.choice((0.0, 1e-12)[not zero :] if g.rarely() else EPSILONS)
+
+    return g.options(**dict.fromkeys(names, parameter), eps=eps)
+
+
+def _several(g: Sampler, shape: Shape, over: Sequence[int]) -> Shape:
+    """The shape, usually with more than one element over these axes: a lone one is its own mean."""
+    if math.prod(shape[place] for place in over) != 1 or (g.rarely() and g.rarely()):
+        return shape
+    sizes, donor = list(shape), int(np.argmax(shape))
+    sizes[donor], sizes[over[-1]] = 1, max(shape[donor], 2)
+    return tuple(sizes)
+
+
+def _rows(g: Sampler) -> tuple[Tensor, Shape]:
+    shape = g.shape(1)
+    start = g.integer(0, len(shape) - 1) if g.flag() else len(shape) - 1
+    shape = _several(g, shape, range(start, len(shape)))
+    return g.tensor(shape, g.dtype()), shape[start:]
+
+
+def _trailing_axes(input: Array, normalized_shape: Sequence[int]) -> Shape:
+    count = len(normalized_shape)
+    require(count and input.shape[-count:] == tuple(normalized_shape), "normalized_shape must end the input's shape")
+    return tuple(range(input.ndim - count, input.ndim))
+
+
+def _parameters(input: Array, shape: Sequence[int], view: Shape, *tensors: Array | None) -> list[Real | None]:
+    """Tensors of this shape, laid out as `view` to meet the input."""
+    dtypes = {tensor.dtype for tensor in tensors if tensor is not None}
+    require(input.dtype in FLOATS, "the input must hold floats")
+    require(
+        dtypes <= {input.dtype} or (dtypes == {FLOAT32} and input.dtype in HALVES),
+        "all parameters must have the input's dtype, or be float32 beside a 16-bit input",
+    )
+    require(all(t is None or t.shape == tuple(shape) for t in tensors), f"parameters need the shape {list(shape)}")
+    return [None if tensor is None else _unrounded(tensor.reshape(view), input.dtype) for tensor in tensors]
+
+
+def _unrounded(tensor: Array, dtype: DType) -> Real:
+    like = real(np.zeros((), dtype), dtype)
+    return like.exactly(tensor.astype(like.work.wide)).flushed()
+
+
+def _inverse_deviation(variance: Real, eps: float) -> Real:
+    return (variance + factor(eps, variance.dtype)).rsqrt()
+
+
+def _normalized(x: Real, mean: Real, variance: Real, eps: float, weight: Real | None, bias: Real | None) -> Real:
+    """(x - mean) / sqrt(variance + eps) * weight + bias.
+
+    Kernels also fold all but x into x * scale + shift, which cancels where the mean is large, and
+    composite ones store the normalized value before they apply the parameters.
+    """
+    inverse = _inverse_deviation(variance, eps)
+    centred = x - mean
+    staged = (centred * inverse).hull(x * inverse - mean * inverse)
+    if not weight and not bias:
+        return staged
+    staged, scale = staged.or_stored(), inverse
+    if weight:
+        scale = inverse * weight
+        staged = (staged * weight).hull(centred * scale)
+    shift = bias - mean * scale if bias else -(mean * scale)
+    return (staged + bias if bias else staged).hull(x * scale + shift)
+
+
+def sample_rms_norm(g: Sampler) -> Args:
+    input, shape = _rows(g)
+    return {"input": input, "normalized_shape": shape, **_options(g, shape, _parameter_dtype(g, input.dtype), "weight")}
+
+
+@op(sample_rms_norm, dtypes=FLOATS, aten=[])
+def rms_norm(
+    input: Array, normalized_shape: Sequence[int], weight: Array | None = None, eps: float | None = None
+) -> Real:
+    """The default eps is that of float32, or of float64 for a float64 input."""
+    over = _trailing_axes(input, normalized_shape)
+    (gain,) = _parameters(input, normalized_shape, tuple(normalized_shape), weight)
+    if eps is None:
+        eps = float(finfo(FLOAT64 if input.dtype == FLOAT64 else FLOAT32).eps)
+    x = real(input, input.dtype)
+    total = summed(lambda v: np.sum(v, over, keepdims=True), x.square())
+    inverse = _inverse_deviation(total.times_reciprocal(math.prod(normalized_shape)), eps)
+    if not gain:
+        return x * inverse
+    return ((x * inverse).or_stored() * gain).hull(x * (inverse * gain)).hull(x * gain * inverse)
+
+
+def sample_layer_norm(g: Sampler) -> Args:
+    input, shape = _rows(g)
+    options = _options(g, shape, _parameter_dtype(g, input.dtype), "weight", "bias")
+    return {"input": input, "normalized_shape": shape, **options}
+
+
+@op(sample_layer_norm, dtypes=FLOATS, aten=["native_layer_norm"])
+def layer_norm(
+    input: Array,
+    normalized_shape: Sequence[int],
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+) -> Real:
+    over = _trailing_axes(input, normalized_shape)
+    gain, offset = _parameters(input, normalized_shape, tuple(normalized_shape), weight, bias)
+    x = real(input, input.dtype)
+    return _normalized(x, *mean_and_variance(x, over, 0), eps, gain, offset)
+
+
+def sample_group_norm(g: Sampler) -> Args:
+    shape = g.shape(3, 6)
+    batch, groups, members, *rest = _several(g, shape, range(2, len(shape)))
+    groups = groups or 1
+    if batch * members * math.prod(rest) == 1:
+        batch = 2
+    input = g.tensor((batch, groups * members, *rest), g.dtype())
+    options = _options(g, (groups * members,), _parameter_dtype(g, input.dtype), "weight", "bias")
+    return {"input": input, "num_groups": groups, **options}
+
+
+@op(sample_group_norm, dtypes=FLOATS, aten=["native_group_norm"])
+def group_norm(
+    input: Array, num_groups: int, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
+) -> Real:
+    batch, channels, *rest = input.shape
+    require(type(num_groups) is int and num_groups > 0 and channels % num_groups == 0, "groups must divide channels")
+    require(input.size != num_groups, "a group needs more than one element in the batch")
+    view = (num_groups, channels // num_groups)
+    gain, offset = _parameters(input, (channels,), (*view, 1), weight, bias)
+    x = real(input.reshape(batch, *view, math.prod(rest)), input.dtype)
+    return _normalized(x, *mean_and_variance(x, (2, 3), 0), eps, gain, offset).select(lambda v: v.reshape(input.shape))
+
+
+def sample_batch_norm(g: Sampler) -> Args:
+    mode = g.options(training=g.flag)
+    shape, dtype, training = g.shape(2), g.dtype(), mode.get("training", False)
+    channels, kind = (shape[1],), _parameter_dtype(g, dtype)
+    if training and shape[0] * math.prod(shape[2:]) == 1:
+        shape = (2, *shape[1:])
+    # Training writes to the running statistics, and a kernel must not change its arguments.
+    variances = Domain((0, limits(kind)[1]))
+    return {
+        "input": g.tensor(shape, dtype),
+        "running_mean": None if training else g.tensor(channels, kind),
+        "running_var": None if training else g.tensor(channels, kind, variances),
+        **_options(g, channels, kind, "weight", "bias", zero=not training),
+        **mode,
+    }
+
+
+@op(sample_batch_norm, dtypes=FLOATS, aten=["_native_batch_norm_legit", "_native_batch_norm_legit_no_training"])
+def batch_norm(
+    input: Array,
+    running_mean: Array | None,
+    running_var: Array | None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Real:
+    """In training the running statistics must be None, since torch would update them in place."""
+    require(input.ndim >= 2, "the input needs an axis of channels")
+    require(eps > 0 or (eps == 0 and not training), "eps must be positive")
+    channels = input.shape[1]
+    view = (channels, *[1] * (input.ndim - 2))
+    mean, variance, gain, offset = _parameters(input, (channels,), view, running_mean, running_var, weight, bias)
+    x = real(input, input.dtype)
+    if training:
+        require(not mean and not variance, "updating running statistics in place is not supported")
+        require(len(input) * math.prod(input.shape[2:]) != 1, "training needs more than one element per channel")
+        mean, variance = mean_and_variance(x, (0, *range(2, input.ndim)), 0)
+    if not mean or not variance:
+        raise Invalid("evaluation needs running statistics")
+    return _normalized(x, mean, variance, eps, gain, offset)
