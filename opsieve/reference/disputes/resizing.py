@@ -27,7 +27,28 @@ def _rounded_weights(op: Op, args: Args, expected: Answers) -> Answers | None:
     return _resized(args, _axes(args)) if args["input"].dtype in HALVES and args["mode"] in FILTERED else None
 
 
+def _summed_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
+    return in_16_bits(op, args, expected) if args["mode"] == "area" and args["input"].ndim == 5 else None
+
+
+def _one_column(op: Op, args: Args) -> bool:
+    rows, columns = _axes(args) if args["antialias"] else (None, None)
+    return bool(rows and columns and columns.new == 1 and rows.new not in (1, rows.old))
+
+
 listed(
+    Dispute(
+        "antialiasing to one column",
+        ["interpolate"],
+        "Where the output is one element wide and the height changes, torch gives every row the first row's weights.",
+        torch_bug=_one_column,
+    ),
+    Dispute(
+        "16-bit volume sums",
+        ["interpolate"],
+        "In area mode over three axes, torch accumulates in float16 or bfloat16. Whatever such steps can give passes.",
+        _summed_in_16_bits,
+    ),
     Dispute(
         "ignored scale factor",
         ["interpolate"],

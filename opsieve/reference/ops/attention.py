@@ -80,21 +80,19 @@ def scaled_dot_product_attention(
     require(dropout_p == 0, "dropout is random")
     require(min(query.ndim, key.ndim, value.ndim) >= 2 + enable_gqa, "an operand has too few axes")
     if enable_gqa:
-        key, value = _per_head(key, query.shape[-3]), _per_head(value, query.shape[-3])
+        key, value = per_head(key, query.shape[-3]), per_head(value, query.shape[-3])
     (queries, width), (keys, depth) = query.shape[-2:], value.shape[-2:]
     require(key.shape[-2:] == (keys, width), "key must be as wide as query and as long as value")
     shape = bounded((*common_shape(query.shape[:-2], key.shape[:-2]), queries, keys))
     batch = bounded((*common_shape(shape[:-2], value.shape[:-2]), queries, depth))[:-2]
     require(math.prod(batch) * queries * keys * max(width, depth) <= MAX_PRODUCTS, "the call is too large to judge")
-    if is_causal:
-        require(attn_mask is None, "is_causal excludes attn_mask")
-        attn_mask = np.tri(queries, keys, dtype=BOOL)
-
-    scores = _scores(real(query, dtype), real(key.swapaxes(-1, -2), dtype), scale)
+    require(attn_mask is None or not is_causal, "is_causal excludes attn_mask")
     if attn_mask is not None:
         require(attn_mask.dtype in (BOOL, FLOAT32, dtype), "attn_mask must be bool, float32 or of query's dtype")
         require(attn_mask.ndim >= 2, "attn_mask needs two axes")
-        scores = _masked(scores, stretch(attn_mask, shape))
+        attn_mask = stretch(attn_mask, shape)
+
+    scores = masked_scores(query, key, attn_mask, is_causal, scale)
     p, v = _probabilities(scores), real(value, dtype)
     finite = finite_part(v)
     output = dot(np.matmul, p, finite, keys)
@@ -108,7 +106,14 @@ def scaled_dot_product_attention(
     return with_non_finite(output, lambda w, x: w[0] @ x, [weights], v.value)
 
 
-def _per_head(shared: Array, heads: int) -> Array:
+def masked_scores(query: Array, key: Array, mask: Array | None, is_causal: bool, scale: float | None) -> Real:
+    scores = _scores(real(query, query.dtype), real(key.swapaxes(-1, -2), key.dtype), scale)
+    if is_causal:
+        mask = np.tri(query.shape[-2], key.shape[-2], dtype=BOOL)
+    return scores if mask is None else _masked(scores, mask)
+
+
+def per_head(shared: Array, heads: int) -> Array:
     """Consecutive heads of the query share a key and a value."""
     require(shared.shape[-3] and heads % shared.shape[-3] == 0, "the heads of key and value must divide query's")
     bounded((*shared.shape[:-3], heads, *shared.shape[-2:]))

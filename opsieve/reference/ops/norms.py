@@ -7,11 +7,11 @@ import numpy as np
 
 from opsieve.errors import Invalid, require
 from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, finfo, limits
+from opsieve.reference.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, finfo, limits
 from opsieve.reference.moments import mean_and_variance
 from opsieve.reference.op import op
 from opsieve.reference.real import Real, factor, real
-from opsieve.reference.sampler import Args, Domain, Sampler
+from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import Shape
 from opsieve.reference.sums import summed
 
@@ -29,9 +29,15 @@ def _options(g: Sampler, shape: Shape, dtype: DType, *names: str, zero: bool = T
         return g.tensor(shape, dtype)
 
     def eps() -> float:
-        return g.choice((0.0, 1e-12)[not zero :] if g.rarely() else EPSILONS)
+        return g.choice((0.0, 1e-12)[not zero :] if g.rarely() and g.flag() else EPSILONS)
 
     return g.options(**dict.fromkeys(names, parameter), eps=eps)
+
+
+def _input(g: Sampler, shape: Shape, dtype: DType) -> Tensor:
+    """One element whose square overflows leaves its whole group open, so half of the inputs have none."""
+    reach = limits(dtype)[1] if dtype == FLOAT16 else 2.0**40
+    return g.tensor(shape, dtype, ANY if g.flag() else Domain((-reach, reach)))
 
 
 def _several(g: Sampler, shape: Shape, over: Sequence[int]) -> Shape:
@@ -47,7 +53,7 @@ def _rows(g: Sampler) -> tuple[Tensor, Shape]:
     shape = g.shape(1)
     start = g.integer(0, len(shape) - 1) if g.flag() else len(shape) - 1
     shape = _several(g, shape, range(start, len(shape)))
-    return g.tensor(shape, g.dtype()), shape[start:]
+    return _input(g, shape, g.dtype()), shape[start:]
 
 
 def _trailing_axes(input: Array, normalized_shape: Sequence[int]) -> Shape:
@@ -77,13 +83,17 @@ def _inverse_deviation(variance: Real, eps: float) -> Real:
     return (variance + factor(eps, variance.dtype)).rsqrt()
 
 
-def _normalized(x: Real, mean: Real, variance: Real, eps: float, weight: Real | None, bias: Real | None) -> Real:
-    """(x - mean) / sqrt(variance + eps) * weight + bias.
+def _statistics(x: Real, over: Shape, eps: float) -> tuple[Real, Real]:
+    mean, variance = mean_and_variance(x, over, 0)
+    return mean, _inverse_deviation(variance, eps)
+
+
+def _normalized(x: Real, mean: Real, inverse: Real, weight: Real | None, bias: Real | None) -> Real:
+    """(x - mean) * inverse * weight + bias.
 
     Kernels also fold all but x into x * scale + shift, which cancels where the mean is large, and
     composite ones store the normalized value before they apply the parameters.
     """
-    inverse = _inverse_deviation(variance, eps)
     centred = x - mean
     staged = (centred * inverse).hull(x * inverse - mean * inverse)
     if not weight and not bias:
@@ -111,7 +121,11 @@ def rms_norm(
     if eps is None:
         eps = float(finfo(FLOAT64 if input.dtype == FLOAT64 else FLOAT32).eps)
     x = real(input, input.dtype)
-    total = summed(lambda v: np.sum(v, over, keepdims=True), x.square())
+    squares = x.square()
+    total = summed(lambda v: np.sum(v, over, keepdims=True), squares)
+    # A sum of squares can overflow only upwards, and is no less than its greatest term.
+    floor = squares.low.max(over, keepdims=True, initial=0)
+    total = total.within(total.value, np.maximum(total.low, floor), total.high, np.isnan(floor))
     inverse = _inverse_deviation(total.times_reciprocal(math.prod(normalized_shape)), eps)
     if not gain:
         return x * inverse
@@ -135,7 +149,7 @@ def layer_norm(
     over = _trailing_axes(input, normalized_shape)
     gain, offset = _parameters(input, normalized_shape, tuple(normalized_shape), weight, bias)
     x = real(input, input.dtype)
-    return _normalized(x, *mean_and_variance(x, over, 0), eps, gain, offset)
+    return _normalized(x, *_statistics(x, over, eps), gain, offset)
 
 
 def sample_group_norm(g: Sampler) -> Args:
@@ -144,7 +158,7 @@ def sample_group_norm(g: Sampler) -> Args:
     groups = groups or 1
     if batch * members * math.prod(rest) == 1:
         batch = 2
-    input = g.tensor((batch, groups * members, *rest), g.dtype())
+    input = _input(g, (batch, groups * members, *rest), g.dtype())
     options = _options(g, (groups * members,), _parameter_dtype(g, input.dtype), "weight", "bias")
     return {"input": input, "num_groups": groups, **options}
 
@@ -159,7 +173,7 @@ def group_norm(
     view = (num_groups, channels // num_groups)
     gain, offset = _parameters(input, (channels,), (*view, 1), weight, bias)
     x = real(input.reshape(batch, *view, math.prod(rest)), input.dtype)
-    return _normalized(x, *mean_and_variance(x, (2, 3), 0), eps, gain, offset).select(lambda v: v.reshape(input.shape))
+    return _normalized(x, *_statistics(x, (2, 3), eps), gain, offset).select(lambda v: v.reshape(input.shape))
 
 
 def sample_batch_norm(g: Sampler) -> Args:
@@ -170,11 +184,12 @@ def sample_batch_norm(g: Sampler) -> Args:
         shape = (2, *shape[1:])
     # Training writes to the running statistics, and a kernel must not change its arguments.
     variances = Domain((0, limits(kind)[1]))
+    names = ("weight", "bias") if shape[1] else ()
     return {
-        "input": g.tensor(shape, dtype),
+        "input": _input(g, shape, dtype),
         "running_mean": None if training else g.tensor(channels, kind),
         "running_var": None if training else g.tensor(channels, kind, variances),
-        **_options(g, channels, kind, "weight", "bias", zero=not training),
+        **_options(g, channels, kind, *names, zero=not training),
         **mode,
     }
 
@@ -194,13 +209,22 @@ def batch_norm(
     require(input.ndim >= 2, "the input needs an axis of channels")
     require(eps > 0 or (eps == 0 and not training), "eps must be positive")
     channels = input.shape[1]
+    require(channels or (weight is None and bias is None), "parameters need a channel")
     view = (channels, *[1] * (input.ndim - 2))
     mean, variance, gain, offset = _parameters(input, (channels,), view, running_mean, running_var, weight, bias)
-    x = real(input, input.dtype)
     if training:
         require(not mean and not variance, "updating running statistics in place is not supported")
         require(len(input) * math.prod(input.shape[2:]) != 1, "training needs more than one element per channel")
-        mean, variance = mean_and_variance(x, (0, *range(2, input.ndim)), 0)
+        return batch_normalized(input, weight, bias, eps)
     if not mean or not variance:
         raise Invalid("evaluation needs running statistics")
-    return _normalized(x, mean, variance, eps, gain, offset)
+    return _normalized(real(input, input.dtype), mean, _inverse_deviation(variance, eps), gain, offset)
+
+
+def batch_normalized(input: Array, weight: Array | None, bias: Array | None, eps: float, stored: bool = False) -> Real:
+    """By the batch's own statistics. With `stored`, those may be rounded to the input's dtype."""
+    x, channels = real(input, input.dtype), input.shape[1]
+    mean, inverse = _statistics(x, (0, *range(2, input.ndim)), eps)
+    if stored:
+        mean, inverse = mean.or_stored(), inverse.or_stored()
+    return _normalized(x, mean, inverse, *_parameters(input, (channels,), mean.value.shape, weight, bias))

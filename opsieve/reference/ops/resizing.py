@@ -14,7 +14,7 @@ from opsieve.reference.blends import OneOf, Weights, blended, with_non_finite
 from opsieve.reference.context import current
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, INT64, UINT8, Array, DType
 from opsieve.reference.expected import Between, Expected
-from opsieve.reference.filters import CUBIC, LINEAR, keys, only
+from opsieve.reference.filters import CUBIC, LANCZOS, LINEAR, keys, only
 from opsieve.reference.op import op
 from opsieve.reference.precision import precision
 from opsieve.reference.real import Real, real
@@ -22,11 +22,12 @@ from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded
 from opsieve.reference.sums import summed
 
-Mode = Literal["nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"]
+Mode = Literal["nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "lanczos", "area"]
 
 NEAREST = ("nearest", "nearest-exact")
-FILTERED = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}  # how many axes each resizes
-PLANAR = ("bilinear", "bicubic")  # these also take uint8, and antialias
+FILTERED = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2, "lanczos": 2}  # how many axes each resizes
+PLANAR = ("bilinear", "bicubic", "lanczos")  # these also take uint8, and antialias
+ANTIALIASING = {"bilinear": LINEAR, "bicubic": keys(-0.5), "lanczos": LANCZOS}
 FACTORS = (2.0, 0.5, 1.0, 1.5, 3.0, 1.25, 0.75, 0.6, 1.7, 2.3, 1 / 3, 0.1)
 FIXED_POINT = 2.0**-14  # the step of an int16 that holds weights up to 2
 
@@ -40,8 +41,12 @@ class Axis:
 
 def sample_interpolate(g: Sampler) -> Args:
     dtype = g.dtype()
-    modes = (*NEAREST, *PLANAR) if dtype == UINT8 else (*NEAREST, *FILTERED, *PLANAR, "area")
+    modes = [*NEAREST, "bilinear", "bicubic"] + ([] if dtype == UINT8 else ["linear", "bilinear", "trilinear", "area"])
     options = g.options(mode=lambda: g.choice(modes))
+    if options.get("mode") in PLANAR and dtype not in HALVES:
+        options |= g.options(antialias=g.flag)
+    if options.get("antialias") and g.rarely():
+        options["mode"] = "lanczos"
     mode = options.get("mode", "nearest")
     rank = FILTERED.get(mode) or g.choice((2, 1, 3))
     batch, channels, *extents = g.shape(rank + 2, rank + 2, least=1, beside=2)
@@ -62,9 +67,7 @@ def sample_interpolate(g: Sampler) -> Args:
     if "scale_factor" in options:
         options |= g.options(recompute_scale_factor=g.flag)
     if mode in FILTERED:
-        options |= g.options(align_corners=g.flag)
-    if mode in PLANAR and dtype not in HALVES:
-        options |= g.options(antialias=g.flag)
+        options |= g.options(align_corners=lambda: mode != "lanczos" and g.flag())
     return {"input": g.tensor((batch, channels, *extents), dtype), **options}
 
 
@@ -83,7 +86,8 @@ def interpolate(
     require(all(input.shape[1:]), "only the batch may be empty")
     require(input.dtype in FLOATS or (input.dtype == UINT8 and mode in NEAREST + PLANAR), "the mode lacks this dtype")
     require(align_corners is None or mode in FILTERED, "align_corners needs a linear or cubic mode")
-    require(not antialias or mode in PLANAR, "antialias needs bilinear or bicubic mode")
+    require(not antialias or mode in PLANAR, "antialias needs bilinear, bicubic or lanczos mode")
+    require(mode != "lanczos" or (antialias and not align_corners), "lanczos needs antialias, without align_corners")
     require(not antialias or input.dtype not in HALVES, "antialias lacks 16-bit floats")
     axes = spatial_axes(input, size, scale_factor, recompute_scale_factor)
     return resized(input, axes, mode, bool(align_corners), antialias)
@@ -108,7 +112,7 @@ def spatial_axes(input: Array, size: Any, scale_factor: Any, recompute: bool | N
 def resized(
     input: Array, axes: Sequence[Axis], mode: str, corners: bool, antialias: bool, stored_weights: bool = False
 ) -> Expected | Real:
-    """With `stored_weights`, each weight may be rounded to the input's dtype."""
+    """With `stored_weights`, each weight may be rounded to the input's dtype, and a linear one taken from 1 after that."""
     if mode in NEAREST:
         return _nearest(input, axes, 0.5 * (mode == "nearest-exact"))
     if mode == "area":
@@ -119,7 +123,9 @@ def resized(
         return _in_bytes(input, indices, weights)
     if stored_weights:
         half = precision(dtype, replace(current().rules, narrow=True))
-        weights = tuple(_rougher(w, half.unit * abs(w.value) + half.tiny) for w in weights)
+        weights = tuple(
+            _rougher(w, half.unit * (1 if mode != "bicubic" else abs(w.value)) + half.tiny) for w in weights
+        )
 
     def mix(factors: Sequence[Array], x: Array) -> Array:
         for place in sorted(range(len(axes)), key=lambda place: axes[place].new / axes[place].old):  # shrink first
@@ -197,7 +203,7 @@ def _taps(axis: Axis, dtype: DType, mode: str, corners: bool, antialias: bool) -
         return index.clip(0, axis.old - 1), weights
 
     bounded((axis.new, math.ceil(stretch)))
-    index, weights = (keys(-0.5) if mode == "bicubic" else LINEAR).around(position, stretch)
+    index, weights = ANTIALIASING[mode].around(position, stretch)
     weights = only(weights, (index >= 0) & (index < axis.old))
     error = weights.high - weights.value + (slack + index.shape[-1] * work.unit) * abs(weights.value)
     total, total_error = weights.value.sum(-1, keepdims=True), error.sum(-1, keepdims=True)

@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import numpy as np
+
+from opsieve.reference.disputes.table import Answers, Dispute, listed
+from opsieve.reference.expected import Between
+from opsieve.reference.op import Op
+from opsieve.reference.ops.attention import masked_scores, per_head
+from opsieve.reference.sampler import Args
+
+OPS = ["scaled_dot_product_attention"]
+
+
+def _may_be_fused(args: Args) -> bool:
+    query, key, value = args["query"], args["key"], args["value"]
+    return bool(query.ndim == key.ndim == value.ndim == 4 and query.shape[-1] == value.shape[-1])
+
+
+def _zeros_for_nan(op: Op, args: Args, expected: Answers) -> Answers | None:
+    (bounds,) = expected
+    if not _may_be_fused(args) or not isinstance(bounds, Between):
+        return None
+    query = args["query"]
+    key = per_head(args["key"], query.shape[-3]) if args["enable_gqa"] else args["key"]
+    scores = masked_scores(query, key, args["attn_mask"], args["is_causal"], args["scale"])
+    blind = (scores.nan | (scores.low == -np.inf)).all(-1, keepdims=True)
+    return [replace(bounds, low=np.where(blind, 0, bounds.low), high=np.where(blind, 0, bounds.high))]
+
+
+def _scales_the_mask(op: Op, args: Args) -> bool:
+    scale = args["scale"]
+    return bool(_may_be_fused(args) and args["is_causal"] and scale is not None and np.float32(scale) <= 0)
+
+
+def _overlapping_query(op: Op, args: Args) -> bool:
+    query = args["query"]
+    close = (extent > 1 and stride <= query.itemsize for extent, stride in zip(query.shape, query.strides, strict=True))
+    *outer, last = close
+    return _may_be_fused(args) and last and any(outer)
+
+
+listed(
+    Dispute(
+        "attention without a number",
+        OPS,
+        "Where every score of a row is NaN or -inf, torch's fused kernel for four axes may take the row for "
+        "wholly masked. Zero passes there beside NaN.",
+        _zeros_for_nan,
+    ),
+    Dispute(
+        "scaled causal mask",
+        OPS,
+        "torch's fused kernel scales the causal mask's -inf with the scores, so a scale of zero or less gives NaN.",
+        torch_bug=_scales_the_mask,
+    ),
+    Dispute(
+        "overlapping query",
+        OPS,
+        "torch's fused kernel lays its output out like the query, and assumes that the last axis is the innermost. "
+        "Where the query repeats elements, that can be false, and the output is garbage.",
+        torch_bug=_overlapping_query,
+    ),
+)
