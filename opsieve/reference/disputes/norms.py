@@ -1,24 +1,36 @@
 from opsieve.reference.disputes.table import Answers, Dispute, listed
 from opsieve.reference.dtypes import HALVES
 from opsieve.reference.expected import expect
+from opsieve.reference.moments import mean_and_variance
 from opsieve.reference.op import Op
-from opsieve.reference.ops.norms import batch_normalized
+from opsieve.reference.ops.norms import normalized, parameters
+from opsieve.reference.real import factor, real
 from opsieve.reference.sampler import Args
 
 
 def _stored_statistics(op: Op, args: Args, expected: Answers) -> Answers | None:
-    tensors = args["input"], args["weight"], args["bias"]
-    if not args["training"] or any(tensor is not None and tensor.dtype not in HALVES for tensor in tensors):
+    input, *tensors = (args[name] for name in ("input", "running_mean", "running_var", "weight", "bias"))
+    if any(tensor is not None and tensor.dtype not in HALVES for tensor in (input, *tensors)):
         return None
-    return [expect(batch_normalized(*tensors, args["eps"], stored=True))]
+    x, channels, eps = real(input, input.dtype), input.shape[1], factor(args["eps"], input.dtype)
+    mean, variance, weight, bias = parameters(input, (channels,), (channels, *[1] * (input.ndim - 2)), *tensors)
+    if mean and variance:
+        inverse = 1 / (variance + eps.or_stored()).or_stored().sqrt().or_stored()
+    else:
+        count = input.size // (channels or 1)
+        exact, variance = mean_and_variance(x, (0, *range(2, input.ndim)), 0)
+        mean = exact.or_stored()
+        variance = variance + (mean - exact).square()  # the deviations may be from the rounded mean
+        inverse = ((variance * count).or_stored() / count + eps).rsqrt()
+    return [expect(normalized(x, mean, inverse.or_stored(), weight, bias))]
 
 
 listed(
     Dispute(
         "16-bit batch statistics",
         ["batch_norm"],
-        "In training without float32 parameters, torch rounds the mean and the inverse deviation to float16 or "
-        "bfloat16 before it applies them. Those two further roundings pass.",
+        "Without float32 parameters, torch holds each channel's statistics in float16 or bfloat16: the mean, the "
+        "sum of squares and the steps to the inverse deviation. Those further roundings pass.",
         _stored_statistics,
     ),
 )

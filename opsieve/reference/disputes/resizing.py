@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import HALVES
+from opsieve.reference.dtypes import HALVES, finfo
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.resizing import FILTERED, Axis, resized, spatial_axes
@@ -36,7 +36,18 @@ def _one_column(op: Op, args: Args) -> bool:
     return bool(rows and columns and columns.new == 1 and rows.new not in (1, rows.old))
 
 
+def _extent_rounds(op: Op, args: Args) -> bool:
+    input = args["input"]
+    return input.dtype in HALVES and max(input.shape[2:]) > 2 ** (finfo(input.dtype).nmant + 1)
+
+
 listed(
+    Dispute(
+        "16-bit extents",
+        ["grid_sample"],
+        "torch rounds the image's extents to float16 or bfloat16, and past 2,048 or 256 may read outside the image.",
+        torch_bug=_extent_rounds,
+    ),
     Dispute(
         "antialiasing to one column",
         ["interpolate"],

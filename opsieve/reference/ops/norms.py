@@ -62,7 +62,7 @@ def _trailing_axes(input: Array, normalized_shape: Sequence[int]) -> Shape:
     return tuple(range(input.ndim - count, input.ndim))
 
 
-def _parameters(input: Array, shape: Sequence[int], view: Shape, *tensors: Array | None) -> list[Real | None]:
+def parameters(input: Array, shape: Sequence[int], view: Shape, *tensors: Array | None) -> list[Real | None]:
     """Tensors of this shape, laid out as `view` to meet the input."""
     dtypes = {tensor.dtype for tensor in tensors if tensor is not None}
     require(input.dtype in FLOATS, "the input must hold floats")
@@ -88,7 +88,7 @@ def _statistics(x: Real, over: Shape, eps: float) -> tuple[Real, Real]:
     return mean, _inverse_deviation(variance, eps)
 
 
-def _normalized(x: Real, mean: Real, inverse: Real, weight: Real | None, bias: Real | None) -> Real:
+def normalized(x: Real, mean: Real, inverse: Real, weight: Real | None, bias: Real | None) -> Real:
     """(x - mean) * inverse * weight + bias.
 
     Kernels also fold all but x into x * scale + shift, which cancels where the mean is large, and
@@ -117,7 +117,7 @@ def rms_norm(
 ) -> Real:
     """The default eps is that of float32, or of float64 for a float64 input."""
     over = _trailing_axes(input, normalized_shape)
-    (gain,) = _parameters(input, normalized_shape, tuple(normalized_shape), weight)
+    (gain,) = parameters(input, normalized_shape, tuple(normalized_shape), weight)
     if eps is None:
         eps = float(finfo(FLOAT64 if input.dtype == FLOAT64 else FLOAT32).eps)
     x = real(input, input.dtype)
@@ -147,9 +147,9 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Real:
     over = _trailing_axes(input, normalized_shape)
-    gain, offset = _parameters(input, normalized_shape, tuple(normalized_shape), weight, bias)
+    gain, offset = parameters(input, normalized_shape, tuple(normalized_shape), weight, bias)
     x = real(input, input.dtype)
-    return _normalized(x, *_statistics(x, over, eps), gain, offset)
+    return normalized(x, *_statistics(x, over, eps), gain, offset)
 
 
 def sample_group_norm(g: Sampler) -> Args:
@@ -171,9 +171,9 @@ def group_norm(
     require(type(num_groups) is int and num_groups > 0 and channels % num_groups == 0, "groups must divide channels")
     require(input.size != num_groups, "a group needs more than one element in the batch")
     view = (num_groups, channels // num_groups)
-    gain, offset = _parameters(input, (channels,), (*view, 1), weight, bias)
+    gain, offset = parameters(input, (channels,), (*view, 1), weight, bias)
     x = real(input.reshape(batch, *view, math.prod(rest)), input.dtype)
-    return _normalized(x, *_statistics(x, (2, 3), eps), gain, offset).select(lambda v: v.reshape(input.shape))
+    return normalized(x, *_statistics(x, (2, 3), eps), gain, offset).select(lambda v: v.reshape(input.shape))
 
 
 def sample_batch_norm(g: Sampler) -> Args:
@@ -211,20 +211,12 @@ def batch_norm(
     channels = input.shape[1]
     require(channels or (weight is None and bias is None), "parameters need a channel")
     view = (channels, *[1] * (input.ndim - 2))
-    mean, variance, gain, offset = _parameters(input, (channels,), view, running_mean, running_var, weight, bias)
+    mean, variance, gain, offset = parameters(input, (channels,), view, running_mean, running_var, weight, bias)
+    x = real(input, input.dtype)
     if training:
         require(not mean and not variance, "updating running statistics in place is not supported")
         require(len(input) * math.prod(input.shape[2:]) != 1, "training needs more than one element per channel")
-        return batch_normalized(input, weight, bias, eps)
+        return normalized(x, *_statistics(x, (0, *range(2, input.ndim)), eps), gain, offset)
     if not mean or not variance:
         raise Invalid("evaluation needs running statistics")
-    return _normalized(real(input, input.dtype), mean, _inverse_deviation(variance, eps), gain, offset)
-
-
-def batch_normalized(input: Array, weight: Array | None, bias: Array | None, eps: float, stored: bool = False) -> Real:
-    """By the batch's own statistics. With `stored`, those may be rounded to the input's dtype."""
-    x, channels = real(input, input.dtype), input.shape[1]
-    mean, inverse = _statistics(x, (0, *range(2, input.ndim)), eps)
-    if stored:
-        mean, inverse = mean.or_stored(), inverse.or_stored()
-    return _normalized(x, mean, inverse, *_parameters(input, (channels,), mean.value.shape, weight, bias))
+    return normalized(x, mean, _inverse_deviation(variance, eps), gain, offset)

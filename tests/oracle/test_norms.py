@@ -1,0 +1,94 @@
+"""Attention, resampling and normalization, where the tempting answer is not torch's."""
+
+import numpy as np
+import pytest
+import torch
+
+from opsieve import Case
+from opsieve.errors import UsageError
+from opsieve.reference import disputes
+from opsieve.reference.oracle import oracles
+from tests.oracle.harness import TORCH, verdict_on
+
+ATTENTION = "scaled_dot_product_attention"
+
+
+def floats(values):
+    return np.array(values, np.float32)
+
+
+def oracle_of(op, *args, **kwargs):
+    return oracles(Case.from_call(op, *args, **kwargs))[0]
+
+
+def passes(oracle, answer):
+    (value,) = oracle.values
+    return oracle.wrong([np.array(answer, value.dtype).reshape(value.shape)])[0] is None
+
+
+def torch_agrees(op, *args, **kwargs):
+    verdict = verdict_on(TORCH, op, *args, **kwargs)
+    return verdict.outcome == "passed" and not verdict.unlisted
+
+
+@pytest.mark.parametrize("mask", [np.array([[False]]), floats([[-np.inf]])])
+def test_a_query_that_sees_no_key_gives_zero_where_softmax_gives_nan(mask):
+    ones = [np.ones((1, 1, 1, 1), np.float32)] * 3
+    attention = oracle_of(ATTENTION, *ones, attn_mask=mask)
+    assert passes(attention, 0) and not passes(attention, np.nan) and not passes(attention, 1)
+    assert torch_agrees(ATTENTION, *ones, attn_mask=mask)
+    softmax = oracle_of("softmax", floats([-np.inf, -np.inf]), 0)
+    assert passes(softmax, [np.nan, np.nan]) and not passes(softmax, [0, 0])
+
+
+def test_a_hidden_infinite_value_may_be_skipped_or_multiplied_by_zero():
+    oracle = oracle_of(ATTENTION, floats([[1]]), floats([[1], [1]]), floats([[5], [np.inf]]), is_causal=True)
+    assert passes(oracle, 5) and passes(oracle, np.nan)
+    assert not passes(oracle, np.inf) and not passes(oracle, 2.5)
+
+
+def test_a_query_with_a_zero_stride_is_judged_by_its_values_and_torch_is_excused():
+    query = torch.arange(6.0).as_strided((1, 3, 13, 2), (1, 2, 0, 1))
+    key, value = torch.zeros(1, 3, 2, 2), torch.tensor([[1.0, 2.0], [3.0, 6.0]]).repeat(1, 3, 1, 1)
+    oracle = oracle_of(ATTENTION, query, key, value)
+    assert passes(oracle, [2, 4] * 39) and not passes(oracle, [4, 2] * 39)
+    assert disputes.excuses_torch(oracle.op, oracle.args)
+    plain = oracle_of(ATTENTION, query.contiguous(), key, value)
+    assert not disputes.excuses_torch(plain.op, plain.args)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 2), (1, 1, 1, 2), (1, 1, 200, 2)])
+def test_a_factor_that_keeps_the_extent_may_be_used_or_ignored(shape):
+    input = np.broadcast_to(floats([4, 9]), shape).copy()
+    oracle = oracle_of("interpolate", input, scale_factor=1.25)
+    rows = oracle.values[0].size // 2
+    assert passes(oracle, [4, 4] * rows) and passes(oracle, [4, 9] * rows) and not passes(oracle, [9, 9] * rows)
+    assert torch_agrees("interpolate", input, scale_factor=1.25)
+
+
+def test_nearest_has_one_answer_where_positions_are_exact():
+    oracle = oracle_of("interpolate", floats([[[4, 9]]]), size=4)
+    assert passes(oracle, [4, 4, 9, 9]) and not passes(oracle, [4, 4, 4, 9])
+
+
+def test_antialiasing_to_one_column_weighs_each_row_anew():
+    oracle = oracle_of("interpolate", floats([[[[0], [7], [14], [21]]]]), size=(2, 1), mode="bilinear", antialias=True)
+    assert passes(oracle, [5, 16]) and not passes(oracle, [5, 5])
+
+
+def test_the_nearest_sample_rounds_ties_to_even():
+    image, grid = floats([[[[1, 2, 3, 4, 5]]]]), floats([[[[-0.75, 0], [-0.25, 0]]]])
+    oracle = oracle_of("grid_sample", image, grid, mode="nearest", align_corners=True)
+    assert passes(oracle, [1, 3]) and not passes(oracle, [2, 3])
+
+
+def test_rms_norm_of_16_bit_floats_defaults_to_the_eps_of_float32():
+    input = np.array([2.0**-5], np.float16)
+    oracle = oracle_of("rms_norm", input, (1,))
+    assert passes(oracle, 1) and not passes(oracle, 0.5**0.5)
+    assert torch_agrees("rms_norm", input, (1,))
+
+
+def test_training_with_running_statistics_is_refused():
+    with pytest.raises(UsageError, match="in place"):
+        oracle_of("batch_norm", floats([[1], [2]]), floats([0]), floats([1]), training=True)
