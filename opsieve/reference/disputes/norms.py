@@ -1,9 +1,13 @@
+from dataclasses import replace
+
+from opsieve.reference.context import current
 from opsieve.reference.disputes.table import Answers, Dispute, listed
 from opsieve.reference.dtypes import HALVES
 from opsieve.reference.expected import expect
 from opsieve.reference.moments import mean_and_variance
 from opsieve.reference.op import Op
 from opsieve.reference.ops.norms import normalized, parameters
+from opsieve.reference.precision import precision
 from opsieve.reference.real import factor, real
 from opsieve.reference.sampler import Args
 
@@ -22,7 +26,12 @@ def _stored_statistics(op: Op, args: Args, expected: Answers) -> Answers | None:
         mean = exact.or_stored()
         variance = variance + (mean - exact).square()  # the deviations may be from the rounded mean
         inverse = ((variance * count).or_stored() / count + eps).rsqrt()
-    return [expect(normalized(x, mean, inverse.or_stored(), weight, bias))]
+    inverse = inverse.or_stored()
+    if not all(tensor is None or tensor.flags.c_contiguous for tensor in (input, *tensors)):
+        half = precision(input.dtype, replace(current().rules, narrow=True))
+        x, mean, inverse = (replace(part, work=half) for part in (x, mean, inverse))
+        weight, bias = (part and replace(part, work=half) for part in (weight, bias))
+    return [expect(normalized(x, mean, inverse, weight, bias))]
 
 
 listed(
@@ -30,7 +39,8 @@ listed(
         "16-bit batch statistics",
         ["batch_norm"],
         "Without float32 parameters, torch holds each channel's statistics in float16 or bfloat16: the mean, the "
-        "sum of squares and the steps to the inverse deviation. Those further roundings pass.",
+        "sum of squares and the steps to the inverse deviation. If a tensor is not contiguous, it also rounds "
+        "each step of applying them. Those further roundings pass.",
         _stored_statistics,
     ),
 )

@@ -1,7 +1,9 @@
 from dataclasses import replace
 
+import numpy as np
+
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import HALVES, finfo
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, UINT8, finfo
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.resizing import FILTERED, Axis, resized, spatial_axes
@@ -31,9 +33,28 @@ def _summed_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
     return in_16_bits(op, args, expected) if args["mode"] == "area" and args["input"].ndim == 5 else None
 
 
+def _in_bytes(args: Args) -> bool:
+    return bool(args["input"].dtype == UINT8 and args["mode"] in FILTERED)
+
+
 def _one_column(op: Op, args: Args) -> bool:
-    rows, columns = _axes(args) if args["antialias"] else (None, None)
-    return bool(rows and columns and columns.new == 1 and rows.new not in (1, rows.old))
+    if not (args["antialias"] or _in_bytes(args)):
+        return False
+    rows, columns = _axes(args)
+    return columns.new == 1 and rows.new not in (1, rows.old)
+
+
+def _one_pixel(op: Op, args: Args) -> bool:
+    return _in_bytes(args) and args["input"].shape[1] <= 4 and all(axis.new == 1 for axis in _axes(args))
+
+
+def _floors_in_float32(op: Op, args: Args) -> bool:
+    if args["input"].dtype != FLOAT64 or args["mode"] not in FILTERED or args["antialias"]:
+        return False
+    corners = bool(args["align_corners"])
+    offset = 0.5 * (not corners)
+    positions = ((np.arange(axis.new) + offset) * np.divide(*axis.step(corners)) - offset for axis in _axes(args))
+    return any((np.floor(position.astype(FLOAT32)) > position).any() for position in positions)
 
 
 def _extent_rounds(op: Op, args: Args) -> bool:
@@ -49,9 +70,22 @@ listed(
         torch_bug=_extent_rounds,
     ),
     Dispute(
-        "antialiasing to one column",
+        "resizing to one pixel",
         ["interpolate"],
-        "Where the output is one element wide and the height changes, torch gives every row the first row's weights.",
+        "torch's AVX kernel for uint8 can fail an internal assertion on an output of one pixel.",
+        torch_bug=_one_pixel,
+    ),
+    Dispute(
+        "float64 positions floored in float32",
+        ["interpolate"],
+        "torch finds the index by rounding a float64 position to float32, which moves one just under an integer up.",
+        torch_bug=_floors_in_float32,
+    ),
+    Dispute(
+        "resizing to one column",
+        ["interpolate"],
+        "With antialias or in uint8, where the output is one element wide and the height changes, torch may give "
+        "every row the first row's weights.",
         torch_bug=_one_column,
     ),
     Dispute(

@@ -29,6 +29,7 @@ FILTERED = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2, "lanczos":
 PLANAR = ("bilinear", "bicubic", "lanczos")  # these also take uint8, and antialias
 ANTIALIASING = {"bilinear": LINEAR, "bicubic": keys(-0.5), "lanczos": LANCZOS}
 FACTORS = (2.0, 0.5, 1.0, 1.5, 3.0, 1.25, 0.75, 0.6, 1.7, 2.3, 1 / 3, 0.1)
+MAX_SAMPLED = 2**15  # elements to which a drawn factor may enlarge a tensor
 FIXED_POINT = 2.0**-14  # the step of an int16 that holds weights up to 2
 
 
@@ -37,6 +38,12 @@ class Axis:
     old: int
     new: int
     factor: float | None = None  # where given, it sets the step between samples, instead of the extents
+
+    def step(self, corners: bool = False) -> tuple[float, float]:
+        """The distance between samples, as a fraction."""
+        if corners:
+            return (self.old - 1, self.new - 1) if self.new > 1 else (0, 1)
+        return (1, self.factor) if self.factor else (self.old, self.new)
 
 
 def sample_interpolate(g: Sampler) -> Args:
@@ -50,15 +57,17 @@ def sample_interpolate(g: Sampler) -> Args:
     mode = options.get("mode", "nearest")
     rank = FILTERED.get(mode) or g.choice((2, 1, 3))
     batch, channels, *extents = g.shape(rank + 2, rank + 2, least=1, beside=2)
-    # Drawn to fit as well, and moved to where it tests more than extents of 1 do.
     targets = g.shape(rank, rank, least=1, beside=2 * batch * channels)
-    if min(extents) < max(batch, channels) < 10 and g.flag():
+    if min(extents) < max(batch, channels) < 10 and g.flag():  # long spatial axes test more
         batch, channels, *extents = sorted((batch, channels, *extents))
     batch *= not (g.rarely() and g.rarely())
 
-    def factors() -> Any:
-        drawn = [g.choice([f for f in FACTORS if 1 <= n * f <= max(n, 2 ** (15 // rank**2 + 2))]) for n in extents]
-        return drawn[0] if g.flag() and drawn[0] * min(extents) >= 1 else tuple(drawn)
+    def factor(extent: int) -> float:
+        room = MAX_SAMPLED / (max(batch, 1) * channels * math.prod(extents))
+        return g.choice([f for f in FACTORS if extent * f >= 1 and f**rank <= max(room, 1)])
+
+    def factors() -> float | tuple[float, ...]:
+        return factor(min(extents)) if g.flag() else tuple(map(factor, extents))
 
     draws = {"size": lambda: min(targets) if g.rarely() else targets, "scale_factor": factors}
     # One of the two is needed, and a backend may lack either.
@@ -112,7 +121,7 @@ def spatial_axes(input: Array, size: Any, scale_factor: Any, recompute: bool | N
 def resized(
     input: Array, axes: Sequence[Axis], mode: str, corners: bool, antialias: bool, stored_weights: bool = False
 ) -> Expected | Real:
-    """With `stored_weights`, each weight may be rounded to the input's dtype, and a linear one taken from 1 after that."""
+    """With `stored_weights`, each weight may be rounded to the input's dtype; a linear one, before 1 - w too."""
     if mode in NEAREST:
         return _nearest(input, axes, 0.5 * (mode == "nearest-exact"))
     if mode == "area":
@@ -149,7 +158,7 @@ def _nearest(input: Array, axes: Sequence[Axis], offset: float) -> OneOf:
     choices = []
     for axis in axes:
         places = real(np.arange(axis.new) + offset, FLOAT32)
-        old, new = (1, axis.factor) if axis.factor else (axis.old, axis.new)
+        old, new = axis.step()
         factor = places.constant(new / old)
         step = places.constant(old / new).hull(places.constant(1).quotient(np.divide, factor).rounded())
         position = (places * step).hull(places.quotient(np.divide, factor).rounded())
@@ -183,9 +192,7 @@ def _area(x: Real, axes: Sequence[Axis]) -> Real:
 def _taps(axis: Axis, dtype: DType, mode: str, corners: bool, antialias: bool) -> tuple[Array, Weights]:
     """For each output along one axis, the inputs that it mixes and their weights."""
     work = precision(dtype)
-    old, new = (1, axis.factor) if axis.factor else (axis.old, axis.new)
-    if corners:
-        old, new = (axis.old - 1, axis.new - 1) if axis.new > 1 else (0, 1)
+    old, new = axis.step(corners)
     step = work.wide.type(old) / work.wide.type(new)
     stretch = max(step, 1) if antialias else 1
     offset = 0.5 * (antialias or not corners)

@@ -62,14 +62,15 @@ def grid_sample(
         lost |= ~(np.isfinite(position.low) & np.isfinite(position.high))
         position = _padded(position, extent, padding_mode, corners, mode == "bicubic")
         lost |= ~(np.maximum(position.high - position.value, position.value - position.low) < 0.5)
-        positions.append(position.map(lambda v: np.where(lost, 0, v)))
+        positions.append(position)
+    positions = [position.map(lambda v: np.where(lost, 0, v)) for position in positions]
     unknown = lost.reshape(batch, 1, *shape[2:])
 
     def gather(x: Array, indices: Sequence[Array]) -> Array:
         """From indices of the shape (batch, point, ...), elements of the shape (batch, channel, point, ...)."""
         samples = np.arange(batch).reshape(batch, *[1] * (indices[0].ndim - 1))
         inside = (index.clip(0, extent - 1) for index, extent in zip(indices, extents, strict=True))
-        return np.moveaxis(x[(samples, slice(None), *inside)], -1, 1)
+        return np.moveaxis(np.moveaxis(x, 1, -1)[(samples, *inside)], -1, 1)
 
     if mode == "nearest":
         answers = []
