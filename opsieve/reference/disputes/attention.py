@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from opsieve.reference.disputes.table import Answers, Dispute, listed
+from opsieve.reference.dtypes import FLOAT64, limits
 from opsieve.reference.expected import Between
 from opsieve.reference.op import Op
 from opsieve.reference.ops.attention import masked_scores, per_head
@@ -29,17 +30,32 @@ def _zeros_for_nan(op: Op, args: Args, expected: Answers) -> Answers | None:
 
 def _scales_the_mask(op: Op, args: Args) -> bool:
     scale = args["scale"]
-    return bool(_may_be_fused(args) and args["is_causal"] and scale is not None and np.float32(scale) <= 0)
+    hides = args["is_causal"] and args["key"].shape[-2] > 1
+    return bool(_may_be_fused(args) and hides and scale is not None and np.float32(scale) <= 0)
 
 
 def _overlapping_query(op: Op, args: Args) -> bool:
     query = args["query"]
-    close = (extent > 1 and stride <= query.itemsize for extent, stride in zip(query.shape, query.strides, strict=True))
-    *outer, last = close
-    return _may_be_fused(args) and last and any(outer)
+    *outer, last = (stride // query.itemsize for stride in query.strides)
+    repeats = any(extent > 1 and stride <= 1 for extent, stride in zip(query.shape, outer, strict=False))
+    return _may_be_fused(args) and query.shape[-1] > 1 and last == 1 and 1 in outer and repeats
+
+
+def _nan_without_keys(op: Op, args: Args, expected: Answers) -> Answers | None:
+    (bounds,) = expected
+    query = args["query"]
+    if args["key"].shape[-2] or not isinstance(bounds, Between):
+        return None
+    return None if abs(query.astype(FLOAT64)).sum() < limits(query.dtype)[1] / 2 else [replace(bounds, nan=True)]
 
 
 listed(
+    Dispute(
+        "attention without keys",
+        OPS,
+        "With no keys, torch adds zero times the sum of the query. NaN passes where that sum may not be finite.",
+        _nan_without_keys,
+    ),
     Dispute(
         "attention without a number",
         OPS,

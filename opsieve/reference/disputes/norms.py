@@ -21,11 +21,11 @@ def _stored_statistics(op: Op, args: Args, expected: Answers) -> Answers | None:
     if mean and variance:
         inverse = 1 / (variance + eps.or_stored()).or_stored().sqrt().or_stored()
     else:
-        count = input.size // (channels or 1)
+        count = x.constant(input.size // (channels or 1))
         exact, variance = mean_and_variance(x, (0, *range(2, input.ndim)), 0)
         mean = exact.or_stored()
         variance = variance + (mean - exact).square()  # the deviations may be from the rounded mean
-        inverse = ((variance * count).or_stored() / count + eps).rsqrt()
+        inverse = (((variance * count).or_stored() / count.or_stored()).or_stored() + eps).rsqrt()
     inverse = inverse.or_stored()
     if not all(tensor is None or tensor.flags.c_contiguous for tensor in (input, *tensors)):
         half = precision(input.dtype, replace(current().rules, narrow=True))
@@ -39,7 +39,7 @@ listed(
         "16-bit batch statistics",
         ["batch_norm"],
         "Without float32 parameters, torch holds each channel's statistics in float16 or bfloat16: the mean, the "
-        "sum of squares and the steps to the inverse deviation. If a tensor is not contiguous, it also rounds "
+        "count, the sum of squares and the steps to the inverse deviation. If a tensor is not contiguous, it also rounds "
         "each step of applying them. Those further roundings pass.",
         _stored_statistics,
     ),

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, UINT8, finfo
+from opsieve.reference.dtypes import BFLOAT16, FLOAT32, FLOAT64, HALVES, UINT8, finfo
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.resizing import FILTERED, Axis, resized, spatial_axes
@@ -54,7 +54,8 @@ def _floors_in_float32(op: Op, args: Args) -> bool:
     corners = bool(args["align_corners"])
     offset = 0.5 * (not corners)
     positions = ((np.arange(axis.new) + offset) * np.divide(*axis.step(corners)) - offset for axis in _axes(args))
-    return any((np.floor(position.astype(FLOAT32)) > position).any() for position in positions)
+    noise = 4 * float(finfo(FLOAT64).eps)  # an integer position may come out this far below
+    return any((np.floor(position.astype(FLOAT32)) > position + abs(position) * noise).any() for position in positions)
 
 
 def _extent_rounds(op: Op, args: Args) -> bool:
@@ -62,7 +63,22 @@ def _extent_rounds(op: Op, args: Args) -> bool:
     return input.dtype in HALVES and max(input.shape[2:]) > 2 ** (finfo(input.dtype).nmant + 1)
 
 
+def _index_overflows(op: Op, args: Args) -> bool:
+    input, grid = args["input"], args["grid"]
+    if input.dtype != BFLOAT16 or args["padding_mode"] != "zeros":
+        return False
+    # An index is half of this, which leaves room for its rounding.
+    reach = abs(grid.astype(FLOAT64)) * input.shape[:1:-1]
+    return bool(((reach > 2**31) & (reach < np.inf)).any())
+
+
 listed(
+    Dispute(
+        "far bfloat16 positions",
+        ["grid_sample"],
+        "A bfloat16 position past the range of int32 wraps in torch, and samples the image instead of the zeros.",
+        torch_bug=_index_overflows,
+    ),
     Dispute(
         "16-bit extents",
         ["grid_sample"],
