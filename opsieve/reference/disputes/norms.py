@@ -39,8 +39,8 @@ listed(
         "16-bit batch statistics",
         ["batch_norm"],
         "Without float32 parameters, torch holds each channel's statistics in float16 or bfloat16: the mean, the "
-        "count, the sum of squares and the steps to the inverse deviation. If a tensor is not contiguous, it also rounds "
-        "each step of applying them. Those further roundings pass.",
+        "count, the sum of squares and the steps to the inverse deviation. If a tensor is not contiguous, it also "
+        "rounds each step of applying them. Those further roundings pass.",
         _stored_statistics,
     ),
 )

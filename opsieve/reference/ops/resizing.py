@@ -60,6 +60,9 @@ def sample_interpolate(g: Sampler) -> Args:
     targets = g.shape(rank, rank, least=1, beside=2 * batch * channels)
     if min(extents) < max(batch, channels) < 10 and g.flag():  # long spatial axes test more
         batch, channels, *extents = sorted((batch, channels, *extents))
+    for place in range(rank):  # a kernel may enlarge some axes before it shrinks the others
+        if batch * channels * math.prod(map(max, extents, targets)) > 4 * MAX_SAMPLED:
+            targets = (*targets[:place], min(targets[place], extents[place]), *targets[place + 1 :])
     batch *= not (g.rarely() and g.rarely())
 
     def factor(extent: int) -> float:
@@ -114,7 +117,7 @@ def spatial_axes(input: Array, size: Any, scale_factor: Any, recompute: bool | N
         for old, x in zip(extents, given, strict=True)
     ]
     require(all(axis.new for axis in axes), "the output is empty")
-    bounded((*input.shape[:2], *(axis.new for axis in axes)))
+    bounded((*input.shape[:2], *(max(axis.old, axis.new) for axis in axes)))  # the most between two passes
     return axes
 
 

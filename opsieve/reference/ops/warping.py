@@ -70,7 +70,8 @@ def grid_sample(
         """From indices of the shape (batch, point, ...), elements of the shape (batch, channel, point, ...)."""
         samples = np.arange(batch).reshape(batch, *[1] * (indices[0].ndim - 1))
         inside = (index.clip(0, extent - 1) for index, extent in zip(indices, extents, strict=True))
-        return np.moveaxis(np.moveaxis(x, 1, -1)[(samples, *inside)], -1, 1)
+        picked: Array = np.moveaxis(x, 1, -1)[(samples, *inside)]
+        return np.moveaxis(picked, -1, 1)
 
     if mode == "nearest":
         answers = []
