@@ -72,7 +72,24 @@ def _index_overflows(op: Op, args: Args) -> bool:
     return bool(((reach > 2**31) & (reach < np.inf)).any())
 
 
+def _offset_overflows(op: Op, args: Args) -> bool:
+    input, grid = args["input"], args["grid"]
+    if input.dtype not in HALVES or input.ndim != 4:
+        return False
+    spans = (
+        np.dot(np.subtract(x.shape[axes], 1), x.strides[axes]) for x, axes in ((input, np.s_[2:]), (grid, np.s_[1:3]))
+    )
+    return any(span >= 2**15 * input.itemsize for span in spans)
+
+
 listed(
+    Dispute(
+        "16-bit offsets",
+        ["grid_sample"],
+        "In float16 or bfloat16, torch holds offsets within an image or a grid in int16, and reads other memory "
+        "where they pass 32,767.",
+        fatal=_offset_overflows,
+    ),
     Dispute(
         "far bfloat16 positions",
         ["grid_sample"],
