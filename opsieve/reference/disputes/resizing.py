@@ -48,6 +48,12 @@ def _one_pixel(op: Op, args: Args) -> bool:
     return _in_bytes(args) and args["input"].shape[1] <= 4 and all(axis.new == 1 for axis in _axes(args))
 
 
+def _strided_column(op: Op, args: Args) -> bool:
+    input = args["input"]
+    column = input.shape[-1] == 1 and input.strides[-1] != 1 and input.flags.c_contiguous
+    return bool(_in_bytes(args) and input.shape[1] <= 4 and column)
+
+
 def _floors_in_float32(op: Op, args: Args) -> bool:
     if args["input"].dtype != FLOAT64 or args["mode"] not in FILTERED or args["antialias"]:
         return False
@@ -101,6 +107,12 @@ listed(
         ["grid_sample"],
         "torch rounds the image's extents to float16 or bfloat16, and past 2,048 or 256 may read outside the image.",
         torch_bug=_extent_rounds,
+    ),
+    Dispute(
+        "resizing a strided column",
+        ["interpolate"],
+        "torch's AVX kernel for uint8 misreads a contiguous image one element wide, unless that axis has stride 1.",
+        torch_bug=_strided_column,
     ),
     Dispute(
         "resizing to one pixel",
