@@ -93,7 +93,9 @@ def blended(mix: Mix, weights: Sequence[Weights], x: Real) -> Real:
     result = x.within(value, value - error, value + error, False).rounded()
     if size.max(initial=0) < work.largest / (2 * roundings):
         return result
-    return opened(result, np.maximum(mix([w.read for w in weights], size), reach + error) > work.largest)
+    # A difference may overflow, and so may a pass whose result the next one shrinks.
+    partial = mix([np.maximum(w.read, np.maximum(-w.low, w.high)) for w in weights], size)
+    return opened(result, partial * (1 + roundings * work.unit) > work.largest)
 
 
 def with_non_finite(finite: Real, mix: Mix, weights: Sequence[Weights], x: Array) -> Blend:
