@@ -15,6 +15,23 @@ from opsieve.reference.oracle import oracles
 
 _MOST_VALUES = 64  # a larger tensor is abridged
 
+# Ops for which `torch.<op>` is missing, or has another signature.
+_METHODS = ("expand", "repeat", "to", "view")
+_FUNCTIONAL = (
+    *("elu", "gelu", "hardtanh", "leaky_relu", "silu", "softplus", "softmax", "log_softmax"),
+    *("batch_norm", "group_norm", "layer_norm", "rms_norm", "linear", "scaled_dot_product_attention"),
+    *("embedding", "embedding_bag", "fold", "grid_sample", "interpolate", "pad"),
+    *(
+        "avg_pool2d",
+        "avg_pool3d",
+        "adaptive_avg_pool2d",
+        "adaptive_avg_pool3d",
+        "max_pool1d",
+        "max_pool2d",
+        "max_pool3d",
+    ),
+)
+
 
 def show_value(value: Any) -> str:
     """The shortest text that names this value in its dtype."""
@@ -42,7 +59,7 @@ def show_ranges(ranges: Sequence[Range], dtype: DType) -> str:
 
 
 def show_case(case: Case) -> list[str]:
-    """The case as lines of torch code. Large tensors are abridged, so only `repro` is sure to run."""
+    """The case as lines of torch code, with F for torch.nn.functional. Large tensors are abridged, so only `repro` is sure to run."""
     lines: list[str] = []
     names: dict[object, str] = {}
     several = [oracle.context.several for oracle in oracles(case)] if len(case.calls) > 1 else []
@@ -87,7 +104,8 @@ def show_arguments(call: Call, texts: dict[str, str]) -> str:
 
 
 def show_call(call: Call, texts: dict[str, str]) -> str:
-    return f"{'' if ops.named(call.op).composed else 'torch.'}{call.op}({show_arguments(call, texts)})"
+    home = "F." if call.op in _FUNCTIONAL else "torch.Tensor." if call.op in _METHODS else "torch."
+    return f"{'' if ops.named(call.op).composed else home}{call.op}({show_arguments(call, texts)})"
 
 
 def _literal(array: Array) -> str:

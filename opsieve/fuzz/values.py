@@ -119,7 +119,10 @@ def _bulk(draws: Draws, family: str, dtype: DType) -> Recipe:
         case "negative" if low:
             return Recipe("uniform", -8.0, -0.25) if floats else Recipe("integers", -100, -1)
         case "offset" if floats:
-            mean = (1, -1)[draws.integer(0, 1)] * 2.0 ** draws.integer(4, finfo(dtype).nmant)
+            # Cancellation shows best while the spread still has half of the digits, so favour that.
+            digits = finfo(dtype).nmant
+            power = min(draws.integer(4, digits), draws.integer(min(digits, 10), digits))
+            mean = (1, -1)[draws.integer(0, 1)] * 2.0**power
             return Recipe("bell", mean - 4, mean + 4)
         case "offset":
             top = high >> draws.integer(0, high.bit_length() // 2)

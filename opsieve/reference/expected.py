@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from opsieve.reference.bounds.real import Real
 from opsieve.reference.dtypes import BOOL, Array, comparable, finfo, is_float, limits
-from opsieve.reference.real import Real
 from opsieve.reference.shapes import Shape
 
 Range: TypeAlias = tuple[Any, Any]  # both ends included; (nan, nan) stands for NaN

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.reference import accuracy
-from opsieve.reference.blends import Weights
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.blends import Weights
+from opsieve.reference.bounds.precision import Precision
+from opsieve.reference.bounds.real import Real
 from opsieve.reference.dtypes import INT64, Array
-from opsieve.reference.precision import Precision
-from opsieve.reference.real import Real
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from mpmath import mpf
 
-from opsieve.reference import accuracy
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.real import Real, real
+from opsieve.reference.bounds.sums import dot, summed
 from opsieve.reference.context import Context, Rules, using
 from opsieve.reference.dtypes import FLOAT32, FLOAT64
 from opsieve.reference.ops.functions import FUNCTIONS, special
-from opsieve.reference.precision import precision
-from opsieve.reference.real import Real, real
-from opsieve.reference.sums import dot, summed
 
 COUNT = 100
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.truediv]

@@ -3,12 +3,12 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.disputes.elementwise import nan_where
 from opsieve.reference.disputes.table import Answers, Dispute, listed
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, Operand, finfo, is_float
 from opsieve.reference.expected import Exact, expect
 from opsieve.reference.op import Op
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args
 
 _SHORTCUTS: dict[float, Callable[[Real], Real]] = {

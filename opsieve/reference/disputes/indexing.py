@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 
+from opsieve.reference.bounds.real import converted, real
 from opsieve.reference.context import current
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
 from opsieve.reference.dtypes import BFLOAT16, FLOAT32, FLOAT64, HALVES, INT32, INT64, cast, is_float
@@ -9,7 +10,6 @@ from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.moves import averaged, counted
 from opsieve.reference.ops.scattering import positions
-from opsieve.reference.real import converted, real
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import axis
 

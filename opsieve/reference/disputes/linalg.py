@@ -2,11 +2,11 @@ import math
 
 import numpy as np
 
+from opsieve.reference.bounds.real import converted, real
 from opsieve.reference.disputes.table import Answers, Dispute, listed
 from opsieve.reference.dtypes import FLOAT32, HALVES
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
-from opsieve.reference.real import converted, real
 from opsieve.reference.sampler import Args
 
 

@@ -1,14 +1,14 @@
 from dataclasses import replace
 
+from opsieve.reference.bounds.moments import mean_and_variance
+from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.real import factor, real
 from opsieve.reference.context import current
 from opsieve.reference.disputes.table import Answers, Dispute, listed
 from opsieve.reference.dtypes import HALVES
 from opsieve.reference.expected import expect
-from opsieve.reference.moments import mean_and_variance
 from opsieve.reference.op import Op
 from opsieve.reference.ops.norms import normalized, parameters
-from opsieve.reference.precision import precision
-from opsieve.reference.real import factor, real
 from opsieve.reference.sampler import Args
 
 

@@ -1,16 +1,16 @@
 import numpy as np
 
+from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.real import Real, choose, converted
+from opsieve.reference.bounds.sums import summed
 from opsieve.reference.context import Rules
 from opsieve.reference.disputes.table import Answers, Dispute, listed
 from opsieve.reference.dtypes import HALVES
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.softmax import peak
-from opsieve.reference.precision import precision
-from opsieve.reference.real import Real, choose, converted
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import Shape, axes, axis
-from opsieve.reference.sums import summed
 
 
 def _rounded_exponentials(op: Op, args: Args, expected: Answers) -> Answers | None:

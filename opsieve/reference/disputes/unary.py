@@ -2,12 +2,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opsieve.reference import accuracy
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.real import Real, choose, factor, real
 from opsieve.reference.disputes.table import Answers, Dispute, listed
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, floating
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
-from opsieve.reference.real import Real, choose, factor, real
 from opsieve.reference.sampler import Args
 
 

@@ -4,16 +4,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.real import real
+from opsieve.reference.bounds.sums import dot, summed
 from opsieve.reference.context import current
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
 from opsieve.reference.dtypes import HALVES, INT64, INTEGERS, Array, limits
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.convolution import transposed_windows
-from opsieve.reference.precision import precision
-from opsieve.reference.real import real
 from opsieve.reference.sampler import Args
-from opsieve.reference.sums import dot, summed
 
 
 def _taps_added_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:

@@ -7,7 +7,9 @@ from typing import Literal
 import numpy as np
 
 from opsieve.errors import require
-from opsieve.reference import accuracy
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.real import Real, choose, converted, factor, real
 from opsieve.reference.dtypes import (
     BOOL,
     FLOAT32,
@@ -27,8 +29,6 @@ from opsieve.reference.dtypes import (
 from opsieve.reference.op import op
 from opsieve.reference.ops.elementwise import unary
 from opsieve.reference.ops.functions import FUNCTIONS, special
-from opsieve.reference.precision import precision
-from opsieve.reference.real import Real, choose, converted, factor, real
 from opsieve.reference.sampler import Args, Sampler
 
 _PI = 4 * np.arctan(np.longdouble(1))

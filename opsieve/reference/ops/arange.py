@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, factor
 from opsieve.reference.dtypes import BOOL, FLOAT32, INT64, NUMBERS, Array, DType, Scalar, cast, is_float, limits
 from opsieve.reference.op import op
 from opsieve.reference.operands import requested_dtype
-from opsieve.reference.real import Real, factor
 from opsieve.reference.sampler import Args, Domain, Sampler
 from opsieve.reference.scalars import require_fit, working_dtype
 from opsieve.reference.shapes import bounded

@@ -3,6 +3,7 @@
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, factor, real
 from opsieve.reference.dtypes import (
     BOOL,
     FLOATS,
@@ -20,7 +21,6 @@ from opsieve.reference.dtypes import (
 from opsieve.reference.op import op
 from opsieve.reference.operands import tensors
 from opsieve.reference.ops.elementwise import add, binary
-from opsieve.reference.real import Real, factor, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.scalars import number_for, require_fit, working_dtype
 from opsieve.reference.shapes import broadcast

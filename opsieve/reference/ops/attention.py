@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from opsieve.errors import require
-from opsieve.reference import accuracy
-from opsieve.reference.blends import Blend, Weights, finite_part, opened, with_non_finite
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.blends import Blend, Weights, finite_part, opened, with_non_finite
+from opsieve.reference.bounds.precision import Precision, precision
+from opsieve.reference.bounds.real import Real, factor, real
+from opsieve.reference.bounds.sums import dot
 from opsieve.reference.context import current
 from opsieve.reference.dtypes import BOOL, FLOAT32, FLOATS, Array, DType
 from opsieve.reference.op import op
 from opsieve.reference.ops.linalg import MAX_PRODUCTS
-from opsieve.reference.precision import Precision, precision
-from opsieve.reference.real import Real, factor, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import Shape, bounded, common_shape, stretch
-from opsieve.reference.sums import dot
 
 LOG2_E = math.log2(math.e)  # kernels fold this into the scale, to use exp2
 

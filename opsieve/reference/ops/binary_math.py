@@ -3,6 +3,8 @@
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.readings import over_readings
+from opsieve.reference.bounds.real import Real, choose, converted, real
 from opsieve.reference.dtypes import (
     BOOL,
     FLOAT32,
@@ -20,8 +22,6 @@ from opsieve.reference.expected import Expected
 from opsieve.reference.op import op
 from opsieve.reference.operands import redrawn, tensors
 from opsieve.reference.ops.elementwise import binary
-from opsieve.reference.readings import over_readings
-from opsieve.reference.real import Real, choose, converted, real
 from opsieve.reference.sampler import Args, Domain, Sampler
 from opsieve.reference.scalars import require_fit
 from opsieve.reference.shapes import broadcast

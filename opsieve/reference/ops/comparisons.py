@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import converted
 from opsieve.reference.dtypes import Array, Operand, cast, is_float, result_type
 from opsieve.reference.expected import Between, Exact, Expected
 from opsieve.reference.op import op
 from opsieve.reference.operands import tensors
-from opsieve.reference.real import converted
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import broadcast
 

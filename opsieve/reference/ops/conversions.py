@@ -4,12 +4,12 @@ import numpy as np
 
 from opsieve.errors import require
 from opsieve.reference import dtypes
+from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.real import Real, converted
 from opsieve.reference.dtypes import BOOL, FLOAT64, INTEGERS, Array, DType, cast, is_float, limits
 from opsieve.reference.expected import Between
 from opsieve.reference.op import op
 from opsieve.reference.ops.elementwise import unary
-from opsieve.reference.precision import precision
-from opsieve.reference.real import Real, converted
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 
 

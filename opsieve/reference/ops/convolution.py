@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, real
+from opsieve.reference.bounds.sums import dot
 from opsieve.reference.dtypes import FLOATS, INT64, NUMBERS, Array, DType
 from opsieve.reference.op import op
 from opsieve.reference.ops.linalg import affordable, products
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Shape
-from opsieve.reference.sums import dot
 from opsieve.reference.windows import (
     MAX_DRAWN_TAPS,
     Sizes,

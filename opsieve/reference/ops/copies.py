@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import Array, DType, result_type
 from opsieve.reference.op import op
@@ -22,7 +23,6 @@ from opsieve.reference.ops.views import (
     sliced,
     with_extent,
 )
-from opsieve.reference.real import Real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Dims, Shape, axis, bounded, stretch
 

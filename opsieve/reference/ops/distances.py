@@ -7,14 +7,14 @@ from typing import Literal, get_args
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.overflow import or_overflowed
+from opsieve.reference.bounds.real import Real, real
+from opsieve.reference.bounds.sums import dot, summed
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, Array
 from opsieve.reference.expected import Between
 from opsieve.reference.op import op
-from opsieve.reference.overflow import or_overflowed
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded, common_shape
-from opsieve.reference.sums import dot, summed
 
 Mode = Literal["use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"]
 MODES: tuple[Mode, ...] = get_args(Mode)

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, choose, converted, factor, real
 from opsieve.reference.dtypes import BOOL, Array, DType, Operand, Scalar, cast, floating, is_float, result_type
 from opsieve.reference.op import op
 from opsieve.reference.operands import with_divisor
-from opsieve.reference.real import Real, choose, converted, factor, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.scalars import require_fill, require_fit
 from opsieve.reference.shapes import broadcast

@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.dtypes import FLOATS, INDICES, Array, DType
 from opsieve.reference.op import op
 from opsieve.reference.ops.moves import Reduction, combined
 from opsieve.reference.ops.scattering import require_positions, sample_positions
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded
 

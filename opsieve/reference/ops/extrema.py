@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import converted
 from opsieve.reference.dtypes import BOOL, INT64, Array, Operand, cast, floating, is_float, result_type
 from opsieve.reference.expected import Between, Exact, Expected, expect
 from opsieve.reference.op import op
 from opsieve.reference.operands import insisting, tensors
-from opsieve.reference.real import converted
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.scalars import number_for, require_fit
 from opsieve.reference.shapes import broadcast

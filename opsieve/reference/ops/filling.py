@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, choose, converted
 from opsieve.reference.dtypes import BOOL, FLOAT32, INT64, Array, DType, Operand, Scalar, cast, is_float, result_type
 from opsieve.reference.op import op
 from opsieve.reference.operands import requested_dtype
-from opsieve.reference.real import Real, choose, converted
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.scalars import fitting, number_for, require_fill, require_fit
 from opsieve.reference.shapes import Shape, bounded, broadcast

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, real
+from opsieve.reference.bounds.sums import summed
 from opsieve.reference.dtypes import BOOL, FLOATS, INT64, Array
 from opsieve.reference.op import op
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded
-from opsieve.reference.sums import summed
 from opsieve.reference.windows import Sizes, Windows, draw_image, draw_sizes, per_axis, slide, span, split_shape
 
 DTYPES = (*FLOATS, BOOL)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.dtypes import FLOAT64, Array, floating
 from opsieve.reference.op import op
 from opsieve.reference.ops.elementwise import unary
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Domain, Sampler
 
 # The peak relative errors that Cephes, which SciPy uses, states for itself. They show only in float64.

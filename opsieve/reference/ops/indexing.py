@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import BOOL, INDICES, UINT8, Array, comparable
 from opsieve.reference.expected import AnyWrite
 from opsieve.reference.op import op
 from opsieve.reference.ops.moves import combined
 from opsieve.reference.ops.views import select
-from opsieve.reference.real import Real
 from opsieve.reference.sampler import Args, Domain, Sampler
 from opsieve.reference.shapes import Shape, bounded, broadcast, common_shape, stretch
 

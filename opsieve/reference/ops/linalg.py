@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, factor, real
+from opsieve.reference.bounds.sums import Bilinear, dot
 from opsieve.reference.dtypes import FLOAT32, HALVES, INT64, NUMBERS, Array, DType, Scalar, cast, is_float, limits
 from opsieve.reference.op import op
-from opsieve.reference.real import Real, factor, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Shape, bounded, common_shape, stretch
-from opsieve.reference.sums import Bilinear, dot
 
 MAX_PRODUCTS = 2**31
 

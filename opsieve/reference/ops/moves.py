@@ -7,6 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, choose, converted, real
+from opsieve.reference.bounds.sums import summed
 from opsieve.reference.context import current
 from opsieve.reference.dtypes import (
     BOOL,
@@ -23,10 +25,8 @@ from opsieve.reference.dtypes import (
     is_float,
     limits,
 )
-from opsieve.reference.real import Real, choose, converted, real
 from opsieve.reference.sampler import ANY, Domain, Sampler
 from opsieve.reference.shapes import Shape
-from opsieve.reference.sums import summed
 
 Reduction = Literal["sum", "prod", "mean", "amax", "amin"]
 

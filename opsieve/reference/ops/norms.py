@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsieve.errors import Invalid, require
+from opsieve.reference.bounds.moments import mean_and_variance
+from opsieve.reference.bounds.real import Real, factor, real
+from opsieve.reference.bounds.sums import summed
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, finfo, limits
-from opsieve.reference.moments import mean_and_variance
 from opsieve.reference.op import op
-from opsieve.reference.real import Real, factor, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import Shape
-from opsieve.reference.sums import summed
 
 EPSILONS = (1e-5, 1e-6, 1e-3, 0.5, 2.0)
 

@@ -5,10 +5,10 @@ from typing import Literal, get_args
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real
 from opsieve.reference.dtypes import BOOL, UINT8, Array, Scalar
 from opsieve.reference.op import op
 from opsieve.reference.ops.moves import moved, require_fits, sample_fill
-from opsieve.reference.real import Real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Shape, bounded
 

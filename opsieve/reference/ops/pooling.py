@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, real
+from opsieve.reference.bounds.sums import dot, summed
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, NUMBERS, Array, cast, comparable, is_float, limits
 from opsieve.reference.expected import Exact, Expected, Range, points, same
 from opsieve.reference.op import op
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Shape, bounded
-from opsieve.reference.sums import dot, summed
 from opsieve.reference.windows import Sizes, Windows, draw_image, draw_sizes, per_axis, slide, span, split_shape
 
 AVERAGED = {1: (*FLOATS, INT64), 2: (*FLOATS, INT64), 3: (FLOAT32, FLOAT64, INT64)}

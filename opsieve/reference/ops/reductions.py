@@ -7,14 +7,14 @@ import numpy as np
 
 from opsieve.errors import require
 from opsieve.reference import dtypes
+from opsieve.reference.bounds.products import Fold, multiplied
+from opsieve.reference.bounds.real import Real, converted, real
+from opsieve.reference.bounds.sums import Linear, summed
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import BOOL, FLOATS, INT64, UINT8, Array, DType, cast, is_float
 from opsieve.reference.op import op
-from opsieve.reference.products import Fold, multiplied
-from opsieve.reference.real import Real, converted, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import Dims, Shape, axes, axis
-from opsieve.reference.sums import Linear, summed
 
 LONG_PRODUCT = 32  # factors
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.readings import over_readings
+from opsieve.reference.bounds.real import Real, choose
 from opsieve.reference.dtypes import BOOL, NUMBERS, Array, Operand, is_float, result_type
 from opsieve.reference.expected import Expected
 from opsieve.reference.op import op
 from opsieve.reference.operands import either_scalar, with_divisor
 from opsieve.reference.ops.elementwise import binary, integer_operands, rounded_quotient
-from opsieve.reference.readings import over_readings
-from opsieve.reference.real import Real, choose
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import broadcast
 

@@ -9,18 +9,18 @@ from typing import Any, Literal
 import numpy as np
 
 from opsieve.errors import require
-from opsieve.reference import accuracy
-from opsieve.reference.blends import OneOf, Weights, blended, with_non_finite
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.blends import OneOf, Weights, blended, with_non_finite
+from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.real import Real, real
+from opsieve.reference.bounds.sums import summed
 from opsieve.reference.context import current
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, INT64, UINT8, Array, DType
 from opsieve.reference.expected import Between, Expected
 from opsieve.reference.filters import CUBIC, LANCZOS, LINEAR, keys, only
 from opsieve.reference.op import op
-from opsieve.reference.precision import precision
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded
-from opsieve.reference.sums import summed
 
 Mode = Literal["nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "lanczos", "area"]
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.dtypes import BOOL, INTEGERS, NUMBERS, Array, comparable, is_float
 from opsieve.reference.op import op
 from opsieve.reference.ops.elementwise import unary
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 
 

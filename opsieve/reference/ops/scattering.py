@@ -6,13 +6,13 @@ from typing import Literal, get_args
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import BOOL, INDICES, Array, DType, Operand, Scalar, cast, is_float
 from opsieve.reference.expected import AnyWrite
 from opsieve.reference.op import op
 from opsieve.reference.ops.moves import Reduction, combined, moved, require_fits, sample_fill
 from opsieve.reference.ops.views import with_extent
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Domain, Sampler
 from opsieve.reference.shapes import Shape, axis, bounded
 

@@ -3,14 +3,15 @@
 import numpy as np
 
 from opsieve.errors import require
-from opsieve.reference import accuracy, dtypes
+from opsieve.reference import dtypes
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.real import Real, choose, converted
+from opsieve.reference.bounds.sums import summed
 from opsieve.reference.dtypes import FLOATS, Array, DType, floating, is_float
 from opsieve.reference.op import op
 from opsieve.reference.ops.reductions import sample_dims
-from opsieve.reference.real import Real, choose, converted
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Dims, Shape, axes, axis
-from opsieve.reference.sums import summed
 
 
 def sample_softmax(g: Sampler) -> Args:

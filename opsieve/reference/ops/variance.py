@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.moments import mean_and_variance
+from opsieve.reference.bounds.overflow import or_overflowed
+from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.dtypes import FLOATS, Array, is_float
 from opsieve.reference.expected import Between
-from opsieve.reference.moments import mean_and_variance
 from opsieve.reference.op import op
 from opsieve.reference.ops.reductions import sample_dims
-from opsieve.reference.overflow import or_overflowed
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Dims, axes
 

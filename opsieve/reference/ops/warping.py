@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 
 from opsieve.errors import require
-from opsieve.reference.blends import Blend, OneOf, blended, opened, with_non_finite
+from opsieve.reference.bounds.blends import Blend, OneOf, blended, opened, with_non_finite
+from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.dtypes import FLOATS, INT64, Array
 from opsieve.reference.filters import CUBIC, LINEAR, only
 from opsieve.reference.op import op
-from opsieve.reference.real import Real, real
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import bounded
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.reference import accuracy
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.precision import Precision, precision
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, Operand, cast
-from opsieve.reference.precision import Precision, precision
 
 
 @dataclass(slots=True)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opsieve.reference.bounds.real import Real, converted
 from opsieve.reference.dtypes import Array, DType, Operand, cast
 from opsieve.reference.expected import Expected, Range, expect
-from opsieve.reference.real import Real, converted
 from opsieve.reference.shapes import Shape
 
 

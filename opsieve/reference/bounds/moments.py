@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.reference import accuracy
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.real import Real
+from opsieve.reference.bounds.sums import summed
 from opsieve.reference.dtypes import Array
-from opsieve.reference.real import Real
 from opsieve.reference.shapes import Shape
-from opsieve.reference.sums import summed
 
 
 def mean_and_variance(x: Real, axes: Shape, correction: float) -> tuple[Real, Real]:

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from opsieve.reference.bounds.precision import Precision
+from opsieve.reference.bounds.real import Real
 from opsieve.reference.dtypes import Array, comparable
 from opsieve.reference.expected import Between, Range, expect
-from opsieve.reference.precision import Precision
-from opsieve.reference.real import Real
 from opsieve.reference.shapes import Shape
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.reference.bounds.precision import Precision
 from opsieve.reference.dtypes import FLOAT64, HALVES, Array
-from opsieve.reference.precision import Precision
 
 # In ULPs of the exact result. A function that is absent is correctly rounded.
 STRICT = {

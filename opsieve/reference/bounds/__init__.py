@@ -1,0 +1,1 @@
+"""The accuracy rules: interval arithmetic, and the bounds that references are composed from."""
