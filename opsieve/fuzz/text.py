@@ -21,15 +21,8 @@ _FUNCTIONAL = (
     *("elu", "gelu", "hardtanh", "leaky_relu", "silu", "softplus", "softmax", "log_softmax"),
     *("batch_norm", "group_norm", "layer_norm", "rms_norm", "linear", "scaled_dot_product_attention"),
     *("embedding", "embedding_bag", "fold", "grid_sample", "interpolate", "pad"),
-    *(
-        "avg_pool2d",
-        "avg_pool3d",
-        "adaptive_avg_pool2d",
-        "adaptive_avg_pool3d",
-        "max_pool1d",
-        "max_pool2d",
-        "max_pool3d",
-    ),
+    *("avg_pool2d", "avg_pool3d", "adaptive_avg_pool2d", "adaptive_avg_pool3d"),
+    *("max_pool1d", "max_pool2d", "max_pool3d"),
 )
 
 
@@ -59,7 +52,7 @@ def show_ranges(ranges: Sequence[Range], dtype: DType) -> str:
 
 
 def show_case(case: Case) -> list[str]:
-    """The case as lines of torch code, with F for torch.nn.functional. Large tensors are abridged, so only `repro` is sure to run."""
+    """The case as lines of torch code, with F for torch.nn.functional. Large tensors are abridged."""
     lines: list[str] = []
     names: dict[object, str] = {}
     several = [oracle.context.several for oracle in oracles(case)] if len(case.calls) > 1 else []

@@ -7,7 +7,7 @@ import numpy as np
 
 from opsieve.errors import Invalid, require
 from opsieve.reference.bounds.moments import mean_and_variance
-from opsieve.reference.bounds.real import Real, factor, real
+from opsieve.reference.bounds.real import Real, choose, factor, real
 from opsieve.reference.bounds.sums import summed
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, finfo, limits
@@ -94,16 +94,26 @@ def normalized(x: Real, mean: Real, inverse: Real, weight: Real | None, bias: Re
     Kernels also fold all but x into x * scale + shift, which cancels where the mean is large, and
     composite ones store the normalized value before they apply the parameters.
     """
-    centred = x - mean
-    staged = (centred * inverse).hull(x * inverse - mean * inverse)
+    staged = _folded(x, mean, inverse, None)
     if not weight and not bias:
         return staged
-    staged, scale = staged.or_stored(), inverse
-    if weight:
-        scale = inverse * weight
-        staged = (staged * weight).hull(centred * scale)
-    shift = bias - mean * scale if bias else -(mean * scale)
-    return (staged + bias if bias else staged).hull(x * scale + shift)
+    staged = staged.or_stored() * weight if weight else staged.or_stored()
+    return (staged + bias if bias else staged).hull(_folded(x, mean, inverse * weight if weight else inverse, bias))
+
+
+def _folded(x: Real, mean: Real, scale: Real, bias: Real | None) -> Real:
+    """(x - mean) * scale + bias, as written or as x * scale + (bias - mean * scale).
+
+    Both products have the same scale, so its error cancels as they do, and only their roundings add:
+    one for x, and four for the mean, whose factors a kernel may multiply in another order.
+    """
+    direct, product, shift = (x - mean) * scale, x * scale, mean * scale
+    offset = bias - shift if bias else -shift
+    sizes = [abs(part).high for part in (product, shift, offset)]
+    slack = (x.work.unit + x.work.wide_unit) * (sizes[0] + 3 * sizes[1] + sizes[2]) + 3 * x.work.tiny
+    direct = direct + bias if bias else direct
+    cancelling = direct.widened(lambda _: slack).rounded()
+    return choose(np.isfinite(slack), cancelling, direct.hull(product + offset))
 
 
 def sample_rms_norm(g: Sampler) -> Args:
