@@ -24,7 +24,10 @@ _POWERS = (2.0, 1.0, math.inf, 0.0, 3.0, 0.5, 1.5, 2.5)
 
 
 def _total(x: Real) -> Real:
-    return summed(lambda v: np.sum(v, -1), x)
+    """Of terms that are not negative, whose overflow cannot give NaN."""
+    total = _positive(summed(lambda v: np.sum(v, -1), x))
+    total.nan = np.broadcast_to(x.nan, x.value.shape).any(-1)
+    return total
 
 
 def _positive(x: Real) -> Real:
@@ -43,10 +46,10 @@ def norm(difference: Real, p: float) -> Real:
     if p == 1:
         return _total(size)
     if p == 2:
-        return _positive(_total(size * size)).sqrt()
+        return _total(size * size).sqrt()
     if p == math.inf:
         return size.select(lambda v: np.max(v, -1, initial=0))
-    return _power(_positive(_total(_power(size, size.constant(p)))), 1 / size.constant(p))
+    return _power(_total(_power(size, size.constant(p))), 1 / size.constant(p))
 
 
 def _by_product(x: Real, y: Real) -> Real:
