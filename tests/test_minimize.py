@@ -56,3 +56,9 @@ def test_layout_that_is_needed_survives():
 
     tensor = _reduced(case, fails)["input"]
     assert (tensor.shape, tensor.strides, tensor.offset, tensor.storage.size) == ((2, 2), (1, 2), 0, 4)
+
+
+def test_shape_argument_follows_the_cut():
+    case = opsieve.Case.from_call("layer_norm", np.ones((3, 5, 70)), (5, 70), np.ones((5, 70)))
+    args = _reduced(case, lambda args: "weight" in args and args["input"].shape[-1] > 32)
+    assert (args["input"].shape, args["normalized_shape"], args["weight"].shape) == ((33,), (33,), (33,))

@@ -88,6 +88,6 @@ def oracles(case: Case, rules: Rules = Rules()) -> list[Oracle]:
             found.append(Oracle(resolved(call, [oracle.values for oracle in found]), rules))
         except Invalid as error:
             raise Invalid(f"invalid call of {call.op}: {error}") from None
-        except (TypeError, ValueError, AttributeError, LookupError, OverflowError) as error:
-            raise Invalid(f"invalid call of {call.op}: an argument has the wrong type ({error})") from None
+        except Exception as error:  # references check values, and take the types of their arguments on trust
+            raise Invalid(f"invalid call of {call.op}: an argument does not suit it ({error})") from None
     return found

@@ -16,6 +16,7 @@ from tests.oracle.harness import TORCH, kills_torch
 # Mutants that change the result into another right one, with why.
 STILL_RIGHT = {
     ("topk", "sorted ignored"): "sorted values are one of the orders that sorted=False allows",
+    ("scaled_dot_product_attention", "enable_gqa ignored"): "torch then takes only one shared head, which broadcasts",
 }
 
 _LOWER = {torch.float64: torch.float32, torch.float32: torch.float16}

@@ -15,6 +15,7 @@ from opsieve.reference.ops import OPS
 from opsieve.reference.oracle import oracles
 from tests.oracle.harness import TORCH, kills_torch
 
+WITHOUT_SAMPLES = ("copy", "fold", "index", "multinomial_from_uniform")
 DTYPES = [getattr(torch, dtype.name) for dtype in dtypes.ALL]
 
 

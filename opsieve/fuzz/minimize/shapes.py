@@ -55,8 +55,8 @@ def _narrowed(case: Case, group: Group, start: int, length: int) -> Case:
     return with_tensors(case, views)
 
 
-def _refitted(case: Case, length: int) -> Iterator[Case]:
-    """The case as it is, then with indices and counts brought within an axis of this length."""
+def _refitted(case: Case, extent: int, length: int) -> Iterator[Case]:
+    """The case as it is, then with indices, counts and sizes fitted to an axis cut from `extent` to `length`."""
     yield case
     indices = [tensor for tensor in index_tensors(case) if tensor.dtype != BOOL]
     if wrapped := {
@@ -72,6 +72,9 @@ def _refitted(case: Case, length: int) -> Iterator[Case]:
         counts = [name for name in op.required if name not in (*op.operands, "dim") and type(call.args[name]) is int]
         if clipped := {name: length for name in counts if call.args[name] > length}:
             yield with_args(case, place, clipped)
+        for name, value in call.args.items():  # a shape, such as normalized_shape
+            if isinstance(value, tuple) and "dim" not in name and extent in value:
+                yield with_args(case, place, {name: tuple(length if n == extent else n for n in value)})
 
 
 def cuts(case: Case) -> Iterator[Case]:
@@ -80,9 +83,9 @@ def cuts(case: Case) -> Iterator[Case]:
         groups = list(_groups(case, extent))
         for keep in _selections(extent):
             for group in groups:
-                yield from _refitted(_taken(case, group, keep), len(keep))
+                yield from _refitted(_taken(case, group, keep), extent, len(keep))
                 if delicate and keep[-1] - keep[0] == len(keep) - 1:
-                    yield from _refitted(_narrowed(case, group, int(keep[0]), len(keep)), len(keep))
+                    yield from _refitted(_narrowed(case, group, int(keep[0]), len(keep)), extent, len(keep))
 
 
 def squeezes(case: Case) -> Iterator[Case]:
@@ -98,7 +101,8 @@ def squeezes(case: Case) -> Iterator[Case]:
             squeezed = without_dim(squeezed, first.ndim, gone)
             for name, value in squeezed.calls[0].args.items():  # a list with an item per axis
                 if name != "dim" and isinstance(value, tuple):
-                    yield with_args(squeezed, 0, {name: _without(value, gone)})
+                    for place in {gone, gone - first.ndim + len(value)}:  # counted from the front, or the back
+                        yield with_args(squeezed, 0, {name: _without(value, place)})
         yield squeezed
 
 

@@ -1,0 +1,62 @@
+"""What is written for ops in general works for each of them."""
+
+import math
+
+import pytest
+import torch
+
+from opsieve.backends.eager import torch_function
+from opsieve.corpus.entry import Entry
+from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.judge import judge
+from opsieve.fuzz.minimize.reduce import reduce
+from opsieve.fuzz.minimize.search import Search
+from opsieve.fuzz.repro import script
+from opsieve.fuzz.text import show_case
+from opsieve.reference.ops import OPS
+from opsieve.reference.oracle import invalidity, oracles
+from tests.oracle.harness import TORCH
+
+each_op = pytest.mark.parametrize("op", sorted(OPS))
+
+
+def _undisputed(op, count):
+    cases = (Stream(op, size="small", seed=2).case(index) for index in range(200))
+    tiny = (case for case in cases if all(storage.size <= 64 for storage in case.storages))
+    passing = (case for case in tiny if judge(case, TORCH).is_plain_pass)
+    return [next(passing) for _ in range(count)]
+
+
+@each_op
+def test_shown_call_is_torch_code(op):
+    for case in _undisputed(op, 4):
+        *setup, call = show_case(case)
+        names = {"torch": torch, "F": torch.nn.functional, "nan": math.nan, "inf": math.inf}
+        if OPS[op].composed:
+            names[op] = torch_function(OPS[op])
+        exec("\n".join(setup), names)
+        result = eval(call, names)
+        shapes = [tuple(output.shape) for output in (result if isinstance(result, tuple) else [result])]
+        assert shapes == [value.shape for value in oracles(case)[0].values]
+
+
+@each_op
+def test_reproducer_passes_on_torch(op, capsys):
+    for case in _undisputed(op, 4):
+        exec(script(Entry(case), "torch", TORCH.scopes, None), {})
+        assert capsys.readouterr().out == "right\n"
+
+
+@each_op
+def test_reducer_keeps_a_case_valid_and_makes_it_simpler(op):
+    case = max(_undisputed(op, 3), key=lambda case: case.elements)
+    search = Search(case, lambda *_: True)
+    before = search.traits
+    reduce(search)
+    assert not invalidity(search.best) and search.best is not case and len(search.traits) <= len(before)
+
+
+@pytest.mark.parametrize("op", ["add", "cat", "conv2d", "gather", "layer_norm", "matmul", "topk"])
+def test_spoiling_makes_some_calls_invalid(op):
+    stream = Stream(op, size="small", invalid=True)
+    assert 0 < sum(bool(invalidity(stream.case(index))) for index in range(200)) < 70
