@@ -92,3 +92,23 @@ def test_rms_norm_of_16_bit_floats_defaults_to_the_eps_of_float32():
 def test_training_with_running_statistics_is_refused():
     with pytest.raises(UsageError, match="in place"):
         oracle_of("batch_norm", floats([[1], [2]]), floats([0]), floats([1]), training=True)
+
+
+def test_far_16_bit_position_samples_zeros_whatever_torch_does():
+    image, grid = np.ones((1, 1, 32, 2), np.float16), np.float16([[[[0, 4096]]]])
+    zeros = backend_of("grid_sample", lambda input, grid: np.zeros((1, 1, 1, 1), np.float16))
+    verdict = verdict_on(zeros, "grid_sample", image, grid)
+    assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("passed", True, "")
+
+
+def test_infinite_score_in_16_bits_is_a_listed_dispute():
+    key = np.ones((1, 1, 32, 1), np.float16)
+    key[0, 0, 0] = np.inf
+    verdict = verdict_on(TORCH, "scaled_dot_product_attention", key[:, :, 1:2], key, np.ones_like(key))
+    assert (verdict.outcome, verdict.unlisted) == ("passed", "")
+
+
+def test_layer_norm_around_a_large_mean_is_judged():
+    x = np.float32([2044, 2047, 2049, 2052])
+    verdict = verdict_on(TORCH, "layer_norm", x, (4,))
+    assert (verdict.outcome, verdict.unjudged) == ("passed", 0)

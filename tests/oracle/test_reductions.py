@@ -221,3 +221,9 @@ def test_a_distance_whose_squares_overflow_is_right_or_infinite():
     answers = Answers("pdist", f32([[3e30, 0], [0, 4e30]]))
     assert f32([5e30]) in answers and f32([inf]) in answers
     assert f32([6e30]) not in answers and f32([nan]) not in answers
+
+
+def test_mean_whose_sum_may_overflow_is_right_or_infinite():
+    x = np.float32([-3e38, -3e38])
+    for answer, outcome in ((-3e38, "passed"), (-np.inf, "passed"), (-3.2e38, "failed"), (np.inf, "failed")):
+        assert verdict_on(backend_of("mean", lambda x, answer=answer: np.float32(answer)), "mean", x).outcome == outcome

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from opsieve.reference.disputes.table import Answers, Dispute, listed
-from opsieve.reference.dtypes import FLOAT64, limits
+from opsieve.reference.dtypes import FLOAT64, HALVES, limits
 from opsieve.reference.expected import Between
 from opsieve.reference.op import Op
 from opsieve.reference.ops.attention import masked_scores, per_head
@@ -25,6 +25,7 @@ def _zeros_for_nan(op: Op, args: Args, expected: Answers) -> Answers | None:
     key = per_head(args["key"], query.shape[-3]) if args["enable_gqa"] else args["key"]
     scores = masked_scores(query, key, args["attn_mask"], args["is_causal"], args["scale"])
     blind = (scores.nan | (scores.low == -np.inf)).all(-1, keepdims=True)
+    blind |= (scores.high == np.inf).any(-1, keepdims=True) & (query.dtype in HALVES)
     return [replace(bounds, low=np.where(blind, 0, bounds.low), high=np.where(blind, 0, bounds.high))]
 
 
@@ -59,8 +60,8 @@ listed(
     Dispute(
         "attention without a number",
         OPS,
-        "Where every score of a row is NaN or -inf, torch's fused kernel for four axes may take the row for "
-        "wholly masked. Zero passes there beside NaN.",
+        "Where every score of a row is NaN or -inf, or in 16-bit floats one is +inf, torch's fused kernel for "
+        "four axes may take the row for wholly masked. Zero passes there beside NaN.",
         _zeros_for_nan,
     ),
     Dispute(

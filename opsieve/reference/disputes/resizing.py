@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import BFLOAT16, FLOAT32, FLOAT64, HALVES, UINT8, finfo
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, UINT8, finfo
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.resizing import FILTERED, Axis, resized, spatial_axes
@@ -71,11 +71,11 @@ def _extent_rounds(op: Op, args: Args) -> bool:
 
 def _index_overflows(op: Op, args: Args) -> bool:
     input, grid = args["input"], args["grid"]
-    if input.dtype != BFLOAT16 or args["padding_mode"] != "zeros":
+    if input.dtype not in HALVES or args["padding_mode"] != "zeros":
         return False
     # An index is half of this, which leaves room for its rounding.
     reach = abs(grid.astype(FLOAT64)) * input.shape[:1:-1]
-    return bool(((reach > 2**31) & (reach < np.inf)).any())
+    return bool(((reach > 2**15) & (reach < np.inf)).any())
 
 
 def _offset_overflows(op: Op, args: Args) -> bool:
@@ -97,9 +97,9 @@ listed(
         fatal=_offset_overflows,
     ),
     Dispute(
-        "far bfloat16 positions",
+        "far 16-bit positions",
         ["grid_sample"],
-        "A bfloat16 position past the range of int32 wraps in torch, and samples the image instead of the zeros.",
+        "In float16 or bfloat16, a position past the range of int16 wraps, and samples the image instead of zeros.",
         torch_bug=_index_overflows,
     ),
     Dispute(

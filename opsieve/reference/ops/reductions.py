@@ -7,11 +7,13 @@ import numpy as np
 
 from opsieve.errors import require
 from opsieve.reference import dtypes
+from opsieve.reference.bounds.overflow import or_overflowed
 from opsieve.reference.bounds.products import Fold, multiplied
 from opsieve.reference.bounds.real import Real, converted, real
 from opsieve.reference.bounds.sums import Linear, summed
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import BOOL, FLOATS, INT64, UINT8, Array, DType, cast, is_float
+from opsieve.reference.expected import Between
 from opsieve.reference.op import op
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import Dims, Shape, axes, axis
@@ -115,12 +117,15 @@ def sample_mean(g: Sampler) -> Args:
 
 
 @op(sample_mean, dtypes=FLOATS)
-def mean(input: Array, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Real:
+def mean(input: Array, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Real | Between:
     over, dtype = axes(dim, input.ndim), _result_dtype(input, dtype)
     require(is_float(dtype), "mean needs floats")
-    # Unlike sum, torch's mean does not round its input to a 16-bit `dtype`.
-    total = summed(lambda x: np.sum(x, over, keepdims=keepdim), real(input, dtype))
-    return total.times_reciprocal(math.prod(input.shape[place] for place in over))
+    count = math.prod(input.shape[place] for place in over)
+
+    def average(x: Real) -> Real:
+        return summed(lambda v: np.sum(v, over, keepdims=keepdim), x).times_reciprocal(count)
+
+    return or_overflowed(average, real(input, dtype))  # unlike sum, it need not round its input to `dtype`
 
 
 def _factors(g: Sampler, shape: Shape, dim: int | None, among: Sequence[DType]) -> Args:
