@@ -1,6 +1,7 @@
 """Measures the oracle in both directions. Run from the repository root: python -m benchmarks.oracle CHECK [OP]..."""
 
 import time
+import warnings
 from collections import Counter
 
 import click
@@ -15,7 +16,7 @@ seed_option = click.option("--seed", default=0)
 
 @click.group()
 def main() -> None:
-    pass
+    warnings.simplefilter("ignore", UserWarning)  # torch's advice on the odd calls that we make
 
 
 @main.command()

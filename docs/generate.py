@@ -48,4 +48,4 @@ PAGES = {Path(__file__).with_name("ops.md"): ops_page, Path(__file__).with_name(
 
 if __name__ == "__main__":
     for path, page in PAGES.items():
-        path.write_text(page())
+        path.write_text(page(), encoding="utf-8")

@@ -14,7 +14,7 @@ def _blocks(page, language):
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_generated_page_is_current(path):
-    assert path.read_text() == PAGES[path](), "run: python -m docs.generate"
+    assert path.read_text(encoding="utf-8") == PAGES[path](), "run: python -m docs.generate"
 
 
 def test_readme_kernel_gives_the_finding_shown(here):

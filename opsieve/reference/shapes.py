@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -32,6 +33,13 @@ def dense_strides(shape: Sequence[int]) -> Shape:
         strides.append(step)
         step *= extent or 1
     return tuple(reversed(strides))
+
+
+def is_channels_last(batch: Array) -> bool:
+    """Whether the strides nest in that order, gaps allowed."""
+    shape, strides, order = batch.shape, batch.strides, (1, *range(batch.ndim - 1, 1, -1), 0)
+    nested = all(strides[inner] * shape[inner] <= strides[outer] for inner, outer in pairwise(order))
+    return nested and 0 < strides[1] < strides[2] * shape[2]
 
 
 def axis(dim: int, rank: int) -> int:

@@ -8,7 +8,7 @@ from opsieve import Case
 from opsieve.errors import UsageError
 from opsieve.reference import disputes
 from opsieve.reference.oracle import oracles
-from tests.oracle.harness import TORCH, verdict_on
+from tests.oracle.harness import TORCH, backend_of, verdict_on
 
 ATTENTION = "scaled_dot_product_attention"
 
@@ -112,3 +112,10 @@ def test_layer_norm_around_a_large_mean_is_judged():
     x = np.float32([2044, 2047, 2049, 2052])
     verdict = verdict_on(TORCH, "layer_norm", x, (4,))
     assert (verdict.outcome, verdict.unjudged) == ("passed", 0)
+
+
+def test_channels_last_group_norm_that_cancels_is_a_listed_bug_of_torch():
+    x = (4096 + np.sin(np.arange(64, dtype=np.float32))).reshape(1, 4, 4, 4)
+    assert verdict_on(TORCH, "group_norm", x, 2).is_plain_pass
+    verdict = verdict_on(TORCH, "group_norm", x.transpose(0, 3, 1, 2), 2)
+    assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("undecided", True, "")

@@ -11,7 +11,7 @@ from opsieve.reference import evaluate
 from opsieve.reference.case import Case
 from opsieve.reference.expected import same
 from opsieve.reference.oracle import oracles
-from tests.oracle.harness import TORCH, verdict_on
+from tests.oracle.harness import TORCH, backend_of, verdict_on
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 

@@ -10,6 +10,7 @@ from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.norms import normalized, parameters
 from opsieve.reference.sampler import Args
+from opsieve.reference.shapes import is_channels_last
 
 
 def _stored_statistics(op: Op, args: Args, expected: Answers) -> Answers | None:
@@ -42,5 +43,11 @@ listed(
         "count, the sum of squares and the steps to the inverse deviation. If a tensor is not contiguous, it also "
         "rounds each step of applying them. Those further roundings pass.",
         _stored_statistics,
+    ),
+    Dispute(
+        "one-pass variance for channels-last",
+        ["group_norm"],
+        "For a channels-last input, torch takes the variance as E[x²] - E[x]², which cancels around a large mean.",
+        torch_bug=lambda op, args: args["input"].ndim in (4, 5) and is_channels_last(args["input"]),
     ),
 )

@@ -1,6 +1,5 @@
 import math
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.convolution import transposed_windows
 from opsieve.reference.sampler import Args
+from opsieve.reference.shapes import is_channels_last
 
 
 def _taps_added_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
@@ -42,19 +42,12 @@ def _windows_added_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers 
     return None if expected[0].value.shape[-3:] == (1, 1, 1) else in_16_bits(op, args, expected)
 
 
-def _is_channels_last(batch: Array) -> bool:
-    """Whether the strides nest in that order, gaps allowed."""
-    shape, strides, order = batch.shape, batch.strides, (1, *range(batch.ndim - 1, 1, -1), 0)
-    nested = all(strides[inner] * shape[inner] <= strides[outer] for inner, outer in pairwise(order))
-    return nested and 0 < strides[1] < strides[2] * shape[2]
-
-
 def _outgrows_narrow_index(op: Op, args: Args) -> bool:
     input, rank = args["input"], int(op.name[-2])
     if input.dtype not in INTEGERS or math.prod(input.shape[-rank:]) < 2 ** (8 * input.itemsize - 1):
         return False
     if input.ndim == rank + 2:
-        return _is_channels_last(input)
+        return is_channels_last(input)
     return rank == 3 and np.moveaxis(input, 0, -1).flags.c_contiguous and not input.flags.c_contiguous
 
 
@@ -95,7 +88,7 @@ listed(
         "unbatched volume taken for channels-last",
         ["max_pool3d"],
         "torch raises on an unbatched input whose strides look like those of a channels-last batch of images.",
-        torch_bug=lambda op, args: args["input"].ndim == 4 and _is_channels_last(args["input"]),
+        torch_bug=lambda op, args: args["input"].ndim == 4 and is_channels_last(args["input"]),
     ),
     Dispute(
         "channels-last index as narrow as the data",
