@@ -119,3 +119,12 @@ def test_channels_last_group_norm_that_cancels_is_a_listed_bug_of_torch():
     assert verdict_on(TORCH, "group_norm", x, 2).is_plain_pass
     verdict = verdict_on(TORCH, "group_norm", x.transpose(0, 3, 1, 2), 2)
     assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("undecided", True, "")
+
+
+def test_float32_mask_in_float64_attention_is_judged_by_the_reference_alone():
+    ones, value = np.ones((1, 1, 32, 1)), np.arange(32.0).reshape(1, 1, 32, 1)
+    mask = np.where(np.arange(32) == 5, 0, -np.inf).astype(np.float32)[None]
+    for answer, outcome in ((5.0, "passed"), (15.5, "failed")):
+        backend = backend_of("scaled_dot_product_attention", lambda q, k, v, attn_mask, a=answer: np.full_like(q, a))
+        verdict = verdict_on(backend, "scaled_dot_product_attention", ones, ones, value, attn_mask=mask)
+        assert (verdict.outcome, verdict.unlisted) == (outcome, "")

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from opsieve.reference.disputes.table import Answers, Dispute, listed
-from opsieve.reference.dtypes import FLOAT64, HALVES, limits
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, limits
 from opsieve.reference.expected import Between
 from opsieve.reference.op import Op
 from opsieve.reference.ops.attention import masked_scores, per_head
@@ -42,6 +42,11 @@ def _overlapping_query(op: Op, args: Args) -> bool:
     return _may_be_fused(args) and query.shape[-1] > 1 and last == 1 and 1 in outer and repeats
 
 
+def _misreads_the_mask(op: Op, args: Args) -> bool:
+    mask = args["attn_mask"]
+    return bool(_may_be_fused(args) and args["query"].dtype == FLOAT64 and mask is not None and mask.dtype == FLOAT32)
+
+
 def _nan_without_keys(op: Op, args: Args, expected: Answers) -> Answers | None:
     (bounds,) = expected
     query = args["query"]
@@ -51,6 +56,12 @@ def _nan_without_keys(op: Op, args: Args, expected: Answers) -> Answers | None:
 
 
 listed(
+    Dispute(
+        "float32 mask in float64 attention",
+        OPS,
+        "The vector loop of torch's fused kernel misreads a float32 mask beside float64 operands.",
+        torch_bug=_misreads_the_mask,
+    ),
     Dispute(
         "attention without keys",
         OPS,
