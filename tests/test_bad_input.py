@@ -38,7 +38,7 @@ def test_wrong_usage(here, args, words):
         ("\nimport not_installed\n", ["No module named 'not_installed'", "k.py, line 2"]),
         ("import ctypes\nctypes.string_at(0)\n", ["SIGSEGV"]),
         ("x = 1\n", ["no function marked with opsieve.implements"]),
-        ("import opsieve\nopsieve.implements('ad')\n", ["unknown op 'ad'", "'add'"]),
+        ("import opsieve\nopsieve.implements('addd')\n", ["unknown op 'addd'", "'add'"]),
         (
             "import opsieve\nopsieve.implements('add')(lambda x: x)\n",
             ["cannot be called as add(input, other, alpha=1)"],

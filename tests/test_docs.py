@@ -18,7 +18,7 @@ def test_generated_page_is_current(path):
 
 
 def test_readme_kernel_gives_the_finding_shown(here):
-    kernel = here.write("my_amax.py", _blocks("README.md", "python")[0])
+    kernel = here.write("my_relu.py", _blocks("README.md", "python")[0])
     run = here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 200)
     assert _blocks("README.md", "text")[0].strip() in run.out
 

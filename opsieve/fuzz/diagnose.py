@@ -19,7 +19,7 @@ from opsieve.reference.oracle import invalidity
 
 BUDGET = 30.0  # seconds for minimizing one case
 REPEATS = 3  # runs that must all fail for a failure to count as steady
-FLAKY_RUNS = 20  # runs that must all pass for a flaky one to count as gone
+FLAKY_RUNS = 20  # runs that must agree before a failure counts as gone, or as certain
 _HANG = 1.0  # seconds after which a candidate is taken to hang; the result is confirmed in full
 
 
@@ -59,6 +59,8 @@ class Diagnoser:
             if first:
                 first(self.search)
             reduce(self.search)
+            if self._failure.kind != "timeout" and not all(self._run(self.search.best) for _ in range(FLAKY_RUNS)):
+                self._runs = REPEATS  # the first few runs all failed by chance
             return self._confirmed(self._needs(), complete=True)
         except OutOfTime:
             return self.so_far()

@@ -33,6 +33,7 @@ _FILLS: list[Fill] = [
     lambda size, place: _rising(size, 0),
     *(_random("integers", 0, high, seed) for seed, high in enumerate((1, 3, 9, 9, 60))),
     *(_random("uniform", 0.1, high, seed) for seed, high in enumerate((1, 1, 4, 4, 60, 60))),
+    lambda size, place: np.full(size, 1 if place else -1),
 ]
 
 
