@@ -11,7 +11,7 @@ from opsieve.reference import dtypes
 
 
 def _reduced(case, fails):
-    search = Search(case, lambda candidate, _: fails(candidate.calls[0].args))
+    search = Search(case, lambda candidate: fails(candidate.calls[0].args))
     reduce(search)
     return search.best.calls[0].args
 
@@ -19,7 +19,7 @@ def _reduced(case, fails):
 def test_hypothesis_shrinks_a_case_from_the_fast_driver():
     stream = Stream("add", seed=3)
     index = next(i for i in range(999) if (case := stream.case(i)).tensors[0].ndim == 5 and case.elements > 100)
-    search = Search(stream.case(index), lambda case, _: case.tensors[0].ndim >= 3)
+    search = Search(stream.case(index), lambda case: case.tensors[0].ndim >= 3)
     shrink(search, stream, index)
     assert search.best.tensors[0].shape == (1, 1, 1)
 

@@ -41,7 +41,7 @@ class Diagnoser:
         self._original = case
         self._failures = {id(case): (case, failure)}  # holding the case keeps its id its own
         self._runs = 1
-        self.kept: frozenset[str] = frozenset()  # traits that every candidate must have
+        self.avoids_floats = False
         self._stop_at = time.monotonic() + BUDGET
         self.search = Search(case, self._fails, self._tick)
 
@@ -107,18 +107,15 @@ class Diagnoser:
         if time.monotonic() > self._stop_at:
             raise OutOfTime
 
-    def _fails(self, case: Case, found: frozenset[str]) -> bool:
+    def _fails(self, case: Case) -> bool:
         in_scope = all(
             any(scope.holds(ops.named(call.op), call) for scope in self._worker.scopes.get(call.op, ()))
             for call in case.calls
         )
-        timeout = min(self._worker.timeout, _HANG)
-        hangs = self._failure.kind == "timeout"
-        return (
-            in_scope
-            and self.kept <= found
-            and any(self._run(case, timeout if hangs else None) for _ in range(self._runs))
-        )
+        if not in_scope or (self.avoids_floats and traits.has_floats(case)):
+            return False
+        timeout = min(self._worker.timeout, _HANG) if self._failure.kind == "timeout" else None
+        return any(self._run(case, timeout) for _ in range(self._runs))
 
     def _run(self, case: Case, timeout: float | None = None) -> bool:
         failure = self._worker.judge(case, self._settings, timeout).failure

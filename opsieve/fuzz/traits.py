@@ -13,9 +13,8 @@ from opsieve.errors import Invalid
 from opsieve.reference import dtypes
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import FLOAT64, Array
-from opsieve.reference.oracle import Oracle, oracles
+from opsieve.reference.oracle import Oracle, invalidity, oracles
 
-INTEGERS = "integers"
 FLOATS = "floats"  # needed only where the same case is right in integers
 FLAKY = "luck: it fails only on some runs"
 INVALID = "a call that torch refuses"
@@ -26,7 +25,7 @@ _DTYPES = {
     dtypes.FLOAT64: "float64",
     dtypes.BOOL: "bools",
     **dict.fromkeys(dtypes.HALVES, "16-bit floats"),
-    **dict.fromkeys(dtypes.INTEGERS, INTEGERS),
+    **dict.fromkeys(dtypes.INTEGERS, "integers"),
 }
 _VALUES: dict[str, Callable[[Array], Array]] = {
     "NaN": np.isnan,
@@ -49,6 +48,14 @@ def traits(case: Case) -> frozenset[str]:
         return frozenset([INVALID])
     found = {trait for oracle in evaluated for trait in _of_call(oracle)}
     return frozenset(found | ({"several calls"} if len(evaluated) > 1 else set()))
+
+
+def has_floats(case: Case) -> bool:
+    """In an input or a result."""
+    if any(dtypes.is_float(tensor.dtype) for tensor in case.tensors):
+        return True
+    results = [] if invalidity(case) else [value for oracle in oracles(case) for value in oracle.values]
+    return any(dtypes.is_float(value.dtype) for value in results)
 
 
 def shape_traits(case: Case) -> frozenset[str]:

@@ -14,9 +14,8 @@ from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.report import Reported, environment
 from opsieve.fuzz.verdict import Failure
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
-from opsieve.reference import dtypes
 from opsieve.reference.case import Case
-from opsieve.reference.oracle import invalidity, oracles
+from opsieve.reference.oracle import invalidity
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
 _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before fewer are tried
@@ -55,8 +54,8 @@ class Triage:
             return True
 
         diagnoser = Diagnoser(self._worker, self._settings, case, failure)
-        if any(traits.FLOATS in cause.needs for cause in self._known):
-            diagnoser.kept = found & {traits.INTEGERS}  # or it would slip into the known fault
+        # A failure without floats would otherwise slip into a known one that needs only those.
+        diagnoser.avoids_floats = traits.FLOATS not in found and any(traits.FLOATS in c.needs for c in self._known)
         raw = diagnoser.so_far()
         draft = self._corpus.add(raw.cause.id(self._label), self._entry(raw))
         try:
@@ -153,9 +152,7 @@ class Triage:
 def _all_traits(case: Case) -> frozenset[str]:
     """Everything that a cause could need of this case."""
     found = traits.traits(case) | traits.shape_traits(case) | {traits.FLAKY}
-    floats = traits.INVALID in found or any(dtypes.is_float(tensor.dtype) for tensor in case.tensors)
-    floats = floats or any(dtypes.is_float(value.dtype) for oracle in oracles(case) for value in oracle.values)
-    return found | {traits.FLOATS} if floats else found
+    return found | {traits.FLOATS} if traits.has_floats(case) else found
 
 
 def _covers(known: Cause, new: Cause) -> bool:

@@ -10,7 +10,7 @@ from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import FLOAT64, INT64, Array
 
-Predicate = Callable[[Case, frozenset[str]], bool]  # whether a case, with these traits, still fails
+Predicate = Callable[[Case], bool]  # whether a case still fails
 
 
 class Search:
@@ -43,7 +43,7 @@ class Search:
     def _run(self, candidate: Case, found: frozenset[str]) -> bool:
         identity = _identity(candidate)
         if identity not in self._verdicts:
-            self._verdicts[identity] = self._fails(candidate, found)
+            self._verdicts[identity] = self._fails(candidate)
         if self._verdicts[identity] and (key := simplicity(candidate, found)) < self._key:
             self.best, self.traits, self._key = candidate, found, key
         return self._verdicts[identity]
