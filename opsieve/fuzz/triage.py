@@ -90,7 +90,7 @@ class Triage:
             return False
         keys = [(cause, trait) for trait in found - cause.needs] if cause.kind == "value" else [(cause, "")]
         self._seen.update(keys)
-        return any(self._seen[key] in (2, 16, 128, 1024) for key in keys)
+        return any(self._seen[key] in (2, 32, 512) for key in keys)
 
     def _look_again(self, case: Case, failure: Failure) -> None:
         diagnoser = Diagnoser(self._worker, self._settings, case, failure)

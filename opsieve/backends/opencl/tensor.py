@@ -19,7 +19,8 @@ from opsieve.reference.shapes import Shape, dense_strides
 MAX_RANK = 8
 # An unwritten element then reads 123, 61280.0 or 1.3e36: no plausible answer in any dtype.
 POISON = 0x7B
-# Poisoned bytes after every buffer, so that a short over-read gives the same wrong answer each time.
+# Poisoned bytes after every buffer, so that an over-read gives the same wrong answer each time. An
+# input gets its own length more, which is how far a read at twice the element width goes.
 SLACK = 1024
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.ALL)}
 
@@ -67,9 +68,12 @@ class Tensor:
 
     def numpy(self) -> Array:
         """Waits for the kernels, and copies the tensor to the host."""
-        raw = np.empty(self.buffer.size, np.uint8)
-        cl.enqueue_copy(queue(), raw, self.buffer)
+        reach = sum(
+            max(extent - 1, 0) * max(stride, 0) for extent, stride in zip(self.shape, self.strides, strict=True)
+        )
         width = self.dtype.itemsize
+        raw = np.empty(min((self.offset + reach + 1) * width, self.buffer.size), np.uint8)
+        cl.enqueue_copy(queue(), raw, self.buffer)
         return np.ndarray(self.shape, self.dtype, raw, self.offset * width, [s * width for s in self.strides])
 
 
@@ -85,7 +89,7 @@ def upload(array: Array) -> Tensor:
 
 def _allocate(shape: Shape, dtype: DType, contents: bytes | None) -> Tensor:
     contents = contents or b""
-    filled = contents.ljust(math.prod(shape) * dtype.itemsize + SLACK, bytes([POISON]))
+    filled = contents.ljust(math.prod(shape) * dtype.itemsize + len(contents) + SLACK, bytes([POISON]))
     return Tensor(cl.Buffer(_context(), _FLAGS, hostbuf=filled), dtype, shape, dense_strides(shape))
 
 
