@@ -78,7 +78,8 @@ class Triage:
         if not diagnoser.reproduces():
             # A busy machine, or someone's kill, is no fault of the kernel. A wrong answer always is.
             return None if failure.kind == "timeout" or failure.detail == "SIGKILL" else diagnoser.so_far()
-        if failure.kind == "timeout":  # each of Hypothesis's many small steps would cost a wait
+        # Hypothesis takes many small steps: too dear when each is a wait, or when the cause is likely known.
+        if failure.kind == "timeout" or self._misses[failure.kind, failure.detail]:
             return diagnoser.minimize()
         return diagnoser.minimize(functools.partial(shrink, stream=self._stream, index=index))
 
