@@ -15,6 +15,7 @@ _PROBE = "kernel void probe(global int *x) { x[get_global_id(0)] = 3 * (int)get_
 _SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 
 _queue: cl.CommandQueue | None = None
+_contexts: list[cl.Context] = []  # Intel's runtime ends a released context, even while a queue uses it
 
 
 def queue(name: str = "") -> cl.CommandQueue:
@@ -52,7 +53,7 @@ def listed() -> list[cl.Device]:
 def probe(device: cl.Device) -> cl.CommandQueue:
     """A queue on which a kernel has been built and has given the right answer."""
     try:
-        context = cl.Context([device])
+        _contexts.append(context := cl.Context([device]))
         tried = cl.CommandQueue(context)
         result = np.zeros(4, np.int32)
         buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)
