@@ -15,6 +15,8 @@ from opsieve.reference.ops import OPS
 from opsieve.reference.oracle import oracles
 from tests.oracle.harness import TORCH, kills_torch
 
+# Samples that no case can hold; docs/measurements.md says why.
+INEXPRESSIBLE = {"batch_norm": 24, "embedding": 12, "embedding_bag": 44, "scaled_dot_product_attention": 48}
 WITHOUT_SAMPLES = ("copy", "fold", "index", "multinomial_from_uniform")
 DTYPES = [getattr(torch, dtype.name) for dtype in dtypes.ALL]
 

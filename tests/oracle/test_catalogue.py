@@ -34,7 +34,8 @@ def test_opinfo_samples_agree_or_are_listed_disputes(op):
         return
     counts, _, complaints = opinfo.compare(op)
     assert not complaints, complaints[0]
-    assert counts["agree"] and counts["agree"] + counts["disputed"] > counts["inexpressible"]
+    assert counts["agree"]
+    assert counts["inexpressible"] == opinfo.INEXPRESSIBLE.get(op, 0)
 
 
 @each_op
