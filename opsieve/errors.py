@@ -24,6 +24,14 @@ class LaunchError(Exception):
         self.limit = limit
 
 
+class DeviceFault(Exception):
+    """A stray access or a race in an OpenCL kernel. `detail` names which, without the figures."""
+
+    def __init__(self, kind: str, detail: str, message: str) -> None:
+        super().__init__(message)
+        self.kind, self.detail = kind, detail
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise Invalid(message)

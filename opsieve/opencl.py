@@ -1,7 +1,23 @@
 """The public API for launching OpenCL kernels from `implements(..., arrays="opencl")` functions."""
 
 from opsieve.backends.opencl.limits import Limits, use_limits
-from opsieve.backends.opencl.program import Program, limits
+from opsieve.backends.opencl.program import Program, lanes, limits, local
+from opsieve.backends.opencl.sanitizer import use_sanitizer
 from opsieve.backends.opencl.tensor import Tensor, empty, upload
+from opsieve.backends.opencl.trials import checked
+from opsieve.errors import DeviceFault
 
-__all__ = ["Limits", "Program", "Tensor", "empty", "limits", "upload", "use_limits"]
+__all__ = [
+    "DeviceFault",
+    "Limits",
+    "Program",
+    "Tensor",
+    "checked",
+    "empty",
+    "lanes",
+    "limits",
+    "local",
+    "upload",
+    "use_limits",
+    "use_sanitizer",
+]

@@ -64,10 +64,11 @@ def _finish(report: Report, json_path: Path | None) -> int:
 @click.option("--time", "seconds", type=options.Duration(), help="Bound the whole run: 90s, 15m, 2h.")
 @click.option("--seed", type=int, help="[default: a new one]")
 @click.option("--jobs", type=click.IntRange(1, 256), help="Worker processes.  [default: one per core, up to 8]")
-@click.option("--size", type=click.Choice(list(SIZES)), default="mixed", help="small: 256 elements; mixed: up to 2^17.")
+@click.option("--size", type=click.Choice(list(SIZES)), help="small: 256 elements; mixed, the default: up to 2^17.")
 @click.option("--limits", type=click.Choice(list(PROFILES)), help="Check OpenCL launches against these limits.")
 @click.option("--accuracy", type=click.Choice(ACCURACIES), default="strict", help="relaxed is for fast-math kernels.")
 @click.option("--invalid", is_flag=True, help="Also try calls that torch refuses; answering one is a finding.")
+@click.option("--sanitize", is_flag=True, help="Run OpenCL kernels in Oclgrind, at --size small by default.")
 @options.timeout
 @options.corpus
 @options.json_report
@@ -79,10 +80,11 @@ def fuzz(
     seconds: float | None,
     seed: int | None,
     jobs: int | None,
-    size: str,
+    size: str | None,
     limits: str | None,
     accuracy: str,
     invalid: bool,
+    sanitize: bool,
     timeout: float,
     corpus: Corpus,
     json_path: Path | None,
@@ -97,9 +99,9 @@ def fuzz(
         cases=cases or (None if seconds else DEFAULT_CASES),
         seconds=seconds,
         jobs=jobs or min(_cores(), 8),
-        size=size,
+        size=size or ("small" if sanitize else "mixed"),
         timeout=timeout,
-        settings=Settings(limits, accuracy, invalid),
+        settings=Settings(limits, accuracy, invalid, sanitize),
     )
     for backend in plan.backends:
         check(backend)

@@ -46,6 +46,7 @@ class Settings:
     limits: str | None = None
     accuracy: str = "strict"
     invalid: bool = False  # a call that torch refuses is no bad file: the backend must refuse it too
+    sanitize: bool = False
 
 
 @dataclass(frozen=True)

@@ -89,11 +89,12 @@ def read_entry(document: Any) -> Entry:
 
 
 def _read_settings(value: Any) -> Settings:
-    fields = Fields(value, "'settings'", "limits", "accuracy", "invalid")
+    fields = Fields(value, "'settings'", "limits", "accuracy", "invalid", "sanitize")
     accuracy = fields.get("accuracy", str, Settings.accuracy)
     if accuracy not in ACCURACIES:
         raise unknown("accuracy", accuracy, ACCURACIES)
-    return Settings(fields.get("limits", str, None), accuracy, fields.get("invalid", bool, False))
+    flags = (fields.get(name, bool, False) for name in ("invalid", "sanitize"))
+    return Settings(fields.get("limits", str, None), accuracy, *flags)
 
 
 def _read_finding(value: Any) -> Finding:

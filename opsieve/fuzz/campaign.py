@@ -90,7 +90,7 @@ class Campaign:
         stored, self.report.problems = corpus.read()
         for backend in dict.fromkeys(plan.backends):
             examiner = Worker(self._nursery, backend, plan.timeout, self._deadline)
-            examiner.start()
+            examiner.start(plan.settings.sanitize)
             self.remarks.append(f"Fuzzing {backend} on {examiner.device}, seed {plan.seed}")
             for name in dict.fromkeys(plan.ops or examiner.scopes):
                 op, wanted = ops.named(name), frozenset(plan.dtypes)

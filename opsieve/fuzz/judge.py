@@ -12,6 +12,7 @@ import numpy as np
 from opsieve.backends import eager
 from opsieve.backends.kernel import Backend, Kernel, WrongReturn
 from opsieve.errors import LaunchError, Unsupported
+from opsieve.fuzz.conditions import Conditions
 from opsieve.fuzz.text import show_ranges, show_value
 from opsieve.fuzz.verdict import Failure, Side, Verdict
 from opsieve.reference import disputes
@@ -30,7 +31,11 @@ def _torch_kernels() -> dict[str, Kernel]:
 
 
 def judge(
-    case: Case, backend: Backend, relaxed: bool = False, enter: Callable[[Side], None] = lambda side: None
+    case: Case,
+    backend: Backend,
+    relaxed: bool = False,
+    enter: Callable[[Side], None] = lambda side: None,
+    conditions: Conditions = Conditions(),
 ) -> Verdict:
     """`enter` hears which side is about to run, so that a crash can be traced to it.
 
@@ -38,7 +43,7 @@ def judge(
     """
     verdict, results = Verdict("passed"), list[Sequence[Array]]()
     for place, call in enumerate(case.calls):
-        step, outputs = _judge_call(resolved(call, results), backend, relaxed, enter)
+        step, outputs = _judge_call(resolved(call, results), backend, relaxed, enter, conditions)
         verdict = verdict.then(step, place)
         if outputs is None:
             break
@@ -70,7 +75,7 @@ def judge_refusal(case: Case, reason: str, backend: Backend, enter: Callable[[Si
 
 
 def _judge_call(
-    call: Call, backend: Backend, relaxed: bool, enter: Callable[[Side], None]
+    call: Call, backend: Backend, relaxed: bool, enter: Callable[[Side], None], conditions: Conditions
 ) -> tuple[Verdict, Sequence[Array] | None]:
     enter(Side.REFERENCE)
     try:
@@ -92,18 +97,24 @@ def _judge_call(
 
     # A kernel on torch tensors may well be calling torch, whose known bugs are not its own.
     excused = (fatal or buggy) and kernel.scope.arrays == "torch"
-    enter(Side.BACKEND_MAY_DIE if fatal or excused else Side.BACKEND)
+
+    def attempt() -> tuple[Failure | None, Sequence[Array]]:
+        enter(Side.BACKEND_MAY_DIE if fatal or excused else Side.BACKEND)
+        try:
+            with np.errstate(all="ignore"):
+                outputs, changed = kernel.run(call)
+        except Unsupported:
+            raise
+        except BaseException as error:  # sys.exit in a kernel is its crash, not ours
+            return _crash(error), ()
+        enter(Side.JUDGING)
+        return _compare(oracle, outputs, changed, contested), outputs
+
     try:
-        with np.errstate(all="ignore"):
-            outputs, changed = kernel.run(call)
+        failure, outputs = conditions.run(attempt) if kernel.scope.arrays == "opencl" else attempt()
     except Unsupported as reason:
         verdict.outcome, verdict.reason = "unsupported", str(reason)
         return verdict, None
-    except BaseException as error:  # sys.exit in a kernel is its crash, not ours
-        failure: Failure | None = _crash(error)
-    else:
-        enter(Side.JUDGING)
-        failure = _compare(oracle, outputs, changed, contested)
     if failure:
         return Verdict("undecided", disputed=True) if excused else verdict.failing(failure), None
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, Self
 
+from opsieve.backends.opencl.trials import Trial
 from opsieve.reference.dtypes import Array
 
 Outcome = Literal["passed", "failed", "unsupported", "undecided"]
@@ -31,6 +32,8 @@ class Failure:
     output: int = 0
     positions: Sequence[int] = ()  # the first wrong elements of that output, flat
     shown: tuple[Array, Array] | None = None  # a small output whole: expected, got
+    beneath: str = ""  # the plainer kind that this failure also is, such as the wrong value that a race gives
+    trial: Trial | None = None  # what an OpenCL kernel ran under
 
     def is_like(self, other: "Failure | None") -> bool:
         return other is not None and (self.kind, self.detail) == (other.kind, other.detail)

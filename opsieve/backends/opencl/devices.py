@@ -1,29 +1,35 @@
 """Finds an OpenCL device that works. A listed device may not, so each must pass a probe kernel."""
 
+import contextlib
 import os
+import re
+import shutil
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
 
+from opsieve.backends.opencl import sanitizer
+from opsieve.backends.opencl.trials import current_trial
 from opsieve.errors import UsageError
 
 _PROBE = "kernel void probe(global int *x) { x[get_global_id(0)] = 3 * (int)get_global_id(0) + 1; }"
 _SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
+_ONE_THREAD = ("basic", "cpu-minimal")  # PoCL's names for it, before and since version 4
 
-_queue: cl.CommandQueue | None = None
+_queues: list[cl.CommandQueue] = []  # on the device, then on its threaded twin if it has one
 _contexts: list[cl.Context] = []  # Intel's runtime ends a released context, even while a queue uses it
 
 
 def queue(name: str = "") -> cl.CommandQueue:
-    """The process's queue. The first call picks the first working device whose description has `name`."""
-    global _queue
-    if _queue is None:
-        _queue = _open(name or os.environ.get("OPSIEVE_DEVICE", ""))
-    return _queue
+    """The queue for the current trial. The first call picks the first working device that has this name."""
+    if not _queues:
+        _queues.extend(_open("oclgrind" if sanitizer.is_on() else name or os.environ.get("OPSIEVE_DEVICE", "")))
+    return _queues[-1 if current_trial().threaded else 0]
 
 
 def describe(device: cl.Device) -> str:
@@ -31,60 +37,71 @@ def describe(device: cl.Device) -> str:
 
 
 def listed() -> list[cl.Device]:
-    """Every device that a driver lists, GPUs first."""
-    # PoCL's one-thread device launches several times faster, and workers already fill the cores.
-    os.environ.setdefault("POCL_DEVICES", "basic")
+    """Every device that a driver lists: GPUs first, and the simulator last."""
+    # PoCL's one-thread device launches several times faster, so the threaded one only looks for races.
+    os.environ.setdefault("POCL_DEVICES", "basic pthread")
+    # Unpinned, its threads mostly take turns on one core, and a race stays hidden.
+    os.environ.setdefault("POCL_AFFINITY", "1")
     # Otherwise PoCL compiles a kernel again for each new work-group size.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     warnings.filterwarnings("ignore", category=cl.CompilerWarning)
     devices: list[cl.Device] = []
-    with tempfile.TemporaryDirectory() as folder:
-        offered = _offer_intel_runtime(Path(folder))
-        try:
-            for platform in cl.get_platforms():
-                devices += _devices_of(platform)
-        except cl.Error:  # the loader's way of saying that there is no driver
-            pass
-        if offered:
-            del os.environ["OCL_ICD_VENDORS"]
-    return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
+    # An error is the loader's way of saying that there is no driver.
+    with _unregistered_drivers(), contextlib.suppress(cl.Error):
+        for platform in cl.get_platforms():
+            devices += _devices_of(platform)
+    return sorted(devices, key=lambda device: (_is_simulator(device), not device.type & cl.device_type.GPU))
 
 
-def probe(device: cl.Device) -> cl.CommandQueue:
-    """A queue on which a kernel has been built and has given the right answer."""
+def probe(device: cl.Device) -> list[cl.CommandQueue]:
+    """A queue on which a kernel has been built and has given the right answer, then one on its twin."""
     try:
-        _contexts.append(context := cl.Context([device]))
-        tried = cl.CommandQueue(context)
+        _contexts.append(context := cl.Context([device, *_threaded_twins(device)]))
+        tried, *others = (cl.CommandQueue(context, member) for member in (device, *_threaded_twins(device)))
         result = np.zeros(4, np.int32)
         buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)
-        cl.Kernel(cl.Program(context, _PROBE).build(), "probe")(tried, (4,), (4,), buffer)
+        sanitizer.keep(buffer)
+        cl.Kernel(cl.Program(context, _PROBE).build(devices=[device]), "probe")(tried, (4,), (4,), buffer)
         cl.enqueue_copy(tried, result, buffer)
     except cl.Error as error:
         lines = str(error).strip().splitlines()
         raise UsageError(next((line for line in lines if "error:" in line), lines[0]).strip()) from None
     if result.tolist() != [1, 4, 7, 10]:
         raise UsageError(f"the probe kernel gave {result.tolist()}")
-    return tried
+    return [tried, *others]
 
 
-def _open(name: str) -> cl.CommandQueue:
+def _open(name: str) -> list[cl.CommandQueue]:
     problems = []
     for device in listed():
-        description = describe(device)
-        alias = "pocl" if "Portable Computing" in description else ""
-        # Only the driver's side of the description: PoCL's device is named after the CPU's maker.
-        if name and not any(name.lower() in text.lower() for text in (alias, device.platform.name, *_gpu_name(device))):
-            problems.append(f"{description} is not {name!r}")
-            continue
-        try:
-            return probe(device)
-        except UsageError as error:
-            problems.append(f"{description}: {error}")
+        if name and not _answers_to(device, name):
+            problems.append(f"{describe(device)} is not {name!r}")
+        elif name or not _is_simulator(device):  # it is too slow to be chosen by default
+            try:
+                return probe(device)
+            except UsageError as error:
+                problems.append(f"{describe(device)}: {error}")
     raise UsageError(f"no working OpenCL device ({'; '.join(problems) or 'no driver'}); run `opsieve doctor`")
 
 
-def _gpu_name(device: cl.Device) -> list[str]:
-    return [] if device.type & cl.device_type.CPU else [device.name]
+def _answers_to(device: cl.Device, name: str) -> bool:
+    """Whether each word is in the driver's name or version, or in the device's."""
+    driver = device.platform.name.replace("Portable Computing Language", "Portable Computing Language PoCL")
+    # PoCL names a CPU after its maker, which must not pass for that maker's own driver.
+    model = device.name.partition("-")[0] if "PoCL" in driver and device.type & cl.device_type.CPU else device.name
+    text = f"{driver} {device.driver_version} {model}".lower()
+    return all(word in text for word in re.split(r"[\s:]+", name.lower()))
+
+
+def _is_simulator(device: cl.Device) -> bool:
+    return "Oclgrind" in device.platform.name
+
+
+def _threaded_twins(device: cl.Device) -> list[cl.Device]:
+    if not device.name.startswith(_ONE_THREAD):
+        return []
+    cpus = (other for other in _devices_of(device.platform) if other.type & cl.device_type.CPU)
+    return [other for other in cpus if not other.name.startswith(_ONE_THREAD)][:1]
 
 
 def _devices_of(platform: cl.Platform) -> list[cl.Device]:
@@ -94,13 +111,23 @@ def _devices_of(platform: cl.Platform) -> list[cl.Device]:
         return []
 
 
-def _offer_intel_runtime(folder: Path) -> bool:
-    """Points the loader at Intel's pip runtime, whose own .icd file holds a wrong path."""
-    library = Path(sys.prefix, "lib", "libintelocl.so")
-    if not library.exists() or "OCL_ICD_VENDORS" in os.environ:
-        return False
-    for entry in _SYSTEM_VENDORS.glob("*.icd"):
-        (folder / entry.name).write_bytes(entry.read_bytes())
-    (folder / "intel-pip.icd").write_text(f"{library}\n")
-    os.environ["OCL_ICD_VENDORS"] = str(folder)
-    return True
+@contextlib.contextmanager
+def _unregistered_drivers() -> Iterator[None]:
+    """Shows the loader Oclgrind, and Intel's pip runtime, whose own .icd file holds a wrong path."""
+    chosen = os.environ.get("OCL_ICD_VENDORS")
+    libraries = [Path(sys.prefix, "lib", "libintelocl.so"), sanitizer.driver()]
+    if chosen is not None and not sanitizer.is_on():
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for entry in [] if sanitizer.is_on() else _SYSTEM_VENDORS.glob("*.icd"):
+            shutil.copy(entry, folder)
+        for library in libraries[sanitizer.is_on() :]:
+            if library and library.exists():
+                Path(folder, f"{library.stem}.icd").write_text(f"{library}\n")
+        os.environ["OCL_ICD_VENDORS"] = folder
+        try:
+            yield
+        finally:
+            del os.environ["OCL_ICD_VENDORS"]
+            os.environ.update({} if chosen is None else {"OCL_ICD_VENDORS": chosen})

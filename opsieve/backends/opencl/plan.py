@@ -1,14 +1,15 @@
 """What the built-in ops share in planning launches. It owes nothing to the reference's rules."""
 
 import functools
+import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from opsieve.backends.opencl.devices import queue
 from opsieve.backends.opencl.program import KERNELS, Program, limits
+from opsieve.backends.opencl.program import lanes as suggested_lanes
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, upload
 from opsieve.errors import Unsupported
 from opsieve.reference.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, NAMES, DType
@@ -19,9 +20,15 @@ MAX_LANES = 64  # as in kernels/common.h
 class Kernels(Program):
     """A built-in .cl file, whose kernels run on a one-axis grid of any length."""
 
-    def _read(self, path: Path) -> str:
-        codes = "".join(f"#define {NAMES[dtype].upper()} {code}\n" for dtype, code in DTYPE_CODES.items())
-        return codes + super()._read(KERNELS / "common.h") + super()._read(KERNELS / path)
+    _trusted_to_end = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(KERNELS / name)
+        # One kernel serves many functions by a switch, since compiling each apart would take minutes.
+        self.codes = {name: code for code, name in enumerate(dict.fromkeys(re.findall(r"WHEN\((\w+)\)", self._source)))}
+        macros = {NAMES[dtype].upper(): code for dtype, code in DTYPE_CODES.items()}
+        macros |= {f"IS_{name}": code for name, code in self.codes.items()}
+        self._source = "".join(f"#define {name} {code}\n" for name, code in macros.items()) + self._source
 
     def run(self, kernel: str, dtype: DType, items: int, *args: Any, lanes: int = 0) -> None:
         """Gives the kernel at least `items` lanes, computing in the working type of `dtype`."""
@@ -50,7 +57,7 @@ def described(*tensors: Tensor) -> list[Any]:
 
 
 def group_size() -> int:
-    return min(MAX_LANES, 1 << limits().lanes.bit_length() - 1)
+    return suggested_lanes(MAX_LANES)
 
 
 def team_width(length: int) -> int:

@@ -1,7 +1,9 @@
 """Builds .cl files and launches their kernels, within the limits in force."""
 
+import contextlib
 import functools
 import os
+import re
 import struct
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,16 +11,22 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import DTypeLike
 
 from opsieve.backends.compiling import compiling
+from opsieve.backends.opencl import pages, sanitizer
 from opsieve.backends.opencl.devices import queue
 from opsieve.backends.opencl.limits import PROFILES, Limits, profile_in_use
+from opsieve.backends.opencl.memory import Stray
 from opsieve.backends.opencl.tensor import MAX_RANK, Tensor
-from opsieve.errors import Unsupported
+from opsieve.backends.opencl.trials import Watch, current_trial, current_watch
+from opsieve.errors import DeviceFault, Unsupported
 from opsieve.reference import dtypes
 
 KERNELS = Path(__file__).with_name("kernels")
 
+_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+_NOTHING = contextlib.nullcontext()
 _C_TYPES = {
     dtypes.BOOL: "uchar",
     dtypes.UINT8: "uchar",
@@ -46,6 +54,16 @@ def _limits(profile: str | None) -> Limits:
     return Limits(PROFILES[profile].groups, min(PROFILES[profile].lanes, lanes))
 
 
+def lanes(most: int = 256) -> int:
+    """A work-group size for this call: a power of two from 4 up, which fuzzing varies."""
+    return 1 << min(current_trial().lanes, most, limits().lanes).bit_length() - 1
+
+
+def local(count: int, dtype: DTypeLike) -> cl.LocalMemory:
+    """The value for a kernel's `local` pointer parameter."""
+    return cl.LocalMemory(max(count, 1) * np.dtype(dtype).itemsize)
+
+
 class BuildError(Exception):
     """The OpenCL compiler refused a program. The message is its log."""
 
@@ -53,9 +71,14 @@ class BuildError(Exception):
 class Program:
     """The kernels of a .cl file. They may use `Layout` and `locate`, and are built on first use."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._source = self._read(Path(path))
-        self._programs: dict[object, cl.Program] = {}
+    # PoCL compiles a kernel in its first launch unless made to earlier, and then a hang looks like compiling.
+    _trusted_to_end = False
+
+    def __init__(self, path: str | os.PathLike[str], options: str = "") -> None:
+        """`options` are for the OpenCL compiler."""
+        self._options, self._lines = options, dict[str, list[str]]()
+        self._source = self._read(KERNELS / "layout.h") + self._read(Path(path))
+        self._programs: dict[object, cl.Program | BuildError] = {}
         self._kernels: dict[object, cl.Kernel] = {}
 
     def launch(
@@ -73,26 +96,63 @@ class Program:
         limits().check(kernel, grid, group)
         if 0 in grid:
             return
-        built = self._kernel(kernel, tuple(defines.items()))
+        line, watch = queue(), current_watch()
+        key = kernel, build = kernel, (line.int_ptr, *defines.items())
+        is_first = key not in self._kernels
+        if is_first:
+            self._kernels[key] = self._kernel(kernel, build, defines)
+        built = self._kernels[key]
         if len(args) != built.num_args:
             raise TypeError(f"{kernel} takes {built.num_args} arguments, and was given {len(args)}")
         for place, arg in enumerate(args):
-            built.set_arg(place, _argument(arg))
+            _set_argument(built, place, arg)
         items = tuple(g * n for g, n in zip(grid, group, strict=True))
-        cl.enqueue_nd_range_kernel(queue(), built, items, tuple(group))
+        arenas = [arg.block.arena for arg in args if isinstance(arg, Tensor) and arg.block.arena]
+        with (
+            compiling() if is_first and self._trusted_to_end else _NOTHING,
+            pages.catching(arenas) if arenas else _NOTHING,
+        ):
+            cl.enqueue_nd_range_kernel(line, built, items, tuple(group))
+            line.finish()
+        if watch:
+            watch.most_groups = max(watch.most_groups, int(np.prod(grid)) if rank > 1 else grid[0])
+            self._inspect(built, args, watch)
 
-    def _read(self, path: Path) -> str:
+    def _inspect(self, kernel: cl.Kernel, args: Sequence[Any], watch: Watch) -> None:
+        if sanitizer.is_on() and (fault := sanitizer.reported(self._quote)):
+            watch.faults.append(fault)
+        for place, arg in enumerate(args):
+            if isinstance(arg, Tensor) and not watch.faults and (stray := arg.block.stray()):
+                watch.faults.append(_fault(kernel, place, arg, stray))
+
+    def _quote(self, file: str, line: int) -> str:
+        return "".join(self._lines.get(file, [])[line - 1 : line]).strip()
+
+    def _read(self, path: Path, within: Sequence[Path] = ()) -> str:
+        """The text, with the files that it includes: drivers differ on search paths, and on caching them."""
         name = "".join(char if char.isalnum() or char in "._-" else "_" for char in path.name)
-        return f'#line 1 "{name}"\n{path.read_text(encoding="utf-8-sig", errors="replace")}\n'
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+        self._lines[name] = lines = re.split(r"\r\n?|\n", text)
+        parts = [f'#line 1 "{name}"']
+        for number, line in enumerate(lines, 1):
+            included = (match := _INCLUDE.match(line)) and path.parent / match[1]
+            if included and included.is_file():
+                inner = "" if included.resolve() in within else self._read(included, [*within, path.resolve()])
+                line = f'{inner}#line {number + 1} "{name}"'
+            parts.append(line)
+        return "\n".join([*parts, ""])
 
-    def _kernel(self, name: str, defines: tuple[tuple[str, Any], ...]) -> cl.Kernel:
-        if (name, defines) not in self._kernels:
-            if defines not in self._programs:
-                self._programs[defines] = self._build({"MAX_RANK": MAX_RANK, **dict(defines)})
-            self._kernels[name, defines] = cl.Kernel(self._programs[defines], name)
-        return self._kernels[name, defines]
+    def _kernel(self, name: str, build: object, defines: dict[str, Any]) -> cl.Kernel:
+        if build not in self._programs:
+            self._programs[build] = self._build({"MAX_RANK": MAX_RANK, **defines})
+        if isinstance(program := self._programs[build], BuildError):
+            raise BuildError(*program.args)
+        if name not in (names := program.kernel_names.split(";")):
+            raise BuildError(f"the program has no kernel {name!r}, only {', '.join(names)}")
+        return cl.Kernel(program, name)
 
-    def _build(self, defines: dict[str, Any]) -> cl.Program:
+    def _build(self, defines: dict[str, Any]) -> cl.Program | BuildError:
         device = queue().device
         macros = {name: _C_TYPES[value] if isinstance(value, np.dtype) else value for name, value in defines.items()}
         if "double" in macros.values() and "cl_khr_fp64" not in device.extensions:
@@ -100,20 +160,38 @@ class Program:
         head = "".join(
             f"#define {name} {int(value) if value in (True, False) else value}\n" for name, value in macros.items()
         )
-        program: cl.Program = cl.Program(queue().context, head + (KERNELS / "layout.h").read_text() + self._source)
+        program: cl.Program = cl.Program(queue().context, head + self._source)
         try:
             with compiling():
-                program.build("-w")
-                program.get_info(cl.program_info.BINARY_SIZES)  # or PoCL would finish compiling in the first launch
+                program.build(f"-w -cl-kernel-arg-info {self._options}".strip(), [device])
+                if not self._trusted_to_end:
+                    program.get_info(cl.program_info.BINARY_SIZES)
             return program
         except cl.RuntimeError as error:
             lines = [line for line in str(error).splitlines() if "error" in line and "clBuildProgram" not in line]
-            raise BuildError("\n".join(lines) or str(error)) from None
+            return BuildError("\n".join(lines) or str(error))
 
 
-def _argument(arg: Any) -> Any:
-    if isinstance(arg, Tensor):
-        return arg.buffer
-    if isinstance(arg, int):
-        return struct.pack("=q", arg)
-    return np.float32(arg) if type(arg) is float else arg
+def _set_argument(kernel: cl.Kernel, place: int, arg: Any) -> None:
+    value = arg.buffer if isinstance(arg, Tensor) else struct.pack("=q", arg) if isinstance(arg, int) else arg
+    try:
+        kernel.set_arg(place, np.float32(value) if type(value) is float else value)
+    except cl.LogicError:
+        raise TypeError(
+            f"{_name(kernel, place)} of {kernel.function_name} does not take this {type(arg).__name__}; an int is "
+            "passed as a long and a float as a float, so give other types as NumPy scalars, such as np.int32(n)"
+        ) from None
+
+
+def _name(kernel: cl.Kernel, place: int) -> str:
+    try:
+        return f"`{kernel.get_arg_info(place, cl.kernel_arg_info.NAME)}`"
+    except cl.Error:  # a driver may drop the names from a cached binary
+        return f"argument {place + 1}"
+
+
+def _fault(kernel: cl.Kernel, place: int, tensor: Tensor, stray: Stray) -> DeviceFault:
+    width, access = tensor.dtype.itemsize, f"{kernel.function_name} {'writes' if stray.written else 'reads'}"
+    detail = f"{access} {'before' if stray.place < 0 else 'after'} argument {place + 1}"
+    message = f"{access} element {stray.place // width:,} of {_name(kernel, place)}"
+    return DeviceFault("memory", detail, f"{message}, a buffer of {tensor.block.size // width:,}")

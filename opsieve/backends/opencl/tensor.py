@@ -1,6 +1,5 @@
 """Tensors in device memory."""
 
-import functools
 import math
 import struct
 from collections.abc import Sequence
@@ -11,32 +10,31 @@ import pyopencl as cl
 from numpy.typing import DTypeLike
 
 from opsieve.backends.opencl.devices import queue
+from opsieve.backends.opencl.memory import Block, allocate
 from opsieve.errors import Unsupported
 from opsieve.reference import dtypes
 from opsieve.reference.dtypes import Array, DType
 from opsieve.reference.shapes import Shape, dense_strides
 
 MAX_RANK = 8
-# An unwritten element then reads 123, 61280.0 or 1.3e36: no plausible answer in any dtype.
-POISON = 0x7B
-# Poisoned bytes after every buffer, so that an over-read gives the same wrong answer each time. An
-# input gets its own length more, which is how far a read at twice the element width goes.
-SLACK = 1024
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.ALL)}
 
 _LAYOUT = struct.Struct(f"=iiq{2 * MAX_RANK}q")  # `Layout` in kernels/layout.h
-_FLAGS = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 
 
 @dataclass(slots=True)
 class Tensor:
     """A view of a device buffer. Strides and offset count elements."""
 
-    buffer: cl.Buffer
+    block: Block
     dtype: DType
     shape: Shape
     strides: Shape
     offset: int = 0
+
+    @property
+    def buffer(self) -> cl.Buffer:
+        return self.block.buffer
 
     @property
     def ndim(self) -> int:
@@ -56,7 +54,7 @@ class Tensor:
         return _LAYOUT.pack(DTYPE_CODES[self.dtype], rank, self.offset, *self.shape, *unused, *self.strides, *unused)
 
     def view(self, shape: Sequence[int], strides: Sequence[int], offset: int) -> "Tensor":
-        return Tensor(self.buffer, self.dtype, tuple(shape), tuple(strides), offset)
+        return Tensor(self.block, self.dtype, tuple(shape), tuple(strides), offset)
 
     def permute(self, order: Sequence[int]) -> "Tensor":
         return self.view([self.shape[axis] for axis in order], [self.strides[axis] for axis in order], self.offset)
@@ -68,9 +66,9 @@ class Tensor:
 
     def numpy(self) -> Array:
         """Waits for the kernels, and copies the tensor to the host."""
-        reach = sum(
-            max(extent - 1, 0) * max(stride, 0) for extent, stride in zip(self.shape, self.strides, strict=True)
-        )
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        reach = sum((extent - 1) * max(stride, 0) for extent, stride in zip(self.shape, self.strides, strict=True))
         width = self.dtype.itemsize
         raw = np.empty(min((self.offset + reach + 1) * width, self.buffer.size), np.uint8)
         cl.enqueue_copy(queue(), raw, self.buffer)
@@ -79,20 +77,11 @@ class Tensor:
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> Tensor:
     """A contiguous tensor, filled with poison so that an unwritten element shows."""
-    return _allocate(tuple(shape), np.dtype(dtype), None)
+    shape, dtype = tuple(shape), np.dtype(dtype)
+    return Tensor(allocate(math.prod(shape) * dtype.itemsize), dtype, shape, dense_strides(shape))
 
 
 def upload(array: Array) -> Tensor:
     """A contiguous copy of a NumPy array on the device."""
-    return _allocate(array.shape, array.dtype, array.tobytes())
-
-
-def _allocate(shape: Shape, dtype: DType, contents: bytes | None) -> Tensor:
-    contents = contents or b""
-    filled = contents.ljust(math.prod(shape) * dtype.itemsize + len(contents) + SLACK, bytes([POISON]))
-    return Tensor(cl.Buffer(_context(), _FLAGS, hostbuf=filled), dtype, shape, dense_strides(shape))
-
-
-@functools.cache
-def _context() -> cl.Context:
-    return queue().context
+    block = allocate(array.nbytes, array.ravel().view(np.uint8))
+    return Tensor(block, array.dtype, array.shape, dense_strides(array.shape))

@@ -10,6 +10,7 @@ from multiprocessing import Pipe
 from typing import Any, Protocol
 
 from opsieve.backends.kernel import Scope
+from opsieve.backends.opencl.trials import FULL_ALIGNMENT, MISALIGNED
 from opsieve.corpus.entry import Settings
 from opsieve.errors import UsageError
 from opsieve.fuzz.verdict import Failure, Side, Verdict
@@ -40,12 +41,19 @@ class Deadline:
 
 
 class Source(Protocol):
+    @property
+    def op(self) -> str: ...
+
     def case(self, index: int) -> Case: ...
 
 
 @dataclass(frozen=True)
 class _Single:
     only: Case
+
+    @property
+    def op(self) -> str:
+        return self.only.calls[-1].op
 
     def case(self, index: int) -> Case:
         return self.only
@@ -75,18 +83,22 @@ class Worker:
         self.scopes: dict[str, list[Scope]] = {}
         self.device = ""
         self._pid: int | None = None
+        self._sanitize = False
+        self._alignments: dict[str, int] = {}  # by op, what its OpenCL kernels have turned out to need
 
-    def start(self) -> None:
+    def start(self, sanitize: bool = False) -> None:
         """Raises UsageError if the backend cannot start."""
-        if self._pid is not None:
+        if self._pid is not None and sanitize == self._sanitize:
             return
+        self.stop()
+        self._sanitize = sanitize
         self._connection, theirs = Pipe()
         with theirs, tempfile.TemporaryFile() as shared:
             shared.truncate(board.SIZE)
             self._board = board.Board(shared.fileno())
             self._pid = self._nursery.spawn(theirs.fileno(), shared.fileno())
         try:
-            self._send(self.backend)
+            self._send((self.backend, sanitize))
             hello = self._receive(self.timeout)
         except _Lost as lost:
             raise UsageError(f"backend {self.backend} cannot start: {lost.failure.message}") from None
@@ -114,10 +126,11 @@ class Worker:
         while done < indices.stop:
             self.deadline.check()
             fresh = self._pid is None
-            self.start()
+            self.start(settings.sanitize)
             self._board.begin(done)
+            alignment = self._alignments.get(source.op, 1)
             try:
-                self._send((source, range(done, indices.stop), settings))
+                self._send((source, range(done, indices.stop), settings, alignment))
                 while (progress := self._receive(timeout or self.timeout)).verdict:
                     yield progress
                     done = progress.index + 1
@@ -131,7 +144,12 @@ class Worker:
                 yield Progress(index - done)
                 # Outside the backend, only a second death in a new process shows whose fault it is.
                 alone = retried == index or (fresh and index == done)
-                if side >= Side.BACKEND or alone:
+                if lost.failure == _death(MISALIGNED) and alignment < FULL_ALIGNMENT:
+                    self._alignments[source.op] = max(2 * alignment, 16)
+                elif lost.failure.kind == "timeout" and settings.sanitize:
+                    yield Progress(0, index, Verdict("undecided", reason="too slow under the sanitizer"))
+                    index += 1
+                elif side >= Side.BACKEND or alone:
                     yield Progress(0, index, _verdict_on(lost.failure, side))
                     index += 1
                 done = retried = index

@@ -1,7 +1,10 @@
-// Comes before each built-in program. T is the type it computes in: long, float or double.
+// Shared by the built-in programs. T is the type that one computes in: long, float or double.
 //
 // Elements are converted as they are loaded and stored, by a switch that all lanes take alike.
 // That makes three builds a file, instead of one for every combination of dtypes.
+
+#ifndef COMMON_H
+#define COMMON_H
 
 #define MAX_LANES 64
 
@@ -10,6 +13,9 @@
 #define LOAD(name, i) LOAD_AS(name, i, WORK)
 #define STORE(name, i, x) store(name, name##_layout.dtype, locate(&name##_layout, i), x)
 #define LOAD_INDEX(name, i) load_index(name, name##_layout.dtype, locate(&name##_layout, i))
+
+// A label in a switch over functions. The host finds their codes in `Kernels.codes`.
+#define WHEN(name) case IS_##name:
 
 // Every kernel takes `first_group` first: a grid too long for one launch is split into several.
 #define LANE ((long)get_local_id(0))
@@ -110,3 +116,5 @@ static inline Team team_of(long item, long rows, long sections, long width) {
     Team team = {index / sections, index % sections, item % width, index < rows * sections};
     return team;
 }
+
+#endif

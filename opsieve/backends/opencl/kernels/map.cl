@@ -1,5 +1,7 @@
 // Elementwise ops: one lane per output element. Operands arrive broadcast to the output's shape.
 
+#include "common.h"
+
 #define MAP(name, ...) kernel void name(long first_group, long count, TENSOR(out), __VA_ARGS__)
 #define PROMOTED(name) LOAD_AS(name, i, out_layout.dtype)
 

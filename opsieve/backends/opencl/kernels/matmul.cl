@@ -1,5 +1,7 @@
 // Batched matrix product. A work-group computes one square tile of the output, a lane per element.
 
+#include "common.h"
+
 kernel void matmul(long first_group, long rows, long inner, long columns, long tile,
                    TENSOR(out), TENSOR(a), TENSOR(b)) {
     local T a_tile[MAX_LANES], b_tile[MAX_LANES];

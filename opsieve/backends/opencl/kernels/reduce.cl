@@ -1,5 +1,7 @@
 // Reductions along rows, as trees in local memory. `x` is seen as `rows` rows of `n` elements.
 
+#include "common.h"
+
 static inline T combine(T a, T b, bool maximum) { return maximum ? (less(a, b) ? b : a) : ADD(a, b); }
 
 // Gives every lane of a team the combination of all their values.

@@ -1,5 +1,7 @@
 // Prefix sums along rows: scan each section, scan the sections' totals, add those back.
 
+#include "common.h"
+
 kernel void scan_sections(long first_group, long rows, long n, long sections, long width,
                           TENSOR(out), global T *totals, TENSOR(x), long as) {
     local T shared[MAX_LANES];

@@ -1,5 +1,7 @@
 // Indexed writes into a contiguous tensor of T. Lanes may collide, so every write is atomic.
 
+#include "common.h"
+
 #if WORK == FLOAT32
 typedef uint Word;
 #define compare_and_swap atomic_cmpxchg

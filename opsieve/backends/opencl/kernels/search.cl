@@ -1,5 +1,7 @@
 // Bisection in ascending rows of `n` elements, a lane per query.
 
+#include "common.h"
+
 // Row i / per_row serves query i. With `permuted`, `sorter` gives the ascending order of each row.
 kernel void search(long first_group, long count, long n, long per_row, TENSOR(out), TENSOR(sequence),
                    TENSOR(queries), TENSOR(sorter), long permuted, long right, long as) {

@@ -1,5 +1,7 @@
 // A stable merge sort along rows: sort each section in local memory, then merge runs of doubling length.
 
+#include "common.h"
+
 static inline bool precedes(T a, T b, bool descending) { return descending ? less(b, a) : less(a, b); }
 
 // Each lane counts the keys of its section that come before its own.

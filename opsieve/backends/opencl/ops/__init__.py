@@ -1,11 +1,13 @@
 """The `opencl` backend: the host side of each op. It plans and launches; the device computes."""
 
+import importlib
+import pkgutil
+
 from opsieve.backends.arrays import OpenCLArrays
 from opsieve.backends.kernel import Kernel, Scope
-from opsieve.backends.opencl.ops import elementwise, indexing, linalg, reductions, searching, sorting
 from opsieve.reference.ops import OPS
 
-_FAMILIES = (elementwise, indexing, linalg, reductions, searching, sorting)
+_FAMILIES = [importlib.import_module(f"{__name__}.{family.name}") for family in pkgutil.iter_modules(__path__)]
 FUNCTIONS = {name: getattr(family, name) for family in _FAMILIES for name in family.__all__}
 
 
