@@ -16,7 +16,7 @@ from opsieve.fuzz.conditions import Conditions
 from opsieve.fuzz.text import show_ranges, show_value
 from opsieve.fuzz.verdict import Failure, Side, Verdict
 from opsieve.reference import disputes
-from opsieve.reference.case import Call, Case
+from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.context import Rules
 from opsieve.reference.dtypes import Array
 from opsieve.reference.oracle import Oracle, resolved
@@ -115,13 +115,27 @@ def _judge_call(
     except Unsupported as reason:
         verdict.outcome, verdict.reason = "unsupported", str(reason)
         return verdict, None
+    if failure and excused:
+        return _judge_apart_from_torch(call, backend, relaxed, enter, conditions)
     if failure:
-        return Verdict("undecided", disputed=True) if excused else verdict.failing(failure), None
+        return verdict.failing(failure), None
 
     verdict.elements = sum(value.size for value in oracle.values)
     verdict.unjudged = min(oracle.unjudged() + sum(int(mask.sum()) for mask in contested or ()), verdict.elements)
     if 0 < verdict.elements == verdict.unjudged:
         verdict.outcome = "undecided"
+    return verdict, outputs
+
+
+def _judge_apart_from_torch(
+    call: Call, backend: Backend, relaxed: bool, enter: Callable[[Side], None], conditions: Conditions
+) -> tuple[Verdict, Sequence[Array] | None]:
+    """Many of torch's bugs need a layout, so the same values can be judged in contiguous tensors."""
+    if all(leaf.is_plain for _, leaf in call.leaves() if isinstance(leaf, Tensor)):
+        return Verdict("undecided", disputed=True), None
+    plain = call.map(lambda leaf: Tensor.of(leaf.array) if isinstance(leaf, Tensor) else leaf)
+    verdict, outputs = _judge_call(plain, backend, relaxed, enter, conditions)
+    verdict.disputed = True
     return verdict, outputs
 
 

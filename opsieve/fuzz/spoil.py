@@ -28,7 +28,7 @@ def spoil(draws: Draws, op: Op, scope: Scope, call: Call) -> Call:
 def _misses(op: Op, scope: Scope, name: str, leaf: Any, rank: int) -> Iterator[Any]:
     """Functions that each make a wrong value for this argument."""
     if type(leaf) is int and name not in op.operands:
-        for number in (max(rank, 1), -max(rank, 1) - 1) if "dim" in name else (-1, 0, 2 * leaf + 9):
+        for number in (max(rank, 1), -max(rank, 1) - 1) if "dim" in name else (-1, 0, 2 * (leaf % 2**31) + 9):
             yield lambda number=number: number
     if not isinstance(leaf, Tensor) or leaf.size > _MOST_ELEMENTS:
         return

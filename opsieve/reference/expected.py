@@ -97,7 +97,9 @@ class Between(Expected):
             return int(np.count_nonzero(np.broadcast_to((self.low == low) & (self.high == high), self.value.shape)))
         with np.errstate(all="ignore"):
             scale = max(scale_of(self.value), least_scale, float(finfo(dtype).smallest_normal))
-            return int(np.count_nonzero(np.broadcast_to(self.high - self.low > scale, self.value.shape)))
+            # An infinity counts as the next number after the greatest.
+            width = np.minimum(self.high, limits(dtype)[1]) - np.maximum(self.low, limits(dtype)[0])
+            return int(np.count_nonzero(np.broadcast_to(width > scale, self.value.shape)))
 
 
 @dataclass(slots=True)

@@ -1,4 +1,4 @@
-"""Judges a formula in which an overflow, once it happens, can only lead to an infinity or NaN."""
+"""Judges a formula in which an overflow, once it happens, can only lead to a few known results."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -7,43 +7,46 @@ import numpy as np
 
 from opsieve.reference.bounds.precision import Precision
 from opsieve.reference.bounds.real import Real
-from opsieve.reference.dtypes import Array, comparable
-from opsieve.reference.expected import Between, Range, expect
+from opsieve.reference.dtypes import Array, DType, comparable
+from opsieve.reference.expected import Between, Range, expect, points
 from opsieve.reference.shapes import Shape
 
 
 class _Boundless(Precision):
     """The same digits, with no greatest exponent."""
 
-    def round(self, values: Array) -> Array:
-        rounded, (fraction, exponent) = super().round(values), np.frexp(values)
-        return np.where(np.isinf(rounded), np.ldexp(super().round(fraction), exponent), rounded)
+    def round(self, values: Array, dtype: DType | None = None) -> Array:
+        rounded, (fraction, exponent) = super().round(values, dtype), np.frexp(values)
+        return np.where(np.isinf(rounded), np.ldexp(super().round(fraction, dtype), exponent), rounded)
 
 
 @dataclass(slots=True, kw_only=True)
-class BetweenOrInfinite(Between):
-    infinities: dict[float, Array]  # where each is allowed, though not the numbers on the way to it
+class BetweenOrOverflowed(Between):
+    outcomes: Sequence[Array]  # each element's further answers, though not the numbers on the way; NaN for none
 
     def accepts(self, got: Array, outputs: Sequence[Array]) -> Array:
         right = Between.accepts(self, got, outputs)
-        for infinity, allowed in self.infinities.items():
-            right = right | (allowed & (comparable(got) == infinity))
+        for outcome in self.outcomes:
+            right = right | (comparable(got) == outcome)
         return np.asarray(right)
 
     def ranges(self, index: Shape) -> list[Range]:
-        return Between.ranges(self, index) + [(end, end) for end, allowed in self.infinities.items() if allowed[index]]
+        further = np.array([outcome[index] for outcome in self.outcomes])
+        return Between.ranges(self, index) + points(further[further == further])
 
 
-def or_overflowed(formula: Callable[[Real], Real], x: Real) -> Real | Between:
-    """The bound for a kernel that avoids the overflow, and an infinity or NaN where one may not."""
+def or_overflowed(formula: Callable[[Real], Real], x: Real, collapsed: Real | None = None) -> Real | Between:
+    """The bound for a kernel that avoids the overflow, and an infinity or NaN where one may not.
+
+    `collapsed` is what the formula gives when an infinite intermediate vanishes again, as in 1 / inf.
+    """
     result = formula(x)
-    open_ended = result.low < result.high
-    infinities = {
-        end: np.asarray(open_ended & (side == end)) for end, side in ((-np.inf, result.low), (np.inf, result.high))
-    }
-    if not any(allowed.any() for allowed in infinities.values()):
+    ranged = result.low < result.high
+    if not (ranged & (np.isinf(result.low) | np.isinf(result.high) | (result.nan & bool(collapsed)))).any():
         return result
     work = _Boundless(**asdict(x.work) | {"largest": np.finfo(x.work.wide).max})
-    bounds = expect(formula(replace(x, work=work)))
-    assert isinstance(bounds, Between)
-    return BetweenOrInfinite(bounds.value, bounds.low, bounds.high, result.nan, infinities=infinities)
+    loose, tight = expect(result), expect(formula(replace(x, work=work)))
+    assert isinstance(loose, Between) and isinstance(tight, Between)
+    ends = [-np.inf, np.inf, *([comparable(expect(collapsed).value)] if collapsed else [])]
+    outcomes = [np.where(ranged & (loose.low <= end) & (end <= loose.high), end, np.nan) for end in ends]
+    return BetweenOrOverflowed(tight.value, tight.low, tight.high, result.nan, outcomes=outcomes)

@@ -23,8 +23,8 @@ class Precision:
     largest: Any
     relaxed: bool
 
-    def round(self, values: Array) -> Array:
-        rounded: Array = np.asarray(values).astype(self.dtype).astype(self.wide)
+    def round(self, values: Array, dtype: DType | None = None) -> Array:
+        rounded: Array = np.asarray(values).astype(self.dtype if dtype is None else dtype).astype(self.wide)
         return rounded
 
     def ulp(self, values: Array) -> Array:

@@ -91,7 +91,7 @@ class Real:
         """Allows for a trip through memory in the result's dtype, as between the stages of a composite op."""
         if self.dtype == self.work.dtype:
             return self
-        low, high = (np.asarray(end).astype(self.dtype).astype(self.work.wide) for end in (self.low, self.high))
+        low, high = (self.work.round(end, self.dtype) for end in (self.low, self.high))
         return self.hull(self.within(self.value, low, high, self.nan))
 
     def constant(self, number: "Real | Operand") -> "Real":

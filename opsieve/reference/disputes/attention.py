@@ -47,6 +47,12 @@ def _misreads_the_mask(op: Op, args: Args) -> bool:
     return bool(_may_be_fused(args) and args["query"].dtype == FLOAT64 and mask is not None and mask.dtype == FLOAT32)
 
 
+def _skips_broadcasting(op: Op, args: Args) -> bool:
+    query, key, value = args["query"], args["key"], args["value"]
+    batches = [operand.shape[: -2 - args["enable_gqa"]] for operand in (query, key, value)]
+    return not (query.size and key.size and value.size) and np.broadcast_shapes(*batches) != batches[0]
+
+
 def _nan_without_keys(op: Op, args: Args, expected: Answers) -> Answers | None:
     (bounds,) = expected
     query = args["query"]
@@ -56,6 +62,12 @@ def _nan_without_keys(op: Op, args: Args, expected: Answers) -> Answers | None:
 
 
 listed(
+    Dispute(
+        "empty attention with a broadcast query",
+        OPS,
+        "Given an empty operand, torch may return zeros in the query's batch shape, without broadcasting it.",
+        torch_bug=_skips_broadcasting,
+    ),
     Dispute(
         "float32 mask in float64 attention",
         OPS,

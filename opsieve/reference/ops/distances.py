@@ -1,6 +1,7 @@
 """The p-norm of the difference between each pair of rows."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Literal, get_args
 
@@ -71,6 +72,7 @@ def sample_cdist(g: Sampler) -> Args:
     # The differences of all pairs must fit the size class, or at least be few.
     size = math.prod(n or 1 for n in (*batch, rows, width))
     (others,) = g.shape(1, 1, beside=size if size > 256 else size // max(min(rows, 4), 1))
+    others = min(others, max(2**16 // size, 1))
     dtype = g.dtype(WIDE_FLOATS if g.allowed(WIDE_FLOATS) and not g.rarely() else FLOATS)
     if dtype in HALVES:  # torch has them only in the matrix product
         options = g.options(compute_mode=lambda: MODES[1])
@@ -93,7 +95,13 @@ def cdist(x1: Array, x2: Array, p: float = 2.0, compute_mode: Mode = MODES[0]) -
     by_product = _uses_product(p, compute_mode, max(x1.shape[-2], x2.shape[-2]))
     require(by_product or x1.dtype in WIDE_FLOATS, "16-bit floats need p=2 and a matrix product")
     if by_product:  # the mode allows the product, and a kernel that does without is only more accurate
-        return norm(differences(x1, x2), p).hull(_by_product(real(x1, x1.dtype), real(x2, x2.dtype)))
+
+        def either_way(x: Real) -> Real:
+            direct, y = (replace(z, work=x.work) for z in (differences(x1, x2), real(x2, x2.dtype)))
+            return norm(direct, p).hull(_by_product(x, y))
+
+        # A product that has overflowed to -inf is clamped to zero.
+        return or_overflowed(either_way, real(x1, x1.dtype), collapsed=real(0, x1.dtype))
     return or_overflowed(partial(norm, p=p), differences(x1, x2))
 
 

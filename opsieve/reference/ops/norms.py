@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from opsieve.errors import Invalid, require
 from opsieve.reference.bounds.moments import mean_and_variance
+from opsieve.reference.bounds.overflow import or_overflowed
 from opsieve.reference.bounds.real import Real, choose, factor, real
 from opsieve.reference.bounds.sums import summed
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, finfo, limits
+from opsieve.reference.expected import Between
 from opsieve.reference.op import op
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import Shape
@@ -29,7 +32,8 @@ def _options(g: Sampler, shape: Shape, dtype: DType, *names: str, zero: bool = T
         return g.tensor(shape, dtype)
 
     def eps() -> float:
-        return g.choice((0.0, 1e-12)[not zero :] if g.rarely() and g.flag() else EPSILONS)
+        # Rare, since a constant group then comes to 0 / 0, and any answer passes.
+        return g.choice((0.0, 1e-12)[not zero :] if g.rarely() and g.flag() and g.flag() else EPSILONS)
 
     return g.options(**dict.fromkeys(names, parameter), eps=eps)
 
@@ -83,9 +87,18 @@ def _inverse_deviation(variance: Real, eps: float) -> Real:
     return (variance + factor(eps, variance.dtype)).rsqrt()
 
 
-def _statistics(x: Real, over: Shape, eps: float) -> tuple[Real, Real]:
-    mean, variance = mean_and_variance(x, over, 0)
-    return mean, _inverse_deviation(variance, eps)
+def _standardized(
+    x: Real, over: Shape, eps: float, weight: Real | None, bias: Real | None, shape: Shape
+) -> Real | Between:
+    """Normalized by its own statistics, in this shape. A variance that overflows leaves only the bias."""
+
+    def formula(x: Real) -> Real:
+        mean, variance = mean_and_variance(x, over, 0)
+        gain, offset = (part and replace(part, work=x.work) for part in (weight, bias))
+        return normalized(x, mean, _inverse_deviation(variance, eps), gain, offset).select(lambda v: v.reshape(shape))
+
+    rest = (bias or x.constant(0)).select(lambda v: np.broadcast_to(v, np.shape(x.value)).reshape(shape))
+    return or_overflowed(formula, x, collapsed=rest)
 
 
 def normalized(x: Real, mean: Real, inverse: Real, weight: Real | None, bias: Real | None) -> Real:
@@ -155,11 +168,10 @@ def layer_norm(
     weight: Array | None = None,
     bias: Array | None = None,
     eps: float = 1e-5,
-) -> Real:
+) -> Real | Between:
     over = _trailing_axes(input, normalized_shape)
     gain, offset = parameters(input, normalized_shape, tuple(normalized_shape), weight, bias)
-    x = real(input, input.dtype)
-    return normalized(x, *_statistics(x, over, eps), gain, offset)
+    return _standardized(real(input, input.dtype), over, eps, gain, offset, input.shape)
 
 
 def sample_group_norm(g: Sampler) -> Args:
@@ -176,14 +188,14 @@ def sample_group_norm(g: Sampler) -> Args:
 @op(sample_group_norm, dtypes=FLOATS, aten=["native_group_norm"])
 def group_norm(
     input: Array, num_groups: int, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
-) -> Real:
+) -> Real | Between:
     batch, channels, *rest = input.shape
     require(type(num_groups) is int and num_groups > 0 and channels % num_groups == 0, "groups must divide channels")
     require(input.size != num_groups, "a group needs more than one element in the batch")
     view = (num_groups, channels // num_groups)
     gain, offset = parameters(input, (channels,), (*view, 1), weight, bias)
     x = real(input.reshape(batch, *view, math.prod(rest)), input.dtype)
-    return normalized(x, *_statistics(x, (2, 3), eps), gain, offset).select(lambda v: v.reshape(input.shape))
+    return _standardized(x, (2, 3), eps, gain, offset, input.shape)
 
 
 def sample_batch_norm(g: Sampler) -> Args:
@@ -214,7 +226,7 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Real:
+) -> Real | Between:
     """In training the running statistics must be None, since torch would update them in place."""
     require(input.ndim >= 2, "the input needs an axis of channels")
     require(eps > 0 or (eps == 0 and not training), "eps must be positive")
@@ -226,7 +238,7 @@ def batch_norm(
     if training:
         require(not mean and not variance, "updating running statistics in place is not supported")
         require(len(input) * math.prod(input.shape[2:]) != 1, "training needs more than one element per channel")
-        return normalized(x, *_statistics(x, (0, *range(2, input.ndim)), eps), gain, offset)
+        return _standardized(x, (0, *range(2, input.ndim)), eps, gain, offset, input.shape)
     if not mean or not variance:
         raise Invalid("evaluation needs running statistics")
     return normalized(x, mean, _inverse_deviation(variance, eps), gain, offset)

@@ -42,9 +42,9 @@ def _floats(input: Array) -> Real:
 @op(sample_var, dtypes=FLOATS)
 def var(
     input: Array, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = 1
-) -> Real:
+) -> Real | Between:
     """`unbiased=False` is the older spelling of `correction=0`."""
-    return _variance(_floats(input), dim, unbiased, keepdim, correction)
+    return or_overflowed(lambda x: _variance(x, dim, unbiased, keepdim, correction), _floats(input))
 
 
 @op(sample_var, dtypes=FLOATS, aten=[])
