@@ -1,10 +1,27 @@
 """Finds wrong answers in tensor kernels.
 
-The public API is the names below and `opsieve.opencl`. Every other module may change.
+The public API is the names below, `opsieve.opencl`, `opsieve.ops`, `opsieve.strategies` and
+`opsieve.reference.evaluate`. Every other module may change.
 """
 
-from opsieve.backends.kernel import implements
-from opsieve.errors import Unsupported
-from opsieve.reference.case import Case
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Case", "Unsupported", "implements"]
+if TYPE_CHECKING:
+    from opsieve.backends.kernel import implements
+    from opsieve.checking import check
+    from opsieve.errors import Unsupported
+    from opsieve.reference.case import Case
+
+__all__ = ["Case", "Unsupported", "check", "implements"]
+
+_HOMES = {"Case": "reference.case", "Unsupported": "errors", "check": "checking", "implements": "backends.kernel"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, since pytest loads this package in every run for the sake of its plugin."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"opsieve.{_HOMES[name]}"), name)
+    if name in ("opencl", "ops", "reference", "strategies"):
+        return importlib.import_module(f"opsieve.{name}")
+    raise AttributeError(f"module 'opsieve' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """The exceptions that cross package boundaries."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -30,6 +31,11 @@ class DeviceFault(Exception):
     def __init__(self, kind: str, detail: str, message: str) -> None:
         super().__init__(message)
         self.kind, self.detail = kind, detail
+
+
+def printable(text: object) -> str:
+    """Text from kernels and files, with its control characters spelled out."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def require(condition: object, message: str) -> None:

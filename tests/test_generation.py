@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from opsieve.backends.kernel import Scope
+from opsieve.backends.scope import Scope
 from opsieve.fuzz.generate import Stream
 from opsieve.reference import dtypes
 from opsieve.reference.case import Tensor

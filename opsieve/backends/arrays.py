@@ -1,16 +1,19 @@
 """The array libraries that kernels take their arguments in."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
+from opsieve.errors import unknown
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import BFLOAT16, INT16, NAMES, Array, DType
 
 
 class Arrays(Protocol):
     name: str
+    keeps_subnormals: bool  # known once started
 
     def start(self) -> str:
         """Makes the device ready and names it. Raises UsageError if it cannot be used."""
@@ -29,6 +32,10 @@ class Arrays(Protocol):
 
 class NumpyArrays:
     name = "numpy"
+    keeps_subnormals = True
+
+    def __init__(self, device: str = "") -> None:
+        pass
 
     def start(self) -> str:
         return "cpu"
@@ -51,14 +58,17 @@ class NumpyArrays:
 
 class TorchArrays:
     name = "torch"
+    keeps_subnormals = True
 
-    def __init__(self, device: str = "cpu") -> None:
+    def __init__(self, device: str = "") -> None:
         import torch
 
-        self._torch, self._device = torch, device
+        self._torch, self._device = torch, device or "cpu"
 
     def start(self) -> str:
-        return str(self._torch.ones(1, device=self._device).device)
+        probe = self._torch.ones(1, device=self._device)
+        probe.cpu()  # an error on a GPU shows only when a result is waited for
+        return str(probe.device)
 
     def upload(self, flat: Array) -> Any:
         if flat.dtype == BFLOAT16:  # torch and NumPy share no bfloat16, so the bits cross as integers
@@ -91,7 +101,9 @@ class OpenCLArrays(NumpyArrays):
         self._devices, self._tensor, self._device = devices, tensor, device
 
     def start(self) -> str:
-        return self._devices.describe(self._devices.queue(self._device).device)
+        device = self._devices.queue(self._device).device
+        self.keeps_subnormals = self._devices.keeps_subnormals(device)
+        return self._devices.describe(device)
 
     def upload(self, flat: Array) -> Any:
         return self._tensor.upload(flat)
@@ -107,8 +119,15 @@ class OpenCLArrays(NumpyArrays):
         return result
 
 
-LIBRARIES: dict[str, Callable[[], Arrays]] = {
+LIBRARIES: dict[str, Callable[[str], Arrays]] = {
     "numpy": NumpyArrays,
     "torch": TorchArrays,
     "opencl": OpenCLArrays,
 }
+
+
+@functools.cache
+def library(name: str, device: str = "") -> Arrays:
+    if name not in LIBRARIES:
+        raise unknown("array library", name, LIBRARIES)
+    return LIBRARIES[name](device)

@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opsieve.backends.arrays import TorchArrays
-from opsieve.backends.kernel import Kernel, Scope
+from opsieve.backends.arrays import library
+from opsieve.backends.kernel import Kernel
+from opsieve.backends.scope import Scope
 from opsieve.reference.op import Op
 from opsieve.reference.ops import OPS
 
@@ -20,6 +21,9 @@ def torch_function(op: Op) -> Callable[..., Any]:
     return function
 
 
+def kernel(op: Op, device: str = "") -> Kernel:
+    return Kernel(op, torch_function(op), library("torch", device), Scope(arrays="torch", device=device), True)
+
+
 def kernels(device: str = "") -> list[Kernel]:
-    arrays = TorchArrays(device or "cpu")
-    return [Kernel(op, torch_function(op), arrays, Scope(arrays="torch"), is_eager_torch=True) for op in OPS.values()]
+    return [kernel(op, device) for op in OPS.values() if op.is_in_torch]

@@ -5,10 +5,13 @@ import importlib.util
 import re
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 
-from opsieve.backends.kernel import Backend, Kernel, collecting
+from opsieve.backends.kernel import Backend, Kernel, collecting, implements
+from opsieve.backends.parcel import Parcel
 from opsieve.errors import UsageError, unknown
+from opsieve.reference.ops import OPS, load_plugins
 
 BUILT_IN = {"opencl": "opsieve.backends.opencl.ops", "torch": "opsieve.backends.eager"}
 
@@ -17,8 +20,15 @@ def is_built_in(spec: str) -> bool:
     return spec.partition(":")[0] in BUILT_IN
 
 
+def installed() -> dict[str, str]:
+    """The modules of the backends that installed packages add, by name."""
+    from importlib.metadata import entry_points
+
+    return {plugin.name: plugin.module for plugin in entry_points(group="opsieve.backends")}
+
+
 def is_file(spec: str) -> bool:
-    return not is_built_in(spec) and (spec.endswith(".py") or "/" in spec)
+    return not is_built_in(spec) and not isinstance(spec, Parcel) and (spec.endswith(".py") or "/" in spec)
 
 
 def label(spec: str) -> str:
@@ -40,13 +50,13 @@ def check(spec: str) -> None:
         if not Path(spec).is_file():
             folder = Path(spec).parent
             raise unknown("backend file", spec, [str(path) for path in folder.glob("*.py")] or BUILT_IN)
-    elif not is_built_in(spec):
+    elif not is_built_in(spec) and not isinstance(spec, Parcel) and spec not in installed():
         top = spec.partition(".")[0]
         exists = re.fullmatch(r"\w+(\.\w+)*", spec) and (
             Path(f"{top}.py").is_file() or Path(top).is_dir() or importlib.util.find_spec(top)
         )
         if not exists:
-            raise unknown("backend", spec, [*BUILT_IN, *(path.name for path in Path().glob("*.py"))])
+            raise unknown("backend", spec, [*BUILT_IN, *installed(), *(path.name for path in Path().glob("*.py"))])
 
 
 def load(spec: str) -> tuple[Backend, str]:
@@ -55,23 +65,33 @@ def load(spec: str) -> tuple[Backend, str]:
         kernels = _kernels(spec)
         if not kernels:
             raise UsageError("it has no function marked with opsieve.implements")
-        libraries = {kernel.arrays.name: kernel.arrays for kernel in kernels}
-        return Backend(kernels), ", ".join(dict.fromkeys(arrays.start() for arrays in libraries.values()))
+        devices = ", ".join({arrays.start(): None for arrays in {kernel.arrays: None for kernel in kernels}})
+        kernels = [
+            k if k.arrays.keeps_subnormals else replace(k, scope=replace(k.scope, subnormals=False)) for k in kernels
+        ]
+        return Backend(kernels), devices
     except BaseException as error:
         raise UsageError(f"backend {spec} cannot start: {_explain(error)}") from None
 
 
 def _kernels(spec: str) -> list[Kernel]:
     if is_built_in(spec):
+        load_plugins()
         name, _, variant = spec.partition(":")
         built_in: list[Kernel] = importlib.import_module(BUILT_IN[name]).kernels(variant)
         return built_in
     with collecting() as kernels:
-        if is_file(spec):
+        if isinstance(spec, Parcel):
+            with collecting():  # the modules that it imports may mark other functions
+                op, function, declarations = spec.open()
+            OPS.setdefault(op.name, op)
+            for declared in declarations:
+                implements(op.name, **declared)(function)
+        elif is_file(spec):
             _import_file(Path(spec).resolve())
         else:
             sys.path.insert(0, str(Path.cwd()))
-            importlib.import_module(spec)
+            importlib.import_module(installed().get(spec, spec))
     return kernels
 
 

@@ -11,14 +11,14 @@ from typing import NoReturn
 
 import click
 
-from opsieve.backends.loading import check
+from opsieve.backends.loading import check, is_built_in
 from opsieve.backends.opencl.limits import PROFILES
 from opsieve.cli import options, terminal
-from opsieve.cli.config import read_config
 from opsieve.cli.corpus import corpus_group
 from opsieve.cli.doctor import doctor
+from opsieve.config import read_config
 from opsieve.corpus import files
-from opsieve.corpus.entry import ACCURACIES, Settings
+from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.errors import UsageError
 from opsieve.fuzz.campaign import Campaign, Plan
@@ -27,18 +27,22 @@ from opsieve.fuzz.report import Report, Reported
 from opsieve.fuzz.repro import script
 from opsieve.fuzz.sizes import SIZES
 from opsieve.reference import dtypes, ops
+from opsieve.reference.context import ACCURACIES
 
-DEFAULT_CASES = 1000
+DEFAULT_CASES, HUGE_CASES = 1000, 20
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="opsieve")
-def opsieve() -> None:
+@click.pass_context
+def opsieve(context: click.Context) -> None:
     """Finds wrong answers in tensor kernels, and shrinks each to a tiny case that replays.
 
     Exit status: 0 nothing failed but accepted findings; 1 a finding; 2 wrong usage, a bad file,
     a backend that cannot start, or no case judged.
     """
+    if (name := context.invoked_subcommand) in ("fuzz", "replay", "minimize", "repro"):
+        context.default_map = {name: options.configured(opsieve.commands[name], context)}
 
 
 opsieve.add_command(corpus_group)
@@ -60,16 +64,31 @@ def _finish(report: Report, json_path: Path | None) -> int:
 @options.backends
 @click.option("--op", "op_names", metavar="NAME", multiple=True, help="[default: all that the backend offers]")
 @click.option("--dtype", "dtype_names", metavar="D", multiple=True, help="Limit data tensors to these dtypes.")
-@click.option("--cases", type=click.IntRange(1), help=f"Per op and backend.  [default without --time: {DEFAULT_CASES}]")
-@click.option("--time", "seconds", type=options.Duration(), help="Bound the whole run: 90s, 15m, 2h.")
+@click.option(
+    "--cases",
+    type=click.IntRange(1),
+    help=f"Per op and backend.  [default without --time: {DEFAULT_CASES}; {HUGE_CASES} huge]",
+)
+@click.option(
+    "--time", "seconds", type=options.seconds_in, metavar="DURATION", help="Bound the whole run: 90s, 15m, 2h."
+)
 @click.option("--seed", type=int, help="[default: a new one]")
-@click.option("--jobs", type=click.IntRange(1, 256), help="Worker processes.  [default: one per core, up to 8]")
-@click.option("--size", type=click.Choice(list(SIZES)), help="small: 256 elements; mixed, the default: up to 2^17.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, 256),
+    help="Worker processes.  [default: one per core, up to 8; one for --size huge]",
+)
+@click.option(
+    "--size",
+    type=click.Choice(list(SIZES)),
+    help="small: 256 elements; mixed, the default: up to 2^17; huge: to past 2^31.",
+)
 @click.option("--limits", type=click.Choice(list(PROFILES)), help="Check OpenCL launches against these limits.")
 @click.option("--accuracy", type=click.Choice(ACCURACIES), default="strict", help="relaxed is for fast-math kernels.")
-@click.option("--invalid", is_flag=True, help="Also try calls that torch refuses; answering one is a finding.")
-@click.option("--sanitize", is_flag=True, help="Run OpenCL kernels in Oclgrind, at --size small by default.")
+@click.option("--invalid/--no-invalid", help="Also try calls that torch refuses; answering one is a finding.")
+@click.option("--sanitize/--no-sanitize", help="Run OpenCL kernels in Oclgrind, at --size small by default.")
 @options.timeout
+@options.memory
 @options.corpus
 @options.json_report
 def fuzz(
@@ -86,6 +105,7 @@ def fuzz(
     invalid: bool,
     sanitize: bool,
     timeout: float,
+    memory: int | None,
     corpus: Corpus,
     json_path: Path | None,
 ) -> int:
@@ -94,17 +114,20 @@ def fuzz(
         backends=backends or read_config().backends or ["opencl"],
         corpus=corpus.folder,
         seed=secrets.randbelow(10**6) if seed is None else seed,
-        ops=[ops.named(name).name for name in op_names],
+        ops=op_names,
         dtypes=[dtypes.named(name) for name in dtype_names],
-        cases=cases or (None if seconds else DEFAULT_CASES),
+        cases=cases or (None if seconds else HUGE_CASES if size == "huge" else DEFAULT_CASES),
         seconds=seconds,
-        jobs=jobs or min(_cores(), 8),
+        jobs=jobs or (1 if size == "huge" else min(_cores(), 8)),
         size=size or ("small" if sanitize else "mixed"),
         timeout=timeout,
         settings=Settings(limits, accuracy, invalid, sanitize),
+        memory=memory or 0,
     )
     for backend in plan.backends:
         check(backend)
+    for name in op_names if all(map(is_built_in, plan.backends)) else ():  # others may declare ops
+        ops.named(name)
 
     def show_progress() -> None:
         while campaign.remarks:
@@ -126,16 +149,22 @@ def fuzz(
 @click.argument("paths", nargs=-1, type=options.PATH)
 @options.backends
 @options.timeout
+@options.memory
 @options.corpus
 @options.json_report
 def replay(
-    paths: Sequence[Path], backends: Sequence[str], timeout: float, corpus: Corpus, json_path: Path | None
+    paths: Sequence[Path],
+    backends: Sequence[str],
+    timeout: float,
+    memory: int | None,
+    corpus: Corpus,
+    json_path: Path | None,
 ) -> int:
     """Run case files and folders again; without a path, the shipped cases and the corpus."""
     report, trusted = Report(), read_config().backends
     cases, report.problems = read_all(paths) if paths else corpus.read(shipped=True)
     try:
-        with terminal.Display(report) as display, Replayer(timeout) as replayer:
+        with terminal.Display(report) as display, Replayer(timeout, memory or 0) as replayer:
             for done, stored in enumerate(cases, 1):
                 with report.noting_problems():
                     replayer.replay(stored, backends or default_backends(stored, trusted), report)
@@ -150,12 +179,15 @@ def replay(
 @options.backend
 @click.option("--output", type=options.PATH, metavar="FILE", help="[default: CASE itself, kept before as CASE.orig]")
 @options.timeout
+@options.memory
 @options.corpus
-def minimize(case: str, backend: str | None, output: Path | None, timeout: float, corpus: Corpus) -> int:
+def minimize(
+    case: str, backend: str | None, output: Path | None, timeout: float, memory: int | None, corpus: Corpus
+) -> int:
     """Shrink a failing case, given by path or id."""
     stored = corpus.find(case)
     backend = backend or default_backends(stored, read_config().backends)[0]
-    with Replayer(timeout) as replayer:
+    with Replayer(timeout, memory or 0) as replayer:
         if not (failure := replayer.failure(stored, backend)):
             terminal.say(f"{stored.id} passes on {backend}, so there is nothing to minimize")
             return 0
@@ -172,12 +204,13 @@ def minimize(case: str, backend: str | None, output: Path | None, timeout: float
 @click.argument("case")
 @options.backend
 @options.timeout
+@options.memory
 @options.corpus
-def repro(case: str, backend: str | None, timeout: float, corpus: Corpus) -> None:
+def repro(case: str, backend: str | None, timeout: float, memory: int | None, corpus: Corpus) -> None:
     """Print a standalone script that exits non-zero while the fault is there."""
     stored = corpus.find(case)
     backend = backend or default_backends(stored, read_config().backends)[0]
-    with Replayer(timeout) as replayer:
+    with Replayer(timeout, memory or 0) as replayer:
         failure = replayer.failure(stored, backend)
         click.echo(script(stored.entry, backend, replayer.worker(backend).scopes, failure), nl=False)
 
@@ -188,12 +221,13 @@ def list_ops(as_json: bool) -> None:
     """List the ops, with their dtypes and built-in backends."""
     from opsieve.backends.opencl.ops import FUNCTIONS
 
+    ops.load_plugins()
     listed = [
         {
             "name": name,
             "aten": list(op.aten),
             "dtypes": [dtype.name for dtype in op.dtypes],
-            "backends": ["opencl"] * (name in FUNCTIONS) + ["torch"],
+            "backends": ["opencl"] * (name in FUNCTIONS) + ["torch"] * op.is_in_torch,
             "signature": op.usage,
         }
         for name, op in sorted(ops.OPS.items())

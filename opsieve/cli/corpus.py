@@ -11,6 +11,7 @@ from opsieve.cli import options, terminal
 from opsieve.corpus.entry import Acceptance
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.errors import UsageError
+from opsieve.fuzz import wording
 from opsieve.fuzz.replay import Replayer, validate
 
 
@@ -55,8 +56,8 @@ def show(case: str, corpus: Corpus) -> None:
     terminal.show_stored(stored)
     if finding := stored.entry.finding:
         terminal.say(f"{finding.cause.kind} on {finding.backend}: {finding.message}")
-        if finding.minimized and finding.cause.needs:
-            terminal.say(f"needs: {'; '.join(sorted(finding.cause.needs))}")
+        for line in wording.cause_lines(finding):
+            terminal.say(line)
         terminal.say("found with " + ", ".join(f"{name} {value}" for name, value in finding.found_with.items()))
     for backend, acceptance in stored.entry.accepted.items():
         terminal.say(f"accepted on {backend}: {acceptance.reason}", "yellow")

@@ -2,10 +2,10 @@
 
 import click
 
-from opsieve.backends.loading import BUILT_IN
+from opsieve.backends.loading import BUILT_IN, installed
 from opsieve.backends.opencl.health import remedies, survey
 from opsieve.cli import terminal
-from opsieve.cli.config import read_config
+from opsieve.config import read_config
 from opsieve.errors import UsageError
 from opsieve.fuzz.replay import Replayer
 
@@ -24,7 +24,7 @@ def doctor() -> int:
     terminal.say("Backends", "bold")
     status = 0
     with Replayer() as replayer:
-        for backend in dict.fromkeys([*BUILT_IN, *read_config().backends]):
+        for backend in dict.fromkeys([*BUILT_IN, *installed(), *read_config().backends]):
             try:
                 worker = replayer.worker(backend)
                 terminal.say(f"  works   {backend}: {len(worker.scopes)} ops on {worker.device}", "green")

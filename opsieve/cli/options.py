@@ -9,24 +9,34 @@ from typing import Any
 import click
 
 from opsieve.backends.loading import check
-from opsieve.cli.config import read_config
+from opsieve.config import read_config
 from opsieve.corpus.files import write_atomically
 from opsieve.corpus.store import Corpus
 from opsieve.errors import UsageError
 from opsieve.fuzz.report import Report
+from opsieve.fuzz.workers.memory import parse as parse_memory
 from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT
 
 PATH = click.Path(path_type=Path)
 
 
-class Duration(click.ParamType):  # type: ignore[type-arg]
-    name = "duration"
+def seconds_in(duration: object) -> float:
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([smh]?)\s*", str(duration).lower())
+    if not match or not float(match[1]):
+        raise UsageError(f"{duration!r} is not a duration above zero, such as 90s, 15m or 2h")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([smh]?)\s*", str(value).lower())
-        if not match or not float(match[1]):
-            self.fail(f"{value!r} is not a duration above zero, such as 90s, 15m or 2h", param, ctx)
-        return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+def configured(command: click.Command, context: click.Context) -> dict[str, Any]:
+    """The defaults that `[tool.opsieve]` gives the command's flags."""
+    config, defaults = read_config(), {}
+    for parameter in command.params:
+        if (key := parameter.opts[0].removeprefix("--")) in config.options:
+            try:
+                defaults[str(parameter.name)] = parameter.type_cast_value(context, config.options[key])
+            except click.BadParameter as error:
+                raise UsageError(f"{config.path}: {key!r} in [tool.opsieve]: {error.message}") from None
+    return defaults
 
 
 def _checked_backends(_: click.Context, __: click.Parameter, value: str | Sequence[str] | None) -> Any:
@@ -60,11 +70,17 @@ corpus = click.option(
 )
 timeout = click.option(
     "--timeout",
-    type=Duration(),
+    type=seconds_in,
     default=DEFAULT_TIMEOUT,
     metavar="SECONDS",
     show_default=True,
     help="The limit for one case.",
+)
+memory = click.option(
+    "--memory",
+    type=parse_memory,
+    metavar="SIZE",
+    help="The cap for large cases: 512M, 8G.  [default: half of what is free]",
 )
 json_report = click.option(
     "--json", "json_path", type=PATH, metavar="FILE", callback=_checked_output, help="Write a report."

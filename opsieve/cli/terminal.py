@@ -1,8 +1,7 @@
 """Progress, findings and summaries, for a person."""
 
-import re
 import shlex
-import time
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -11,22 +10,20 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Stored
+from opsieve.errors import printable
+from opsieve.fuzz import wording
 from opsieve.fuzz.report import COLUMNS, Report, Reported
-from opsieve.fuzz.text import show_array, show_case
+from opsieve.reference.op import CATALOGUE
 
-_PLAIN_INTERVAL = 10.0  # seconds between progress lines when there is no terminal
+_FIRST_LINE, _PLAIN_INTERVAL = 4.0, 10.0  # seconds to and between progress lines, when there is no terminal
 
 out, err = Console(soft_wrap=True), Console(stderr=True, soft_wrap=True)
 
 
 def plain(text: object, style: str = "") -> Text:
     """Text from kernels and files stays text: no markup, and control characters spelled out."""
-    return Text(
-        re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text)),
-        style,
-    )
+    return Text(printable(text), style)
 
 
 def say(text: object = "", style: str = "") -> None:
@@ -48,47 +45,47 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Seq
 
 
 def show_stored(stored: Stored) -> None:
-    for line in show_case(stored.entry.case):
-        say(f"    {line}", "cyan")
-    changed = {name: value for name, value in vars(stored.entry.settings).items() if value != getattr(Settings, name)}
-    if changed:
-        say("    with " + " ".join(f"--{name} {value}".removesuffix(" True") for name, value in changed.items()))
+    for line in wording.call_lines(stored.entry):
+        say(line, "cyan")
 
 
 def show_finding(reported: Reported) -> None:
-    stored, failure, finding = reported.stored, reported.failure, reported.stored.entry.finding
+    stored = reported.stored
     if acceptance := reported.acceptance:
         say(f"accepted {stored.id} on {reported.backend}: {acceptance.reason}", "yellow")
         return
-    say(f"\nFAILED {reported.op} on {reported.backend}: {failure.kind} ({stored.id})", "bold red")
+    say(f"\nFAILED {wording.headline(reported)}", "bold red")
     show_stored(stored)
-    if failure.shown:
-        say(f"  expected {show_array(failure.shown[0])}\n  got      {show_array(failure.shown[1])}")
-    say("  " + failure.message.replace("\n", "\n  "))
-    if finding and not finding.minimized:
-        say("  not fully minimized; `opsieve minimize` goes on from here")
-    elif finding and finding.cause.needs:
-        say(f"  needs: {'; '.join(sorted(finding.cause.needs))}")
+    say("\n".join(wording.failure_lines(reported)))
     say(f"  replay: {shlex.join(['opsieve', 'replay', str(stored.path), '--backend', reported.backend])}\n")
 
 
 def show_summary(report: Report) -> None:
     if report.total():
+        columns = [column for column in COLUMNS if column != "skipped" or report.total(column)]
         rows = [
             [
                 op,
-                *(f"{counts[column]:,}" for column in COLUMNS),
+                *(f"{counts[column]:,}" for column in columns),
                 f"{counts['unjudged'] / (counts['elements'] or 1):.2%}",
             ]
             for op, counts in sorted(report.counts.items())
         ]
-        numeric = [*COLUMNS, "unjudged"]
+        numeric = [*columns, "unjudged"]
         table(["op", *numeric], rows, numeric)
+    for op, counts in sorted(report.counts.items()):
+        if (
+            (counts["unsupported"] or counts["skipped"])
+            and not counts["passed"] + counts["failed"]
+            and report.seed is not None
+        ):
+            say(f"{op}: no case was judged: {report.declined[op]}", "yellow")
     for op, dispute in report.disputes.items():
-        say(
-            f"{op}: the two references disagree, so no backend is blamed; please report this: {dispute}",
-            "yellow",
-        )
+        if op in CATALOGUE:
+            say(
+                f"{op}: the two references disagree, so no backend is blamed; please report this: {dispute}",
+                "yellow",
+            )
     for stored, backend in report.now_passing:
         say(
             f"{stored.id} is accepted but now passes on {backend}; `opsieve corpus accept --revoke` ends that",
@@ -104,15 +101,15 @@ def show_summary(report: Report) -> None:
     for problem in report.problems:
         complain(problem)
     if not (report.total("passed", "failed") or report.problems or report.interrupted):
-        reasons = dict.fromkeys(reason for reason in report.declined.values() if reason)
-        complain("no case was judged" + (f": {next(iter(reasons))}" if reasons else ""))
+        complain(report.why_none_was_judged)
 
 
 class Display:
     """Shows a report while it fills: a bar on a terminal, and each finding as it comes."""
 
     def __init__(self, report: Report) -> None:
-        self._report, self._shown, self._said_at = report, 0, time.monotonic()
+        self._report, self._shown, self._ended = report, 0, threading.Event()
+        self._printing = threading.Lock()
         columns = BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
         self._bar = Progress(*columns, console=out, transient=True, disable=not out.is_terminal)
         self._task = self._bar.add_task("starting", total=None)
@@ -120,20 +117,34 @@ class Display:
     def __enter__(self) -> Self:
         if out.is_terminal:
             self._bar.start()
+        else:
+            threading.Thread(target=self._tick, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
         if out.is_terminal:
             self._bar.stop()
         self.update(None)
 
     def update(self, fraction: float | None) -> None:
-        report = self._report
-        for reported in report.findings[self._shown :]:
-            self._shown += 1
-            show_finding(reported)
-        line = f"{report.total():,} cases, {report.total('failed'):,} failed"
-        self._bar.update(self._task, description=line, total=None if fraction is None else 1, completed=fraction or 0)
-        if not out.is_terminal and time.monotonic() - self._said_at > _PLAIN_INTERVAL:
-            self._said_at = time.monotonic()
-            say(f"{line} after {report.seconds:.0f} s")
+        with self._printing:
+            for reported in self._report.findings[self._shown :]:
+                self._shown += 1
+                show_finding(reported)
+        if out.is_terminal:
+            total = None if fraction is None else 1
+            self._bar.update(self._task, description=self._line, total=total, completed=fraction or 0)
+
+    @property
+    def _line(self) -> str:
+        return f"{self._report.total():,} cases, {self._report.total('failed'):,} failed"
+
+    def _tick(self) -> None:
+        """By the clock, so that a long build or a hang is not silence."""
+        wait = _FIRST_LINE
+        while not self._ended.wait(wait):
+            wait = _PLAIN_INTERVAL
+            with self._printing:
+                if not self._ended.is_set():
+                    say(f"{self._line} after {self._report.seconds:.0f} s")

@@ -12,7 +12,7 @@ from opsieve.errors import UsageError, unknown
 from opsieve.reference import dtypes
 from opsieve.reference.dtypes import BOOL, FLOAT64, Array, DType, Scalar, comparable, is_float
 from opsieve.reference.shapes import MAX_ELEMENTS
-from opsieve.reference.storage import PATTERNS, Recipe, Storage
+from opsieve.reference.storage import HUGE, MAX_HUGE, PATTERNS, Recipe, Storage
 
 MAX_LISTED = 1024  # a larger storage is written as its recipe, or compressed
 
@@ -54,6 +54,8 @@ def write_storage(storage: Storage) -> dict[str, Any]:
             "sprinkle": [write_number(value) for value in recipe.sprinkle],
             "sort": list(recipe.sort or ()),
         }
+        if recipe.period:
+            fields |= {"period": recipe.period, "last": None if recipe.last is None else write_number(recipe.last)}
         return head | {"size": storage.size, "recipe": fields}
     packed = base64.encodebytes(zlib.compress(storage.data.tobytes())).decode()
     return head | {"size": storage.size, "zlib": packed.split()}
@@ -80,7 +82,8 @@ def read_storage(value: Any, where: str) -> Storage:
         raise UsageError(f"{where} must have one of 'values', 'recipe' and 'zlib'")
     if "values" in fields:
         return Storage.of(_read_values(fields.get("values", list), dtype, where))
-    size = fields.count("size", MAX_ELEMENTS)
+    repeats = fields.get("recipe", dict, {}).get("period")
+    size = fields.count("size", MAX_HUGE if repeats else MAX_ELEMENTS)
     if "recipe" in fields:
         return Storage(dtype, size, _read_recipe(fields.get("recipe"), dtype, size, f"the recipe of {where}"))
     try:
@@ -111,7 +114,11 @@ def _read_values(values: list[Any], dtype: DType, where: str) -> Array:
 
 
 def _read_recipe(value: Any, dtype: DType, size: int, where: str) -> Recipe:
-    fields = Fields(value, where, "pattern", "low", "high", "seed", "scale", "sprinkle", "one_in", "sort")
+    fields = Fields(
+        value, where, "pattern", "low", "high", "seed", "scale", "sprinkle", "one_in", "sort", "period", "last"
+    )
+    period = fields.count("period", HUGE, 0)
+    last = read_number(fields.get("last"), _kind(dtype), where) if "last" in fields else None
     pattern = fields.get("pattern", str)
     if pattern not in PATTERNS:
         raise unknown("pattern", pattern, PATTERNS)
@@ -123,7 +130,7 @@ def _read_recipe(value: Any, dtype: DType, size: int, where: str) -> Recipe:
         raise UsageError(f"{where} needs low <= high and one_in >= 1")
     if fields.get("sort", list, []):
         start, length, step = sort = (*fields.counts("sort", MAX_ELEMENTS), 0, 0)[:3]
-        if not length * step or start > size or (size - start) % (length * step):
+        if period or not length * step or start > size or (size - start) % (length * step):
             raise UsageError(f"'sort' in {where} does not divide the storage into runs")
     scale = read_number(fields.get("scale", default=1), float, where)
-    return Recipe(pattern, low, high, fields.count("seed", 2**53, 0), scale, sprinkle, one_in, sort)  # type: ignore[arg-type]
+    return Recipe(pattern, low, high, fields.count("seed", 2**53, 0), scale, sprinkle, one_in, sort, period, last)  # type: ignore[arg-type]

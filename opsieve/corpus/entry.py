@@ -1,10 +1,15 @@
 """What one case file holds."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from opsieve.reference.case import Case
+
+
+def plain_kind(kind: str, detail: str = "") -> str:
+    """A wrong value that comes and goes is one sort of failure, under whichever name it was seen."""
+    return "value" if kind in ("race", "nondeterminism") and not detail else kind
 
 
 @dataclass(frozen=True)
@@ -16,9 +21,23 @@ class Cause:
     detail: str
     needs: frozenset[str]
 
+    @property
+    def sort(self) -> tuple[str, str]:
+        return plain_kind(self.kind, self.detail), self.detail
+
     def id(self, backend: str) -> str:
         text = "\n".join([backend, self.op, self.kind, self.detail, *sorted(self.needs)])
         return f"{self.op}-{self.kind}-{digest(text)}"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What came of varying a minimized case, one thing at a time."""
+
+    told: tuple[str, ...] = ()  # in words
+    passes: frozenset[str] = frozenset()  # the names of the variations that pass
+    any_values: bool = False  # whether plain values fail too, so that a pass is not owed to the values
+    only_at: str = ""  # "first" or "last", if only that end of an axis is ever wrong
 
 
 @dataclass(frozen=True)
@@ -28,15 +47,14 @@ class Finding:
     message: str
     minimized: bool
     found_with: Mapping[str, str]  # versions, device and seed
+    facts: Facts | None = None
+    rate: float = 1.0  # the share of runs that fail
 
 
 @dataclass(frozen=True)
 class Acceptance:
     kind: str  # a failure of another kind is not covered
     reason: str
-
-
-ACCURACIES = ("strict", "relaxed")
 
 
 @dataclass(frozen=True)
@@ -57,9 +75,10 @@ class Entry:
     accepted: Mapping[str, Acceptance] = field(default_factory=dict)  # by backend
     note: str = ""
 
-    def acceptance(self, backend: str, kind: str) -> Acceptance | None:
+    def acceptance(self, backend: str, kinds: Collection[str]) -> Acceptance | None:
+        """`kinds` are all the names of the failure at hand."""
         acceptance = self.accepted.get(backend)
-        return acceptance if acceptance and acceptance.kind == kind else None
+        return acceptance if acceptance and acceptance.kind in kinds else None
 
 
 def digest(text: str) -> str:

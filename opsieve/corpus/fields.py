@@ -35,6 +35,9 @@ class Fields:
             raise UsageError(f"{self.where} lacks {key!r}")
         return default
 
+    def texts(self, key: str) -> tuple[str, ...]:
+        return tuple(checked(item, str, f"each of {key!r}") for item in self.get(key, list, []))
+
     def count(self, key: str, most: int, default: Any = _REQUIRED) -> int:
         return self._count(self.get(key, int, default), key, most)
 

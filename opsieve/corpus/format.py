@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 
 from opsieve.corpus.contents import read_number, read_storage, write_number, write_storage
-from opsieve.corpus.entry import ACCURACIES, Acceptance, Cause, Entry, Finding, Settings
+from opsieve.corpus.entry import Acceptance, Cause, Entry, Facts, Finding, Settings
 from opsieve.corpus.fields import Fields, checked
 from opsieve.errors import UsageError, unknown
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Call, Case, Result, Tensor
+from opsieve.reference.context import ACCURACIES
+from opsieve.reference.op import CATALOGUE, checked_name
 from opsieve.reference.shapes import MAX_ELEMENTS, bounded, dense_strides
-from opsieve.reference.storage import Storage
+from opsieve.reference.storage import MAX_HUGE, Storage
 
-VERSION = 1
+VERSION = 2  # which only adds keys to version 1
 MAX_CALLS = 64
 MAX_NESTING = 4
 MAX_TOTAL_ELEMENTS = 4 * MAX_ELEMENTS
@@ -35,6 +37,10 @@ def write_entry(entry: Entry) -> dict[str, Any]:
             "minimized": finding.minimized,
             "found_with": dict(sorted(finding.found_with.items())),
         }
+        if facts := finding.facts:
+            document["finding"]["facts"] = vars(facts) | {"told": list(facts.told), "passes": sorted(facts.passes)}
+        if finding.rate < 1:
+            document["finding"]["rate"] = finding.rate
     if entry.accepted:
         accepted = sorted(entry.accepted.items())
         document["accepted"] = {backend: {"kind": a.kind, "reason": a.reason} for backend, a in accepted}
@@ -66,7 +72,12 @@ def write_case(case: Case) -> dict[str, Any]:
         return value
 
     return {
-        "calls": [{"op": call.op, "args": {k: argument(v) for k, v in call.args.items()}} for call in case.calls],
+        "calls": [
+            {"op": call.op}
+            | ({} if call.op in CATALOGUE else {"declared": True})
+            | {"args": {name: argument(value) for name, value in call.args.items()}}
+            for call in case.calls
+        ],
         "storages": {name: write_storage(storage) for storage, name in names.items()},
     }
 
@@ -83,9 +94,10 @@ def read_entry(document: Any) -> Entry:
         document, "the case file", "version", "note", "finding", "accepted", "settings", "calls", "storages"
     )
     settings = _read_settings(fields.get("settings", default={}))
-    finding = _read_finding(fields.get("finding")) if "finding" in fields else None
+    case = _read_case(fields)
+    finding = _read_finding(fields.get("finding"), case) if "finding" in fields else None
     accepted = {backend: _read_acceptance(value) for backend, value in fields.get("accepted", dict, {}).items()}
-    return Entry(_read_case(fields), settings, finding, accepted, fields.get("note", str, ""))
+    return Entry(case, settings, finding, accepted, fields.get("note", str, ""))
 
 
 def _read_settings(value: Any) -> Settings:
@@ -97,12 +109,16 @@ def _read_settings(value: Any) -> Settings:
     return Settings(fields.get("limits", str, None), accuracy, *flags)
 
 
-def _read_finding(value: Any) -> Finding:
-    fields = Fields(
-        value, "'finding'", "backend", "op", "kind", "detail", "needs", "message", "minimized", "found_with"
-    )
-    needs = frozenset(checked(need, str, "each of 'needs'") for need in fields.get("needs", list, []))
-    cause = Cause(ops.named(fields.get("op")).name, fields.get("kind", str), fields.get("detail", str, ""), needs)
+def _read_finding(value: Any, case: Case) -> Finding:
+    keys = "backend", "op", "kind", "detail", "needs", "message", "minimized", "found_with", "facts", "rate"
+    fields = Fields(value, "'finding'", *keys)
+    op = fields.get("op", str)
+    if all(call.op != op for call in case.calls):
+        ops.named(op)
+    cause = Cause(op, fields.get("kind", str), fields.get("detail", str, ""), frozenset(fields.texts("needs")))
+    rate = read_number(fields.get("rate", default=1), float, "'rate'")
+    if not 0 < rate <= 1:
+        raise UsageError("'rate' must be above 0, and at most 1")
     found_with = {k: checked(v, str, "each of 'found_with'") for k, v in fields.get("found_with", dict, {}).items()}
     return Finding(
         fields.get("backend", str),
@@ -110,7 +126,15 @@ def _read_finding(value: Any) -> Finding:
         fields.get("message", str, ""),
         fields.get("minimized", bool, False),
         found_with,
+        _read_facts(fields.get("facts")) if "facts" in fields else None,
+        rate,
     )
+
+
+def _read_facts(value: Any) -> Facts:
+    fields = Fields(value, "'facts'", "told", "passes", "any_values", "only_at")
+    passes = frozenset(fields.texts("passes"))
+    return Facts(fields.texts("told"), passes, fields.get("any_values", bool, False), fields.get("only_at", str, ""))
 
 
 def _read_acceptance(value: Any) -> Acceptance:
@@ -125,15 +149,19 @@ def _read_case(fields: Fields) -> Case:
     storages, total = {}, 0
     for name, value in fields.get("storages", dict, {}).items():
         storages[name] = read_storage(value, f"storage {name!r}")
-        total += storages[name].size
+        total += 0 if storages[name].is_huge else storages[name].size
         if total > MAX_TOTAL_ELEMENTS:
             raise UsageError(f"the storages are past the limit of {MAX_TOTAL_ELEMENTS:,} elements in all")
     calls = []
     for place, value in enumerate(listed):
-        call = Fields(value, f"call {place}", "op", "args")
-        op = ops.named(call.get("op", str))
-        args = op.ordered(call.get("args", dict))
-        calls.append(Call(op.name, {k: _read_argument(v, f"argument {k!r}", storages, place) for k, v in args.items()}))
+        call = Fields(value, f"call {place}", "op", "declared", "args")
+        op, args = call.get("op", str), call.get("args", dict)
+        if call.get("declared", bool, False):  # by a backend, which is loaded only to run the case
+            for name in (op, *args):
+                checked_name(name)
+        else:
+            args = ops.named(op).ordered(args)
+        calls.append(Call(op, {k: _read_argument(v, f"argument {k!r}", storages, place) for k, v in args.items()}))
     return Case(tuple(calls))
 
 
@@ -163,11 +191,12 @@ def _read_tensor(fields: Fields, storages: dict[str, Storage]) -> Tensor:
     name = fields.get("storage", str)
     if name not in storages:
         raise unknown("storage", name, storages)
-    shape = bounded(fields.counts("shape", MAX_ELEMENTS))
+    most = MAX_HUGE if storages[name].is_huge else MAX_ELEMENTS
+    shape = bounded(fields.counts("shape", most), most)
     strides = fields.counts("strides", 2**40) if "strides" in fields else dense_strides(shape)
     if len(strides) != len(shape):
         raise UsageError(f"{fields.where} has {len(shape)} extents and {len(strides)} strides")
-    tensor = Tensor(storages[name], shape, strides, fields.count("offset", MAX_ELEMENTS, 0))
+    tensor = Tensor(storages[name], shape, strides, fields.count("offset", most, 0))
     if tensor.end > tensor.storage.size:
         raise UsageError(
             f"the strides and offset of {fields.where} reach outside its storage: "

@@ -4,10 +4,12 @@ A case depends only on (seed, op, index), and failures are examined in the order
 so the number of jobs changes neither the cases nor the findings.
 """
 
+import contextlib
 import itertools
 import math
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +23,7 @@ from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.report import Report
 from opsieve.fuzz.triage import Triage
 from opsieve.fuzz.verdict import Verdict
+from opsieve.fuzz.workers import memory
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, OutOfTime, Progress, Worker
 from opsieve.reference import ops
@@ -28,6 +31,8 @@ from opsieve.reference.dtypes import DType
 
 _FIRST_UNIT, _LARGEST_UNIT = 4, 256  # cases; units double, so that a slow backend still reaches every op
 _UNITS_AHEAD = 4  # per job
+_MOST_LOST = 60.0  # seconds that hangs may cost an op, or those of two timeouts
+MOST_LINES = 40  # of what kernels print
 
 
 @dataclass(frozen=True)
@@ -43,15 +48,17 @@ class Plan:
     size: str = "mixed"
     timeout: float = DEFAULT_TIMEOUT
     settings: Settings = Settings()
+    memory: int = 0  # bytes for all jobs together; zero for the default
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Lane:
     """One op on one backend."""
 
     backend: str
     stream: Stream
     triage: Triage
+    lost: float = 0.0  # seconds spent waiting for hangs
 
 
 _Results = queue.SimpleQueue[Progress | Exception | None]
@@ -64,42 +71,62 @@ class Campaign:
         self._planned = math.inf  # cases in all
         self._deadline = Deadline(self.report.started + (plan.seconds or math.inf))
         self._generating = replace(self._deadline)
-        self._local = threading.local()
+        self._local, self._workers = threading.local(), list[Worker]()
+        self._cap = (plan.memory or memory.default_cap()) // plan.jobs
+        self._most_lost = max(_MOST_LOST, 2.5 * plan.timeout)
 
     @property
     def fraction_done(self) -> float:
         return max(self.report.total() / self._planned, self.report.seconds / (self.plan.seconds or math.inf))
 
-    def run(self) -> None:
-        """Fills `report`. It stays valid if this raises."""
+    def run(self, nursery: Nursery | None = None) -> None:
+        """Fills `report`. It stays valid if this raises. Without a nursery, it makes its own."""
         corpus = Corpus(self.plan.corpus)
         corpus.check_writable()
         try:
-            with Nursery() as self._nursery, ThreadPoolExecutor(self.plan.jobs) as pool:
-                try:
-                    self._drive(pool, self._lanes(corpus))
-                finally:
-                    self._generating.at = 0
-        except OutOfTime:  # while the backends were starting
+            with contextlib.ExitStack() as stack:
+                self._nursery = nursery or stack.enter_context(Nursery(MOST_LINES))
+                if nursery:
+                    stack.callback(lambda: [worker.stop() for worker in self._workers])
+                pool = stack.enter_context(ThreadPoolExecutor(self.plan.jobs))
+                stack.callback(setattr, self._generating, "at", 0)
+                lanes = self._lanes(corpus)
+                self._drive(pool, lanes)
+                for lane in lanes:
+                    with self._reporting(lane):
+                        lane.triage.look_for_spread()
+        except OutOfTime:  # outside of generating and minimizing, which end by themselves
             pass
         except KeyboardInterrupt:
             self.report.interrupted = True
 
+    def _worker(self, backend: str, deadline: Deadline) -> Worker:
+        self._workers.append(worker := Worker(self._nursery, backend, self.plan.timeout, deadline, self._cap))
+        return worker
+
     def _lanes(self, corpus: Corpus) -> list[_Lane]:
         plan, lanes, lacking = self.plan, [], []
         stored, self.report.problems = corpus.read()
-        for backend in dict.fromkeys(plan.backends):
-            examiner = Worker(self._nursery, backend, plan.timeout, self._deadline)
+        examiners = [self._worker(backend, self._deadline) for backend in dict.fromkeys(plan.backends)]
+        for examiner in examiners:
             examiner.start(plan.settings.sanitize)
+        for name in plan.ops:  # only now, since a backend may declare it
+            ops.named(name)
+        for examiner in examiners:
+            backend = examiner.backend
             self.remarks.append(f"Fuzzing {backend} on {examiner.device}, seed {plan.seed}")
+            if plan.settings.sanitize and not any(s.arrays == "opencl" for ss in examiner.scopes.values() for s in ss):
+                raise UsageError(f"--sanitize is for OpenCL kernels, and {backend} has none")
             for name in dict.fromkeys(plan.ops or examiner.scopes):
                 op, wanted = ops.named(name), frozenset(plan.dtypes)
                 scopes = [replace(s, dtypes=s.dtypes & (wanted or s.dtypes)) for s in examiner.scopes.get(name, ())]
                 if scopes := [scope for scope in scopes if not scope.dtypes.isdisjoint(op.dtypes)]:
                     stream = Stream(name, scopes, plan.size, plan.seed, plan.settings.invalid)
+                    stream.check_drawable()
                     lanes.append(_Lane(backend, stream, Triage(examiner, stream, plan.settings, corpus, stored)))
-                    if absent := frozenset.intersection(*(scope.absent for scope in scopes)):
-                        self.remarks.append(f"{name}: not sending {', '.join(sorted(absent))}, which {backend} lacks")
+                    if absent := sorted(frozenset.intersection(*(scope.absent for scope in scopes))):
+                        self.report.not_sent[name] = absent
+                        self.remarks.append(f"{name}: not sending {', '.join(absent)}, which {backend} lacks")
                 elif plan.ops:
                     lacking.append(f"{backend} does not offer {name}{' for these dtypes' * (name in examiner.scopes)}")
         if not lanes:
@@ -111,16 +138,18 @@ class Campaign:
 
     def _units(self, lanes: Sequence[_Lane]) -> Iterator[tuple[_Lane, range]]:
         start, size, end = 0, _FIRST_UNIT, self.plan.cases or math.inf
-        while start < end:
-            stop = int(min(start + size, end))
+        while start < end and (lanes := [lane for lane in lanes if lane.lost <= self._most_lost]):
+            stop = int(min(start + (1 if self.plan.size == "huge" else size), end))
             yield from ((lane, range(start, stop)) for lane in lanes)
             start, size = stop, min(2 * size, _LARGEST_UNIT)
 
     def _drive(self, pool: ThreadPoolExecutor, lanes: Sequence[_Lane]) -> None:
         units = itertools.takewhile(lambda _: not self._generating.passed, self._units(lanes))
         running: deque[tuple[_Lane, _Results]] = deque()
+        # A huge failure is minimized in the memory of the job that found it, so that one must wait.
+        ahead = self.plan.jobs * (1 if self.plan.size == "huge" else _UNITS_AHEAD)
         while True:
-            for lane, indices in itertools.islice(units, _UNITS_AHEAD * self.plan.jobs - len(running)):
+            for lane, indices in itertools.islice(units, ahead - len(running)):
                 running.append((lane, results := _Results()))
                 pool.submit(self._work, lane, indices, results)
             if not running:
@@ -135,27 +164,53 @@ class Campaign:
         workers = self._local.__dict__
         try:
             if lane.backend not in workers:
-                workers[lane.backend] = Worker(self._nursery, lane.backend, self.plan.timeout, self._generating)
-            for progress in workers[lane.backend].run(lane.stream, indices, self.plan.settings):
+                workers[lane.backend] = self._worker(lane.backend, self._generating)
+            since = time.monotonic()
+            for progress in (
+                workers[lane.backend].run(lane.stream, indices, self.plan.settings)
+                if lane.lost <= self._most_lost
+                else ()
+            ):
                 results.put(progress)
+                if progress.verdict and self._is_given_up(lane, progress.verdict, time.monotonic() - since):
+                    break
+                since = time.monotonic() if progress.verdict else since
         except OutOfTime:
             pass
         except Exception as error:
             results.put(error)
         results.put(None)
 
-    def _take(self, lane: _Lane, progress: Progress) -> None:
-        op, verdict, findings = lane.stream.op, progress.verdict, lane.triage.findings
-        self.report.counts[op].update(passed=progress.passed, elements=progress.elements, unjudged=progress.unjudged)
-        known = len(findings)
+    def _is_given_up(self, lane: _Lane, verdict: Verdict, waited: float) -> bool:
+        if not verdict.failure or not verdict.failure.is_slow:
+            return False
+        before, lane.lost = lane.lost, lane.lost + waited
+        if before <= self._most_lost < lane.lost:
+            self.remarks.append(
+                f"{lane.stream.op}: stopping early, with {lane.lost:.0f} s lost to runs that did not end"
+            )
+        return lane.lost > self._most_lost
+
+    @contextlib.contextmanager
+    def _reporting(self, lane: _Lane) -> Iterator[None]:
+        known = len(lane.triage.findings)
         try:
-            if verdict and verdict.failure:
-                if self.plan.seconds:  # leave time to minimize the last failures
-                    self._generating.at = min(self._generating.at, self._deadline.at - min(self.plan.seconds / 10, 10))
-                if not lane.triage.examine(progress.index, verdict.failure):
-                    verdict = Verdict("undecided")
+            yield
         finally:
-            self.report.findings += findings[known:]
-            if verdict:
-                self.report.count(op, verdict, f"seed {self.plan.seed}, case {progress.index}")
+            self.report.findings += lane.triage.findings[known:]
             self._on_change()
+
+    def _take(self, lane: _Lane, progress: Progress) -> None:
+        op, verdict = lane.stream.op, progress.verdict
+        self.report.counts[op].update(passed=progress.passed, elements=progress.elements, unjudged=progress.unjudged)
+        with self._reporting(lane):
+            try:
+                if verdict and verdict.failure:
+                    if self.plan.seconds:  # leave time to minimize the last failures
+                        reserve = min(self.plan.seconds / 10, 10)
+                        self._generating.at = min(self._generating.at, self._deadline.at - reserve)
+                    if not lane.triage.examine(progress.index, verdict.failure):
+                        verdict = Verdict("undecided")
+            finally:
+                if verdict:
+                    self.report.count(op, verdict, f"seed {self.plan.seed}, case {progress.index}")

@@ -39,6 +39,10 @@ class Conditions:
         again = self._run(attempt, TRIALS, repeats=2)
         return again if again[0] else first
 
+    def run_large(self, attempt: Attempt) -> tuple[Failure | None, Sequence[Array]]:
+        """One trial is all that there is time for, so it is the one that shows the most."""
+        return self._once(attempt, replace(TRIALS[0], threaded=True))[:2]
+
     def _run(self, attempt: Attempt, trials: Sequence[Trial], repeats: int) -> tuple[Failure | None, Sequence[Array]]:
         wrong, again = None, list[Trial]()
         for trial in trials:
@@ -51,7 +55,7 @@ class Conditions:
         for trial in () if wrong else again:
             if failure := self._once(attempt, trial).failure:
                 message = f"right at first, but not when run again on threads: {failure.message}"
-                race = replace(failure, kind="race", message=message, beneath=failure.kind)
+                race = replace(failure, kind="race", message=message)
                 return race if failure.kind == "value" else failure, outputs
         return wrong, outputs
 

@@ -1,26 +1,36 @@
 """From one failing case to its simplest form and its cause, by re-running the backend."""
 
+import contextlib
+import functools
+import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opsieve.corpus.entry import Cause, Settings
-from opsieve.fuzz import traits
-from opsieve.fuzz.minimize.forms import recast
+from opsieve.backends.scope import Scope
+from opsieve.corpus.entry import Cause, Facts, Finding, Settings
+from opsieve.errors import Unsupported
+from opsieve.fuzz import large, traits, variations
+from opsieve.fuzz.facts import Inquiry, Probe, Subject
+from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.minimize.reduce import reduce
+from opsieve.fuzz.minimize.scale import descale
 from opsieve.fuzz.minimize.search import Search
-from opsieve.fuzz.verdict import Failure, Outcome
+from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity
 
 BUDGET = 30.0  # seconds for minimizing one case
-REPEATS = 3  # runs that must all fail for a failure to count as steady
-FLAKY_RUNS = 20  # runs that must agree before a failure counts as gone, or as certain
+LARGE_BUDGET = 60  # or, if that is more, this many times what one run of it takes
+FACTS_BUDGET = 10.0  # seconds
+REPEATS = 3  # runs that must all fail for a failure to be minimized as a steady one
+FLAKY_RUNS = 40  # runs over which the rate of failure is measured
 _HANG = 1.0  # seconds after which a candidate is taken to hang; the result is confirmed in full
+_DESCALED = 2**15  # elements, past which a case is first cut by its recipes
 
 
 @dataclass(frozen=True)
@@ -29,48 +39,108 @@ class Diagnosis:
     failure: Failure
     cause: Cause
     complete: bool  # false if time ran out, so that `cause` may list more than is needed
+    rate: float = 1.0
+
+    def finding(self, backend: str, found_with: Mapping[str, str], facts: Facts | None) -> Finding:
+        return Finding(backend, self.cause, self.failure.message, self.complete, found_with, facts, self.rate)
 
 
-def cause_of(case: Case, failure: Failure, needs: frozenset[str]) -> Cause:
-    return Cause(case.calls[failure.call].op, failure.kind, failure.detail, needs)
+@functools.cache
+def _given(op: str, scopes: tuple[Scope, ...]) -> frozenset[str]:
+    """The traits that a declaration forces on every case, and which therefore tell nothing."""
+    scopes = tuple(scope for scope in scopes if not scope.dtypes.isdisjoint(ops.named(op).dtypes))
+    if any(dtypes.FLOAT32 in scope.dtypes and not scope.is_narrow for scope in scopes):
+        return frozenset()
+    try:
+        cases = [Stream(op, scopes, "small").case(index) for index in range(60)]
+    except Unsupported:
+        return frozenset()
+    return frozenset.intersection(*(traits.traits(case) | traits.shape_traits(case) for case in cases))
 
 
 class Diagnoser:
     def __init__(self, worker: Worker, settings: Settings, case: Case, failure: Failure) -> None:
         self._worker, self._settings, self._failure = worker, settings, failure
-        self._original = case
+        self._original, self._op = case, case.calls[failure.call].op
         self._failures = {id(case): (case, failure)}  # holding the case keeps its id its own
-        self._runs = 1
-        self.avoids_floats = False
-        self._stop_at = time.monotonic() + BUDGET
-        self.search = Search(case, self._fails, self._tick)
+        self._rate, self._run_time = 1.0, 0.0
+        self._stop_at = math.inf
+        self.avoids: Callable[[Case, Failure], bool] = lambda case, failure: False  # failures with another cause
+        scopes = worker.scopes.get(self._op, [])
+        self._given = _given(self._op, tuple(scopes))
+        lengths = sorted({n for scope in scopes for extents in scope.extents for n in extents.allowed[:12]})
+        self.search = Search(case, self._fails, self._fitted, lengths)
+
+    @property
+    def is_flaky(self) -> bool:
+        return self._rate < 1 or (self._failure.kind, self._failure.detail) == ("race", "")
 
     def reproduces(self) -> bool:
         """Whether the case fails again. Also learns whether it does so every time."""
-        slow = self._failure.kind == "timeout"
-        steady = all(self._run(self._original) for _ in range(1 if slow else REPEATS))
-        self._runs = 1 if steady else REPEATS
-        self._stop_at = time.monotonic() + BUDGET
-        return steady or (not slow and any(self._run(self._original) for _ in range(FLAKY_RUNS)))
+        started = time.monotonic()
+        if self._is_dear(self._original):
+            again = self._run(self._original)
+            self._run_time = time.monotonic() - started
+            return again
+        if all(self._run(self._original) for _ in range(REPEATS)):
+            return True
+        self._rate = min(self._measured_rate(self._original), 1 - 1 / FLAKY_RUNS)
+        return self._rate > 1 / (FLAKY_RUNS + 1)
 
     def minimize(self, first: Callable[[Search], None] | None = None) -> Diagnosis:
         """Runs `first`, then the reducer. Running out of time ends them, and is no error."""
+        slow = self._failure.is_slow
+        self._stop_at = time.monotonic() + (BUDGET if slow else max(BUDGET, LARGE_BUDGET * self._run_time))
         try:
-            if first:
+            if self._has_recipes() and len(self._original.calls) == 1:
+                descale(self.search)
+            if first and self.search.best is self._original and not self._is_dear(self._original):
                 first(self.search)
-            reduce(self.search)
-            if self._failure.kind != "timeout" and not all(self._run(self.search.best) for _ in range(FLAKY_RUNS)):
-                self._runs = REPEATS  # the first few runs all failed by chance
+            if not any(map(large.is_large, self.search.best.calls)) or not self._has_recipes():
+                reduce(self.search)
+            if not self._is_dear(self.search.best):  # the first few runs may all have failed by chance
+                self._rate = min(self._measured_rate(self.search.best), 1 - (self._rate < 1) / FLAKY_RUNS)
             return self._confirmed(self._needs(), complete=True)
         except OutOfTime:
             return self.so_far()
 
     def so_far(self) -> Diagnosis:
-        needs = frozenset([traits.FLAKY]) if self._runs > 1 else self.search.traits
+        needs = frozenset([traits.FLAKY]) if self.is_flaky else self.search.traits - self._given
         try:
             return self._confirmed(needs, complete=False)
         except OutOfTime:
             return self._diagnosis(self._original, needs, complete=False)
+
+    def inquire(self, diagnosis: Diagnosis) -> tuple[Facts, dict[str, Probe]]:
+        """What the failure depends on, and the variations that showed it."""
+        case, failure = diagnosis.case, diagnosis.failure
+        if not diagnosis.complete or self.is_flaky or failure.kind == "missed-error":
+            return Facts(), {}
+        self._stop_at = time.monotonic() + max(FACTS_BUDGET, 2 * self._run_time)
+
+        def fit(candidate: Case) -> Case | None:
+            fitted = self._fitted(candidate)
+            return fitted if fitted and not invalidity(fitted) else None
+
+        step = self.search.lengths[0] if self.search.lengths else 1
+        inquiry = Inquiry(Subject(case, failure, diagnosis.cause.needs, fit, self._judge, step))
+        facts = inquiry.facts()
+        if failure.kind == "value" and not self._is_dear(case):
+            with contextlib.suppress(OutOfTime):
+                if self._worker.judge(case, replace(self._settings, accuracy="relaxed")).outcome == "passed":
+                    facts = replace(facts, told=(*facts.told, "passes under relaxed accuracy"))
+        return facts, inquiry.probes
+
+    def _is_dear(self, case: Case) -> bool:
+        return self._failure.is_slow or any(map(large.is_large, case.calls))
+
+    def _has_recipes(self) -> bool:
+        return any(storage.recipe and storage.size > _DESCALED for storage in self.search.best.storages)
+
+    def _measured_rate(self, case: Case) -> float:
+        """The run that first failed counts too."""
+        runs = FLAKY_RUNS if case.elements <= _DESCALED or self.is_flaky else REPEATS
+        return (1 + sum(self._run(case) for _ in range(runs))) / (1 + runs)
 
     def _confirmed(self, needs: frozenset[str], complete: bool) -> Diagnosis:
         best = self.search.best
@@ -80,46 +150,55 @@ class Diagnoser:
 
     def _diagnosis(self, case: Case, needs: frozenset[str], complete: bool) -> Diagnosis:
         failure = self._failures[id(case)][1]
-        return Diagnosis(case, failure, cause_of(case, failure, needs), complete)
+        if self.is_flaky and failure.sort == ("value", ""):
+            failure = replace(failure, kind="race" if failure.trial else "nondeterminism")
+        cause = Cause(self._op, failure.kind, failure.detail, needs)
+        return Diagnosis(case, failure, cause, complete, round(self._rate, 3))
 
     def _needs(self) -> frozenset[str]:
-        if self._runs > 1:
+        if self.is_flaky:
             return frozenset([traits.FLAKY])
         if self._failure.kind == "missed-error":
             return frozenset()
-        if self.search.traits or self._failure.kind != "value":
-            return self.search.traits
+        best, needs = self.search.best, self.search.traits - self._given
+        if needs or self._failure.kind != "value":
+            return needs
         # float32 is where minimizing heads, so being there says nothing until integers have been tried.
-        outcomes = {self._outcome_in(dtype) for dtype in dtypes.INDICES}
-        only_floats = "passed" in outcomes and "failed" not in outcomes
-        return traits.shape_needs(self.search.best) | ({traits.FLOATS} if only_floats else set())
-
-    def _outcome_in(self, dtype: dtypes.DType) -> Outcome:
         with np.errstate(all="ignore"):
-            case = recast(self.search.best, dtype)
-        pairs = zip(case.storages, self.search.best.storages, strict=True)
-        if invalidity(case) or not all((a.data == b.data).all() for a, b in pairs):
-            return "undecided"
-        return self._worker.judge(case, self._settings).outcome
+            cases = [] if self._is_dear(best) else [c for d in dtypes.INDICES for c in variations.in_dtype(best, d)]
+        outcomes = {self._judge(case).outcome for case in cases if not invalidity(case)}
+        only_floats = "passed" in outcomes and "failed" not in outcomes
+        return traits.shape_needs(best) - self._given | ({traits.FLOATS} if only_floats else set())
 
-    def _tick(self) -> None:
+    def _fitted(self, case: Case) -> Case | None:
         self._worker.deadline.check()
         if time.monotonic() > self._stop_at:
             raise OutOfTime
+        calls = []
+        for call in case.calls:
+            op, scopes = ops.named(call.op), self._worker.scopes.get(call.op, ())
+            taken = ((scope, fixed) for scope in scopes if scope.holds(op, fixed := scope.with_fixed(op, call)))
+            scope, fixed = next(taken, (None, call))
+            if not scope or (not scope.broadcast and traits.BROADCASTING in traits.traits(case)):
+                return None
+            calls.append(fixed)
+        return case if all(a is b for a, b in zip(calls, case.calls, strict=True)) else Case(tuple(calls))
+
+    def _judge(self, case: Case) -> Verdict:
+        """A probe or a candidate. One that may hang is not waited for in full."""
+        timeout = min(self._worker.timeout, _HANG) if self._failure.kind == "timeout" else None
+        return self._worker.judge(case, self._settings, timeout)
 
     def _fails(self, case: Case) -> bool:
-        in_scope = all(
-            any(scope.holds(ops.named(call.op), call) for scope in self._worker.scopes.get(call.op, ()))
-            for call in case.calls
-        )
-        if not in_scope or (self.avoids_floats and traits.has_floats(case)):
-            return False
-        timeout = min(self._worker.timeout, _HANG) if self._failure.kind == "timeout" else None
-        return any(self._run(case, timeout) for _ in range(self._runs))
+        if not self.is_flaky:
+            return self._run(case, self._judge)
+        # Twice, or minimizing would drift to cases that hardly ever fail.
+        failures = (True for _ in range(min(math.ceil(4 / self._rate), FLAKY_RUNS)) if self._run(case, self._judge))
+        return next(failures, False) and next(failures, False)
 
-    def _run(self, case: Case, timeout: float | None = None) -> bool:
-        failure = self._worker.judge(case, self._settings, timeout).failure
-        if not failure or not failure.is_like(self._failure):
+    def _run(self, case: Case, judge: Callable[[Case], Verdict] | None = None) -> bool:
+        failure = (judge(case) if judge else self._worker.judge(case, self._settings)).failure
+        if not failure or not failure.is_like(self._failure) or (judge and self.avoids(case, failure)):
             return False
         self._failures[id(case)] = case, failure
-        return case.calls[failure.call].op == self._original.calls[self._failure.call].op
+        return case.calls[failure.call].op == self._op

@@ -28,8 +28,8 @@ class Layout:
     last_axis: tuple[int, int]  # the block's extent and stride along the view's last axis
 
 
-def draw_layout(draws: Draws, shape: Shape, may_repeat: bool = True) -> Layout:
-    twists, rank = _TWISTS(draws), len(shape)
+def draw_layout(draws: Draws, shape: Shape, may_repeat: bool = True, plain: bool = False) -> Layout:
+    twists, rank = () if plain else _TWISTS(draws), len(shape)
     block, steps, skips, order = list(shape), [1] * rank, [0] * rank, list(range(rank))
     if "sliced" in twists and rank:
         for axis in {draws.integer(0, rank - 1) for _ in range(2)}:

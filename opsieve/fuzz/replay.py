@@ -1,5 +1,6 @@
 """Runs stored cases again."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -7,7 +8,7 @@ from typing import Self
 
 from opsieve.backends.loading import check, is_built_in, label
 from opsieve.backends.opencl.limits import PROFILES
-from opsieve.corpus.entry import Entry, Finding
+from opsieve.corpus.entry import Entry
 from opsieve.corpus.store import Stored
 from opsieve.errors import UsageError, unknown
 from opsieve.fuzz import traits
@@ -16,7 +17,7 @@ from opsieve.fuzz.report import Report, Reported, environment
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, Worker
-from opsieve.reference.oracle import invalidity
+from opsieve.reference.oracle import invalidity, is_known
 
 
 def default_backends(stored: Stored, trusted: Sequence[str]) -> Sequence[str]:
@@ -39,25 +40,27 @@ def validate(stored: Stored) -> None:
     case, settings = stored.entry.case, stored.entry.settings
     if settings.limits is not None and settings.limits not in PROFILES:
         raise UsageError(f"{stored.path}: {unknown('limits', settings.limits, PROFILES)}")
-    if not (settings.invalid and len(case.calls) == 1) and (reason := invalidity(case)):
+    if is_known(case) and not (settings.invalid and len(case.calls) == 1) and (reason := invalidity(case)):
         raise UsageError(f"{stored.path}: {reason}")
 
 
 class Replayer(ExitStack):
     """Keeps a worker for each backend that it has been asked to use."""
 
-    def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT, memory: int = 0, nursery: Nursery | None = None) -> None:
         super().__init__()
-        self._timeout = timeout
+        self._timeout, self._memory, self._shared = timeout, memory, nursery
         self._workers: dict[str, Worker | UsageError] = {}
 
     def __enter__(self) -> Self:
-        self._nursery = self.enter_context(Nursery())
+        self._nursery = self._shared or self.enter_context(Nursery())
         return self
 
     def worker(self, backend: str) -> Worker:
         if backend not in self._workers:
-            self._workers[backend] = worker = Worker(self._nursery, backend, self._timeout, Deadline())
+            self._workers[backend] = worker = Worker(self._nursery, backend, self._timeout, Deadline(), self._memory)
+            if self._shared:
+                self.callback(worker.stop)
             try:
                 check(backend)
                 worker.start()
@@ -68,18 +71,26 @@ class Replayer(ExitStack):
         return started
 
     def judge(self, stored: Stored, backend: str) -> Verdict:
+        entry, finding = stored.entry, stored.entry.finding
         validate(stored)
-        entry = stored.entry
-        flaky = entry.finding and traits.FLAKY in entry.finding.cause.needs
-        for _ in range(FLAKY_RUNS if flaky else 1):
-            if (verdict := self.worker(backend).judge(entry.case, entry.settings)).failure:
+        if not is_known(entry.case):
+            self.worker(backend)  # which may declare its op
+            validate(stored)
+        worker = self.worker(backend)
+        if lacking := [call.op for call in entry.case.calls if call.op not in worker.scopes]:
+            return Verdict("unsupported", reason=f"{backend} does not offer {lacking[0]}")
+        runs = 1
+        if finding and traits.FLAKY in finding.cause.needs:  # enough to miss it less than once in a thousand
+            runs = min(max(math.ceil(7 / finding.rate), FLAKY_RUNS), 1000)
+        for _ in range(runs):
+            if (verdict := worker.judge(entry.case, entry.settings)).failure:
                 break
         return verdict
 
     def failure(self, stored: Stored, backend: str) -> Failure | None:
         """How the case fails, or None if it passes. Raises UsageError if it cannot be judged."""
         verdict = self.judge(stored, backend)
-        if verdict.outcome in ("unsupported", "undecided"):
+        if verdict.outcome not in ("passed", "failed"):
             raise UsageError(
                 f"{stored.id} is {verdict.outcome} on {backend}: {verdict.reason or verdict.unlisted}".removesuffix(
                     ": "
@@ -105,5 +116,5 @@ class Replayer(ExitStack):
         diagnoser = Diagnoser(worker, entry.settings, entry.case, failure)
         diagnosis = diagnoser.minimize() if diagnoser.reproduces() else diagnoser.so_far()
         found_with = {**(entry.finding.found_with if entry.finding else {}), **environment(worker.device)}
-        finding = Finding(label(backend), diagnosis.cause, diagnosis.failure.message, diagnosis.complete, found_with)
+        finding = diagnosis.finding(label(backend), found_with, diagnoser.inquire(diagnosis)[0])
         return replace(entry, case=diagnosis.case, finding=finding), diagnosis.failure

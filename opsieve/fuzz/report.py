@@ -14,9 +14,11 @@ from opsieve.backends.loading import label
 from opsieve.corpus.entry import Acceptance
 from opsieve.corpus.store import Stored
 from opsieve.errors import UsageError
+from opsieve.fuzz.traits import FLAKY
 from opsieve.fuzz.verdict import OUTCOMES, Failure, Verdict
+from opsieve.reference.op import CATALOGUE
 
-COLUMNS = (*OUTCOMES, "disputed")
+COLUMNS = (*OUTCOMES[:-1], "disputed", OUTCOMES[-1])
 _JSON_COLUMNS = (*COLUMNS, "elements", "unjudged")  # the last two count output elements, not cases
 
 
@@ -33,8 +35,16 @@ class Reported:
         return self.stored.entry.case.calls[self.failure.call].op
 
     @property
+    def kind(self) -> str:
+        """One run cannot tell that a wrong value comes and goes, but the finding knows."""
+        finding = self.stored.entry.finding
+        is_flaky = finding and FLAKY in finding.cause.needs and finding.cause.sort == self.failure.sort
+        return finding.cause.kind if finding and is_flaky else self.failure.kind
+
+    @property
     def acceptance(self) -> Acceptance | None:
-        return self.stored.entry.acceptance(label(self.backend), self.failure.kind)
+        kinds = self.kind, self.failure.kind, self.failure.beneath
+        return self.stored.entry.acceptance(label(self.backend), kinds)
 
 
 @dataclass
@@ -44,7 +54,8 @@ class Report:
     findings: list[Reported] = field(default_factory=list)
     now_passing: list[tuple[Stored, str]] = field(default_factory=list)  # accepted cases, with the backend
     disputes: dict[str, str] = field(default_factory=dict)  # by op, the first that no table entry covers
-    declined: dict[str, str] = field(default_factory=dict)  # by op, the first reason for "unsupported"
+    declined: dict[str, str] = field(default_factory=dict)  # by op, the first reason for "unsupported" or "skipped"
+    not_sent: dict[str, list[str]] = field(default_factory=dict)  # by op, the keywords that its kernels lack
     problems: list[str] = field(default_factory=list)  # bad files, and backends that did not start
     interrupted: bool = False
     started: float = field(default_factory=time.monotonic)
@@ -52,9 +63,11 @@ class Report:
     def count(self, op: str, verdict: Verdict, where: str) -> None:
         self.counts[op][verdict.outcome] += 1
         self.counts[op]["disputed"] += verdict.disputed
-        if verdict.unlisted:
-            self.disputes.setdefault(op, f"{verdict.unlisted} ({where})")
-        if verdict.outcome == "unsupported":
+        if verdict.unlisted and op not in self.disputes:
+            self.disputes[op] = f"{verdict.unlisted} ({where})"
+            if op not in CATALOGUE:
+                self.problems.append(f"the declaration of {op} is at fault: {self.disputes[op]}")
+        if verdict.outcome in ("unsupported", "skipped"):
             self.declined.setdefault(op, verdict.reason)
 
     @contextmanager
@@ -66,7 +79,11 @@ class Report:
                 self.problems.append(str(error))
 
     def total(self, *outcomes: str) -> int:
-        return sum(counts[outcome] for counts in self.counts.values() for outcome in outcomes or OUTCOMES)
+        return sum(counts[outcome] for counts in list(self.counts.values()) for outcome in outcomes or OUTCOMES)
+
+    @property
+    def why_none_was_judged(self) -> str:
+        return ": ".join(["no case was judged", *[reason for reason in self.declined.values() if reason][:1]])
 
     @property
     def seconds(self) -> float:
@@ -95,6 +112,7 @@ class Report:
             },
             "findings": [_finding_json(finding) for finding in self.findings],
             "now_passing": [{"id": s.id, "backend": backend, "case": str(s.path)} for s, backend in self.now_passing],
+            "not_sent": self.not_sent,
             "unlisted_disputes": self.disputes,
             "problems": self.problems,
         }
@@ -106,12 +124,14 @@ def _finding_json(reported: Reported) -> dict[str, Any]:
         "id": reported.stored.id,
         "op": reported.op,
         "backend": reported.backend,
-        "kind": reported.failure.kind,
+        "kind": reported.kind,
         "accepted": reported.acceptance is not None,
         "case": str(reported.stored.path),
         "elements": entry.case.elements,
         "message": reported.failure.message,
         "needs": sorted(entry.finding.cause.needs) if entry.finding else [],
+        "facts": list(entry.finding.facts.told) if entry.finding and entry.finding.facts else [],
+        "rate": entry.finding.rate if entry.finding else 1.0,
         "minimized": bool(entry.finding and entry.finding.minimized),
     }
 

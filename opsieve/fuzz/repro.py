@@ -5,6 +5,7 @@ Whatever comes from a case file or a path enters the script through `repr`, so i
 
 import base64
 import inspect
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,17 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.backends.kernel import Scope
-from opsieve.backends.loading import is_built_in, is_file
+from opsieve.backends.loading import installed, is_built_in, is_file
+from opsieve.backends.scope import Scope
 from opsieve.corpus.contents import MAX_LISTED
 from opsieve.corpus.entry import Entry
 from opsieve.errors import UsageError
+from opsieve.fuzz import large
 from opsieve.fuzz.text import show_arguments, show_tuple
+from opsieve.fuzz.traits import FLAKY
 from opsieve.fuzz.verdict import Failure
 from opsieve.reference import ops
 from opsieve.reference.case import Call, Result, Tensor
-from opsieve.reference.context import Rules
-from opsieve.reference.dtypes import FLOAT64, cast
+from opsieve.reference.dtypes import FLOAT64, Array, cast
 from opsieve.reference.expected import Positions
 from opsieve.reference.op import Op
 from opsieve.reference.oracle import Oracle, invalidity, oracles
@@ -78,7 +80,7 @@ def host(tensor):
 """,
     "opencl": """from opsieve import opencl  # the runtime that this backend is written for
 
-opencl.use_limits({limits!r})
+opencl.use_limits({limits!r}){sanitize}
 """
     + _NUMPY_DTYPE
     + """
@@ -93,13 +95,14 @@ def host(tensor):
 """,
 }
 
-_USERS_BACKEND = """import runpy, types
+_USERS_BACKEND = """import runpy
 
 # Collects the backend's kernels, whether or not opsieve is installed.
 try:
     import opsieve
 except ImportError:
-    opsieve = sys.modules["opsieve"] = types.ModuleType("opsieve")
+    from unittest.mock import MagicMock
+    opsieve = sys.modules["opsieve"] = sys.modules["opsieve.ops"] = MagicMock(Unsupported=Exception)
 kernels = {{}}
 opsieve.implements = lambda op, **_: lambda function: kernels.setdefault(op, []).append(function) or function
 sys.path.append({folder!r})
@@ -130,13 +133,18 @@ def check(output, name, shape, allowed, distinct_along=None):
 def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], failure: Failure | None) -> str:
     calls = entry.case.calls
     chosen = [_kernel(call, scopes.get(call.op, ()), backend) for call in calls]
-    rules = Rules(entry.settings.accuracy == "relaxed", any(scope.tf32 for _, scope in chosen))
-    evaluated = [] if invalidity(entry.case) else oracles(entry.case, rules)
+    rules = chosen[0][1].rules(entry.settings.accuracy == "relaxed")
+    is_large, is_invalid = any(map(large.is_large, calls)), not entry.case.is_huge and entry.settings.invalid
+    is_invalid = is_invalid and bool(invalidity(entry.case))
+    if is_large and not (failure and len(calls) == 1):
+        raise UsageError("a script for a large case checks the elements seen to be wrong, and this one passes")
+    evaluated = [] if is_large or is_invalid else oracles(entry.case, rules)
     libraries = {scope.arrays for _, scope in chosen}
     if len(libraries) > 1:
         raise UsageError(f"the kernels of {backend} for this case take different array libraries")
-    variant = backend.partition(":")[2] if is_built_in(backend) else ""
-    library = _LIBRARIES[libraries.pop()].format(device=variant or "cpu", limits=entry.settings.limits)
+    sanitize = "\nopencl.use_sanitizer()" * entry.settings.sanitize
+    options = {"device": chosen[0][1].device or "cpu", "limits": entry.settings.limits, "sanitize": sanitize}
+    library = _LIBRARIES[libraries.pop()].format(**options)
     names = {storage: f"s{place}" for place, storage in enumerate(entry.case.storages)}
 
     def argument(value: Any) -> str:
@@ -157,12 +165,15 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
     for place, (call, (number, scope)) in enumerate(zip(calls, chosen, strict=True)):
         op = ops.named(call.op)
         texts = {name: argument(value) for name, value in scope.complete(op, call).args.items()}
-        text = f"{_callee(backend, op, number)}{show_arguments(call, texts)})"
-        if not evaluated:
+        text = f"{_callee(backend, op, number)}{show_arguments(*scope.split(op, texts))})"
+        if is_invalid:
             lines += ["try:", f"    {text}", "except Exception:", "    pass", "else:"]
             lines.append('    sys.exit("answered a call that torch refuses")')
             break
         lines.append(f"out{place} = {text}")
+        if is_large:
+            lines += _spot_check(failure)
+            break
         # Later calls are judged on what the backend gave; here their bounds hold only after exact outputs.
         exact_inputs = place == 0 or all(_is_exact(earlier) for earlier in evaluated[:place])
         lines += _checks(evaluated, place, failure, with_values=exact_inputs or bool(failure and failure.call == place))
@@ -170,8 +181,30 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
         "if before != [host(flat).tobytes() for flat in inputs]:",
         '    sys.exit("an input was changed")',
     ]
+    lines = _under_conditions(lines, entry, failure)
     lines.append('print("right")')
     return "\n".join([_HEAD + library, _import(backend, calls), _CHECK, *lines, ""]).replace("\n\n\n", "\n\n")
+
+
+def _under_conditions(lines: list[str], entry: Entry, failure: Failure | None) -> list[str]:
+    """Within the OpenCL trial that showed the failure, and as often as a flaky one needs."""
+    heads = []
+    if (finding := entry.finding) and FLAKY in finding.cause.needs:
+        heads.append(
+            f"for attempt in range({min(max(math.ceil(30 / finding.rate), 100), 5000)}):  # not every run fails"
+        )
+    if failure and (trial := failure.trial):
+        heads.append(f"with opencl.checked({show_arguments((), {k: repr(v) for k, v in vars(trial).items()})}):")
+    for head in reversed(heads):
+        lines = [head, *(f"    {line}".rstrip() for line in lines)]
+    return lines
+
+
+def _spot_check(failure: Failure | None) -> list[str]:
+    if not failure or not (wrong := failure.wrong):
+        return []
+    output = f"(out0 if isinstance(out0, tuple) else [out0])[{wrong.output}]"
+    return [f"check({output}, {wrong.dtype!r}, {wrong.shape}, {dict(wrong.allowed)})"]
 
 
 def _kernel(call: Call, scopes: Sequence[Scope], backend: str) -> tuple[int, Scope]:
@@ -187,7 +220,9 @@ def _import(backend: str, calls: Sequence[Call]) -> str:
         path = Path(backend).resolve()
         return _USERS_BACKEND.format(folder=str(path.parent), runner="run_path", target=str(path))
     if not is_built_in(backend):
-        return _USERS_BACKEND.format(folder=str(Path.cwd()), runner="run_module", target=backend)
+        return _USERS_BACKEND.format(
+            folder=str(Path.cwd()), runner="run_module", target=installed().get(backend, backend)
+        )
     if name == "opencl":
         device = f"import os\nos.environ['OPSIEVE_DEVICE'] = {variant!r}\n" if variant else ""
         return device + "from opsieve.backends.opencl.ops import FUNCTIONS as kernels\n"
@@ -207,13 +242,15 @@ def _callee(backend: str, op: Op, number: int) -> str:
 
 
 def _storage(storage: Storage) -> str:
-    data, word = storage.data, f"int{8 * storage.dtype.itemsize}"
+    word = f"int{8 * storage.dtype.itemsize}"
+    if (recipe := storage.recipe) and 0 < recipe.period < storage.size:
+        *once, last = recipe.make(storage.dtype, recipe.period + 1).view(word)
+        bits = f"np.resize({_packed(np.array(once), word)}, {storage.size - (recipe.last is not None)})"
+        bits = bits if recipe.last is None else f"np.append({bits}, np.{word}({last}))"
+        return f"storage({bits}, {storage.dtype.name!r})"
+    data = storage.data
     if storage.size > MAX_LISTED:
-        packed = base64.b85encode(zlib.compress(data.tobytes()))
-        bits = (
-            f"np.frombuffer(__import__('zlib').decompress(__import__('base64').b85decode({packed!r})), {word!r}).copy()"
-        )
-        return f"storage({bits}, {data.dtype.name!r})"
+        return f"storage({_packed(data, word)}.copy(), {data.dtype.name!r})"
     with np.errstate(all="ignore"):
         values = data.tolist()
         readable = (
@@ -224,6 +261,11 @@ def _storage(storage: Storage) -> str:
         return f"storage(np.array({values}, {data.dtype.name!r}), {data.dtype.name!r})"
     shown = f"  # the bits of {cast(data, FLOAT64).tolist()}" if data.size <= 8 else ""
     return f"storage(np.array({data.view(word).tolist()}, {word!r}), {data.dtype.name!r}){shown}"
+
+
+def _packed(data: Array, word: str) -> str:
+    packed = base64.b85encode(zlib.compress(data.tobytes()))
+    return f"np.frombuffer(__import__('zlib').decompress(__import__('base64').b85decode({packed!r})), {word!r})"
 
 
 def _output(evaluated: Sequence[Oracle], call: int, output: int) -> str:
@@ -241,10 +283,11 @@ def _checks(evaluated: Sequence[Oracle], call: int, failure: Failure | None, wit
     oracle = evaluated[call]
     for output, expected in enumerate(oracle.expected):
         value = expected.value
-        wrong = failure.positions if failure and (failure.call, failure.output) == (call, output) else ()
+        wrong = failure.wrong if failure and failure.call == call else None
         spread = np.linspace(0, value.size - 1, min(value.size, _MOST_CHECKED) * with_values, dtype=int).tolist()
+        indices = [*(wrong.allowed if wrong and wrong.output == output else ())]
+        indices += [tuple(int(i) for i in np.unravel_index(position, value.shape)) for position in spread]
         yield f"check({_output(evaluated, call, output)}, {value.dtype.name!r}, {value.shape}, {{"
-        for position in list(dict.fromkeys([*wrong, *spread]))[:_MOST_CHECKED]:
-            index = tuple(int(i) for i in np.unravel_index(position, value.shape))
+        for index in dict.fromkeys(indices):
             yield f"    {index}: {oracle.ranges(output, index)},"
         yield f"}}, distinct_along={expected.ranked.axis})" if isinstance(expected, Positions) else "})"

@@ -1,6 +1,8 @@
 """Shapes worth trying: mostly tiny, and regularly at the edges where tiles and blocks end."""
 
 import math
+from bisect import bisect
+from collections.abc import Mapping, Sequence
 
 from opsieve.fuzz.draws import Draws, Odds
 from opsieve.reference.shapes import Shape
@@ -9,13 +11,17 @@ TINY = 0  # stands for a case in which every extent is small, and no tensor pass
 SIZES = {
     "small": Odds((TINY, 70), (256, 30)),
     "mixed": Odds((TINY, 64), (256, 18), (2**12, 15), (2**17, 3)),
+    "huge": Odds((TINY, 1)),  # but for one shape, which is a giant
 }
+MOST = {"small": 256, "mixed": 2**17, "huge": 2**17}  # elements
 
 _RANK = Odds((1, 26), (2, 30), (3, 20), (0, 5), (4, 10), (5, 5), (6, 4))
 _EXTENT = Odds((1, 22), (2, 28), (3, 21), (4, 11), (5, 7), (6, 2), (7, 3), (8, 2), (9, 2), (0, 2))
 _EDGE = Odds(("power of two", 50), ("tile multiple", 22), ("model width", 8), ("any", 20))
 _NUDGE = Odds((0, 4), (1, 4), (-1, 3))
 _SPREAD = Odds(("one axis", 60), ("a product", 20), ("several axes", 20))
+_LESSER_GIANTS = Odds(("rows", 7), ("edge", 3))
+_GIANTS = Odds(("rows", 56), ("edge", 22), ("2^24", 10), ("vocabulary", 6), ("2^31", 6))
 _TILES = (4, 8, 16, 32, 64, 128, 256, 1024)
 _MODEL_WIDTHS = (80, 96, 192, 384, 768, 1000, 1280, 1536, 3072, 5120, 11008, 14336, 32000, 50257, 128256)
 
@@ -36,6 +42,58 @@ def draw_shape(draws: Draws, size: int, min_rank: int, max_rank: int, least: int
     while len(extents) < rank:
         extents.append(min(max(_EXTENT(draws), least), max(room // math.prod(n or 1 for n in extents), 1)))
     return tuple(extents.pop(draws.integer(0, left - 1)) if left > 1 else extents[0] for left in range(rank, 0, -1))
+
+
+def draw_giant(draws: Draws, itemsize: int, in_parts: bool, min_rank: int, max_rank: int) -> Shape:
+    """A shape at one of the sizes where counts, indices and grids overflow. Most need judging `in_parts`."""
+    kind = _GIANTS(draws) if in_parts else _LESSER_GIANTS(draws)
+    if kind == "rows":
+        extents = [65_536 + _NUDGE(draws), max(_EXTENT(draws), 1)]
+    elif kind == "edge":
+        extents = [_edge(draws, 2**22 if in_parts else 2**20, 2**23)]
+    elif kind == "vocabulary":
+        extents = [(128, 2, 33)[draws.integer(0, 2)], 151_936]
+    elif kind == "2^31" and itemsize <= 2:
+        extents = [[2**31 + 257], [2**15 + 1, 2**16]][draws.integer(0, 1)]
+    else:
+        extents = [[2**24 + 1], [97 * 257, 673]][draws.integer(0, 1)]  # the same number
+    if kind in ("rows", "edge") and _SPREAD(draws) != "one axis":
+        extents[:1] = _factors(draws, extents[0], 2)
+    while len(extents) > max(max_rank, 1):
+        extents[:2] = [extents[0] * extents[1]]
+    return (*[1] * (min_rank - len(extents)), *extents)
+
+
+def aimed(draws: Draws, shape: Shape, tiles: Sequence[int], room: int) -> Shape:
+    """The shape with an axis or two on or beside a multiple of a tile."""
+    extents, last = list(shape), len(shape) - 1
+    chosen = {last - draws.integer(0, last) * draws.integer(0, 1) for _ in range(2)}
+    for axis in chosen:
+        extents[axis] = max(tiles[draws.integer(0, len(tiles) - 1)] * draws.integer(1, 3) + _NUDGE(draws), 1)
+    return _within(extents, room, dict.fromkeys(chosen, range(1, room + 1)))
+
+
+def snapped(shape: Shape, allowed: Mapping[int, Sequence[int]], room: int) -> Shape:
+    """The shape with these axes at extents that they allow. It may pass `room` only if they force it to."""
+    extents = list(shape)
+    for axis, options in allowed.items():
+        # A tiny extent counts tiles, or most cases would have the least size.
+        place = (max(shape[axis], 1) - 1) % len(options) if shape[axis] < 10 else bisect(options, shape[axis]) - 1
+        extents[axis] = options[max(place, 0)]
+    return _within(extents, room, allowed)
+
+
+def _within(extents: list[int], room: int, allowed: Mapping[int, Sequence[int]]) -> Shape:
+    """Halves extents until they fit, the free ones first."""
+    while math.prod(extents) > room:
+        lower = {axis: extent // 2 for axis, extent in enumerate(extents) if axis not in allowed and extent > 1}
+        lower = lower or {a: ok[ok.index(extents[a]) // 2] for a, ok in allowed.items() if extents[a] in ok[1:]}
+        lower = lower or {a: ok[-1] for a, ok in allowed.items() if extents[a] > ok[-1]}
+        if not lower:
+            break
+        axis = max(lower, key=extents.__getitem__)
+        extents[axis] = lower[axis]
+    return tuple(extents)
 
 
 def _edge(draws: Draws, aim: int, room: int) -> int:

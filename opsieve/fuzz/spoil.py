@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.backends.kernel import Scope
+from opsieve.backends.scope import Scope
 from opsieve.fuzz.draws import Draws
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Tensor, mapped

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from opsieve.reference import ops
 from opsieve.reference.case import Call, Case, Result, Tensor
 from opsieve.reference.dtypes import BOOL, Array, DType, comparable, is_float
 from opsieve.reference.expected import Range
-from opsieve.reference.oracle import oracles
+from opsieve.reference.oracle import is_known, oracles
 
 _MOST_VALUES = 64  # a larger tensor is abridged
 
@@ -55,7 +55,7 @@ def show_case(case: Case) -> list[str]:
     """The case as lines of torch code, with F for torch.nn.functional. Large tensors are abridged."""
     lines: list[str] = []
     names: dict[object, str] = {}
-    several = [oracle.context.several for oracle in oracles(case)] if len(case.calls) > 1 else []
+    several = [oracle.context.several for oracle in oracles(case)] if len(case.calls) > 1 and is_known(case) else []
 
     def define(key: object, name: str, text: str) -> str:
         while name in names.values():
@@ -68,12 +68,18 @@ def show_case(case: Case) -> list[str]:
         if isinstance(value, tuple):
             return show_tuple([argument(item, f"{name}{place}") for place, item in enumerate(value)])
         if isinstance(value, Result):
-            return f"out{value.call}[{value.output}]" if several[value.call] else f"out{value.call}"
+            return f"out{value.call}[{value.output}]" if not several or several[value.call] else f"out{value.call}"
         if not isinstance(value, Tensor):
             return f"torch.{value}" if isinstance(value, np.dtype) else repr(value)
         if value in names:
             return names[value]
         shared = any(other.storage is value.storage and other != value for other in case.tensors)
+        if value.storage.is_huge:
+            flat = f"torch.tensor([{', '.join(map(show_value, value.values[:4]))}, ...], dtype=torch.{value.dtype})"
+            layout = (
+                f"reshape({value.shape})" if value.is_plain else f"as_strided{value.shape, value.strides, value.offset}"
+            )
+            return define(value, name, f"{flat}.{layout}")
         if value.is_plain and not shared:
             return define(value, name, _literal(value.array))
         flat = _literal(value.storage.data)
@@ -91,14 +97,16 @@ def show_tuple(items: Sequence[str]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
-def show_arguments(call: Call, texts: dict[str, str]) -> str:
-    positional, keywords = ops.named(call.op).split(texts)
+def show_arguments(positional: Sequence[str], keywords: Mapping[str, str]) -> str:
     return ", ".join([*positional, *(f"{name}={text}" for name, text in keywords.items())])
 
 
 def show_call(call: Call, texts: dict[str, str]) -> str:
+    if call.op not in ops.OPS:
+        return f"{call.op}({show_arguments((), texts)})"
+    op = ops.named(call.op)
     home = "F." if call.op in _FUNCTIONAL else "torch.Tensor." if call.op in _METHODS else "torch."
-    return f"{'' if ops.named(call.op).composed else home}{call.op}({show_arguments(call, texts)})"
+    return f"{home * (op.is_in_torch and not op.composed)}{call.op}({show_arguments(*op.split(texts))})"
 
 
 def _literal(array: Array) -> str:

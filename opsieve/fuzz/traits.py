@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opsieve.errors import Invalid
+from opsieve.fuzz.minimize.edits import index_tensors, miniature
 from opsieve.reference import dtypes
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import FLOAT64, Array
@@ -18,6 +19,7 @@ from opsieve.reference.oracle import Oracle, invalidity, oracles
 FLOATS = "floats"  # needed only where the same case is right in integers
 FLAKY = "luck: it fails only on some runs"
 INVALID = "a call that torch refuses"
+BROADCASTING, VIEW = "broadcasting", "a strided or offset view"
 LARGE = 64  # the greatest magnitude that is ordinary
 SMALL = 2.0**-10  # and the least
 
@@ -27,6 +29,7 @@ _DTYPES = {
     **dict.fromkeys(dtypes.HALVES, "16-bit floats"),
     **dict.fromkeys(dtypes.INTEGERS, "integers"),
 }
+DTYPE_TRAITS = frozenset([*_DTYPES.values(), FLOATS])
 _VALUES: dict[str, Callable[[Array], Array]] = {
     "NaN": np.isnan,
     "infinity": np.isinf,
@@ -37,11 +40,14 @@ _VALUES: dict[str, Callable[[Array], Array]] = {
 }
 VALUE_TRAITS = frozenset(_VALUES)
 _RANKS = {rank: f"{rank} or more axes" for rank in (2, 3)}
-_MANY_ELEMENTS = "more than 8 elements"
+MANY_ELEMENTS = "more than 8 elements"
 
 
 def traits(case: Case) -> frozenset[str]:
     """The traits that a simple call has none of. Being invalid stands alone: the broken rule says the rest."""
+    if case.is_huge:
+        data = (tensor for tensor in case.tensors if tensor not in index_tensors(case))
+        return traits(miniature(case)) - {INVALID} | {trait for tensor in data for trait in of_values(tensor.values)}
     try:
         evaluated = oracles(case)
     except Invalid:
@@ -54,6 +60,7 @@ def has_floats(case: Case) -> bool:
     """In an input or a result."""
     if any(dtypes.is_float(tensor.dtype) for tensor in case.tensors):
         return True
+    case = miniature(case) if case.is_huge else case
     results = [] if invalidity(case) else [value for oracle in oracles(case) for value in oracle.values]
     return any(dtypes.is_float(value.dtype) for value in results)
 
@@ -62,23 +69,29 @@ def shape_traits(case: Case) -> frozenset[str]:
     """Rank and size. One fault can minimize to several shapes, so these count only when nothing else does."""
     tensors = case.tensors
     found = {text for rank, text in _RANKS.items() if any(tensor.ndim >= rank for tensor in tensors)}
-    return frozenset(found | {_MANY_ELEMENTS for tensor in tensors if tensor.size > 8})
+    return frozenset(found | {MANY_ELEMENTS for tensor in tensors if tensor.size > 8})
+
+
+def all_traits(case: Case) -> frozenset[str]:
+    """Everything that a cause could need of this case."""
+    found = traits(case) | shape_traits(case) | {FLAKY} | {tensor.dtype.name for tensor in case.tensors}
+    return found | {FLOATS} if has_floats(case) else found
 
 
 def is_distinctive(needs: frozenset[str]) -> bool:
     """Whether these needs say more than a shape: few cases meet them, so a failure that does is likely theirs."""
-    return bool(needs - {FLOATS, _MANY_ELEMENTS, *_RANKS.values()})
+    return bool(needs - {FLOATS, MANY_ELEMENTS, *_RANKS.values()})
 
 
 def shape_needs(case: Case) -> frozenset[str]:
     found = shape_traits(case)
-    return frozenset([_MANY_ELEMENTS]) if _MANY_ELEMENTS in found else found
+    return frozenset([MANY_ELEMENTS]) if MANY_ELEMENTS in found else found
 
 
 def _of_call(oracle: Oracle) -> Iterator[str]:
     op, call = oracle.op, oracle.call
-    if oracle.context.targets:
-        yield "broadcasting"
+    if oracle.context.stretched:
+        yield BROADCASTING
     data = op.data_dtypes(call)
     yield from (_DTYPES[dtype] for dtype in data if dtype in _DTYPES)
     if len(data) > 1:
@@ -97,11 +110,11 @@ def _of_call(oracle: Oracle) -> Iterator[str]:
     for name, leaf in call.leaves():
         if isinstance(leaf, Tensor):
             yield from _of_tensor(leaf)
-            yield from _of_index(leaf, call.args[name]) if name in op.auxiliary else _of_values(leaf.array)
+            yield from _of_index(leaf, call.args[name]) if name in op.auxiliary else of_values(leaf.array)
         elif name == "dim":
             yield from ["a negative dim"] * (leaf is not None and leaf < 0)
         elif name in op.scalars and type(leaf) in (int, float):
-            yield from _of_values(np.array(leaf))
+            yield from of_values(np.array(leaf))
 
 
 def _of_tensor(tensor: Tensor) -> Iterator[str]:
@@ -110,7 +123,7 @@ def _of_tensor(tensor: Tensor) -> Iterator[str]:
     if not tensor.ndim:
         yield "a 0-d tensor"
     if not tensor.is_plain:
-        yield "a strided or offset view"
+        yield VIEW
 
 
 def _of_index(tensor: Tensor, argument: Any) -> Iterator[str]:
@@ -122,7 +135,7 @@ def _of_index(tensor: Tensor, argument: Any) -> Iterator[str]:
         yield "a negative index"
 
 
-def _of_values(array: Array) -> Iterator[str]:
+def of_values(array: Array) -> Iterator[str]:
     with np.errstate(invalid="ignore"):
         values = array.astype(FLOAT64)
     return (name for name, holds in _VALUES.items() if holds(values).any())

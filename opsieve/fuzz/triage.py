@@ -1,24 +1,56 @@
 """Turns the failures of one op on one backend into findings: one for each cause."""
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from opsieve.backends.loading import label
-from opsieve.corpus.entry import Cause, Entry, Finding, Settings
+from opsieve.corpus.entry import Cause, Entry, Facts, Finding, Settings
 from opsieve.corpus.store import Corpus, Stored
-from opsieve.fuzz import traits
+from opsieve.fuzz import traits, variations
 from opsieve.fuzz.diagnose import Diagnoser, Diagnosis
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.report import Reported, environment
-from opsieve.fuzz.verdict import Failure
+from opsieve.fuzz.verdict import EXHAUSTED, Failure
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
 _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before fewer are tried
+
+
+@dataclass(frozen=True)
+class _Known:
+    cause: Cause
+    complete: bool  # whether its needs are
+    facts: Facts
+
+    @classmethod
+    def of(cls, finding: Finding) -> "_Known":
+        return cls(finding.cause, finding.minimized, finding.facts or Facts())
+
+    def rules_out(self, case: Case, failure: Failure) -> bool:
+        """Whether the failure lies where this cause is known to do no harm."""
+        if traits.FLOATS in self.cause.needs and not traits.has_floats(case):
+            return True
+        if self.facts.any_values and (names := _dtype_names(case)) and len(names) == 1 and names <= self.facts.passes:
+            return True
+        end, wrong = self.facts.only_at, failure.wrong
+        return bool(end and wrong and wrong.shape and not wrong.axes_ending(end))
+
+    def explains(self, case: Case, failure: Failure, found: frozenset[str]) -> bool:
+        """Whether the failure could come from this cause. One whose needs are unknown could give any of its sort."""
+        has_needs = not self.complete or self.cause.needs <= found
+        return self.cause.sort == failure.sort and has_needs and not self.rules_out(case, failure)
+
+    def covers(self, new: Diagnosis) -> bool:
+        """Minimizing can get stuck with a trait to spare, so needing more than a distinctive cause is no new one."""
+        needs = self.cause.needs
+        alike = needs == new.cause.needs or (traits.is_distinctive(needs) and needs < new.cause.needs)
+        return self.cause.sort == new.cause.sort and alike and not self.rules_out(new.case, new.failure)
 
 
 class Triage:
@@ -28,13 +60,13 @@ class Triage:
         self._worker, self._stream, self._settings, self._corpus = worker, stream, settings, corpus
         self._label = label(worker.backend)
         self._stored = [
-            (item, finding.cause)
+            (item, finding)
             for item in stored
             if (finding := item.entry.finding)
             and finding.cause.op == stream.op
             and (finding.backend == self._label or self._label in item.entry.accepted)
         ]
-        self._known: dict[Cause, bool] = {}  # with whether its needs are complete
+        self._known: list[_Known] = []
         self._seen = Counter[object]()
         self._misses = Counter[object]()
         self.findings: list[Reported] = []
@@ -42,129 +74,144 @@ class Triage:
     def examine(self, index: int, failure: Failure) -> bool:
         """Adds to `findings` if the cause is new. False if the failure was the machine's doing."""
         case = self._stream.case(index)
-        found = _all_traits(case)
-        explained = [cause for cause, complete in self._known.items() if _explains(cause, complete, failure, found)]
-        if explained:
-            if self._worth_a_second_look(explained, case, found):
+        found = traits.all_traits(case)
+        if explained := [known for known in self._known if known.explains(case, failure, found)]:
+            if self._worth_a_second_look(explained, case, failure, found):
                 self._look_again(case, failure)
             return True
-        sort = failure.kind, failure.detail
-        self._seen[sort] += 1
-        if self._misses[sort] > _FREE_MISSES and self._seen[sort].bit_count() > 1:
+        self._seen[failure.sort] += 1
+        if self._misses[failure.sort] > _FREE_MISSES and self._seen[failure.sort].bit_count() > 1:
             return True
 
         diagnoser = Diagnoser(self._worker, self._settings, case, failure)
-        # A failure without floats would otherwise slip into a known one that needs only those.
-        diagnoser.avoids_floats = traits.FLOATS not in found and any(traits.FLOATS in c.needs for c in self._known)
+        if apart := [known for known in self._known if known.rules_out(case, failure)]:
+            diagnoser.avoids = lambda c, f: any(known.explains(c, f, traits.all_traits(c)) for known in apart)
         raw = diagnoser.so_far()
-        draft = self._corpus.add(raw.cause.id(self._label), self._entry(raw))
+        draft = self._corpus.add(raw.cause.id(self._label), self._entry(raw, None))
         try:
             diagnosis = self._diagnose(diagnoser, index, failure)
+            if diagnosis is None:
+                draft.path.unlink(missing_ok=True)
+                return False
+            self._misses[failure.sort] += not self._record(diagnoser, diagnosis, draft)
         except (KeyboardInterrupt, OutOfTime) as stop:
             self._worker.deadline.at = 0
-            self._record(diagnoser.so_far(), draft)
+            self._record(diagnoser, diagnoser.so_far(), draft)
             if isinstance(stop, KeyboardInterrupt):
                 raise
-            return True
-        if diagnosis is None:
-            draft.path.unlink(missing_ok=True)
-            return False
-        self._misses[sort] += not self._record(diagnosis, draft)
         return True
+
+    def look_for_spread(self) -> None:
+        """An accepted case has variations that passed. One that no longer does shows a second fault."""
+        for reported, known in list(zip(self.findings, self._known, strict=True)):
+            entry = reported.stored.entry
+            if not reported.acceptance or not known.facts.passes:
+                continue
+            diagnoser = Diagnoser(self._worker, entry.settings, entry.case, reported.failure)
+            _, probes = diagnoser.inquire(Diagnosis(entry.case, reported.failure, known.cause, True))
+            for name, (case, failure) in probes.items():
+                if not failure or name not in known.facts.passes:
+                    continue
+                others = (other for other in self._known if other is not known)
+                if not any(other.explains(case, failure, traits.all_traits(case) | {name}) for other in others):
+                    cause = replace(known.cause, needs=known.cause.needs | {name})
+                    self._keep(
+                        Diagnoser(self._worker, entry.settings, case, failure), Diagnosis(case, failure, cause, True)
+                    )
+                break
 
     def _diagnose(self, diagnoser: Diagnoser, index: int, failure: Failure) -> Diagnosis | None:
         from opsieve.fuzz.minimize.shrink import shrink  # slow to import, and a clean run needs none
 
         if not diagnoser.reproduces():
-            # A busy machine, or someone's kill, is no fault of the kernel. A wrong answer always is.
-            return None if failure.kind == "timeout" or failure.detail == "SIGKILL" else diagnoser.so_far()
-        # Hypothesis takes many small steps: too dear when each is a wait, or when the cause is likely known.
-        if failure.kind == "timeout" or self._misses[failure.kind, failure.detail]:
+            # A busy machine, a slow leak or someone's kill is no fault of this case. A wrong answer always is.
+            return None if failure.kind == "timeout" or failure.detail in ("SIGKILL", EXHAUSTED) else diagnoser.so_far()
+        # Hypothesis takes many small steps: too dear when the cause is likely known, or each step is many draws.
+        if self._misses[failure.sort] or self._stream.size == "huge" or any(s.is_narrow for s in self._stream.scopes):
             return diagnoser.minimize()
         return diagnoser.minimize(functools.partial(shrink, stream=self._stream, index=index))
 
-    def _worth_a_second_look(self, explained: Sequence[Cause], case: Case, found: frozenset[str]) -> bool:
-        """A cause that needs nothing unusual may hide another. Looks ever more rarely, trait by trait."""
-        cause = explained[0]
-        settled = any(traits.is_distinctive(known.needs) or not self._known[known] for known in explained)
-        if settled or case.elements > _SECOND_LOOK_ELEMENTS or cause.kind == "timeout":
+    def _worth_a_second_look(
+        self, explained: Sequence[_Known], case: Case, failure: Failure, found: frozenset[str]
+    ) -> bool:
+        """A cause that needs nothing unusual, or only luck, may hide another. Looks ever more rarely, by trait."""
+        cause = explained[0].cause
+        settled = any(traits.is_distinctive(k.cause.needs - {traits.FLAKY}) or not k.complete for k in explained)
+        if settled or case.elements > _SECOND_LOOK_ELEMENTS or failure.is_slow:
             return False
-        keys = [(cause, trait) for trait in found - cause.needs] if cause.kind == "value" else [(cause, "")]
+        unusual = found - cause.needs - _dtype_names(case)
+        keys = [(cause, trait) for trait in unusual] if failure.kind == "value" else [(cause, "")]
         self._seen.update(keys)
         return any(self._seen[key] in (2, 32, 512) for key in keys)
 
     def _look_again(self, case: Case, failure: Failure) -> None:
         diagnoser = Diagnoser(self._worker, self._settings, case, failure)
-        try:
-            if diagnoser.reproduces() and (diagnosis := diagnoser.minimize()).complete:
-                self._record(diagnosis, None)
-        except OutOfTime:
-            pass
+        with contextlib.suppress(OutOfTime):
+            if diagnoser.reproduces() and not diagnoser.is_flaky and (diagnosis := diagnoser.minimize()).complete:
+                self._record(diagnoser, diagnosis, None)
 
-    def _record(self, diagnosis: Diagnosis, draft: Stored | None) -> bool:
+    def _record(self, diagnoser: Diagnoser, diagnosis: Diagnosis, draft: Stored | None) -> bool:
         """Keeps the diagnosis in place of its draft, unless its cause is kept. True if that is new to this run."""
-        cause, failure = diagnosis.cause, diagnosis.failure
-        stored = None
-        if not any(_covers(known, cause) for known in self._known):
-            stored, failure = self._earlier(diagnosis) or (None, failure)
-            if stored is None:
-                stored = self._replace(draft, cause.id(self._label), self._entry(diagnosis))
-            assert stored.entry.finding
-            cause = stored.entry.finding.cause
-        if draft and (stored is None or stored.path != draft.path):
+        count = len(self.findings)
+        if not any(known.covers(diagnosis) for known in self._known):
+            if any(known.cause == diagnosis.cause for known in self._known):  # only its dtype can set it apart
+                needs = diagnosis.cause.needs | _dtype_names(diagnosis.case)
+                diagnosis = replace(diagnosis, cause=replace(diagnosis.cause, needs=needs))
+            self._keep(diagnoser, diagnosis, draft)
+        if draft and all(reported.stored.path != draft.path for reported in self.findings):
             draft.path.unlink(missing_ok=True)
-        if stored is None or cause in self._known:
-            return False
-        self._known[cause] = diagnosis.complete
-        self.findings.append(Reported(stored, self._worker.backend, failure))
-        return True
+        return len(self.findings) > count
 
-    def _replace(self, draft: Stored | None, name: str, entry: Entry) -> Stored:
-        return self._corpus.update(draft, entry) if draft and draft.id == name else self._corpus.add(name, entry)
+    def _keep(self, diagnoser: Diagnoser, diagnosis: Diagnosis, draft: Stored | None = None) -> None:
+        stored, failure, known = self._earlier(diagnosis) or (None, diagnosis.failure, None)
+        if stored is None or known is None:
+            name, entry = diagnosis.cause.id(self._label), self._entry(diagnosis, diagnoser.inquire(diagnosis)[0])
+            stored = self._corpus.update(draft, entry) if draft and draft.id == name else self._corpus.add(name, entry)
+            assert entry.finding
+            known = _Known.of(entry.finding)
+        if all(reported.stored.path != stored.path for reported in self.findings):
+            self._known.append(known)
+            self.findings.append(Reported(stored, self._worker.backend, failure))
 
-    def _earlier(self, diagnosis: Diagnosis) -> tuple[Stored, Failure] | None:
+    def _earlier(self, diagnosis: Diagnosis) -> tuple[Stored, Failure, _Known] | None:
         """The corpus's case for this cause. If that case now passes, its fault is gone and this is another."""
-        found = _all_traits(diagnosis.case)
-        for stored, cause in self._stored:
-            assert stored.entry.finding
-            if diagnosis.complete and stored.entry.finding.minimized:
-                matches = _covers(cause, diagnosis.cause)
+        found = traits.all_traits(diagnosis.case)
+        is_spread = not diagnosis.cause.needs <= found
+        for stored, finding in self._stored:
+            known = _Known.of(finding)
+            if not diagnosis.complete:
+                matches = replace(known, complete=True).explains(diagnosis.case, diagnosis.failure, found)
             else:
-                matches = not diagnosis.complete and _explains(cause, True, diagnosis.failure, found)
-            if not matches:
+                matches = finding.minimized and (
+                    known.cause == diagnosis.cause if is_spread else known.covers(diagnosis)
+                )
+            # Without facts it is from a release that may have worded its cause otherwise.
+            is_older = diagnosis.complete and finding.minimized and finding.facts is None and not is_spread
+            as_stored = stored, replace(diagnosis.failure, message=finding.message, shown=None), known
+            if matches and (traits.FLAKY in known.cause.needs or diagnosis.failure.is_slow):
+                return as_stored
+            if not matches and (not is_older or known.cause.kind == "timeout"):
                 continue
-            if traits.FLAKY in cause.needs or cause.kind == "timeout":
-                return stored, replace(diagnosis.failure, message=stored.entry.finding.message, shown=None)
             try:
                 failure = self._worker.judge(stored.entry.case, stored.entry.settings).failure
             except OutOfTime:
-                return stored, replace(diagnosis.failure, message=stored.entry.finding.message, shown=None)
-            if failure and failure.is_like(diagnosis.failure):
-                return stored, failure
+                return as_stored if matches else None
+            if not failure or not failure.is_like(diagnosis.failure):
+                continue
+            if not matches:
+                anew = Diagnoser(self._worker, stored.entry.settings, stored.entry.case, failure).minimize()
+                known = replace(known, cause=anew.cause)
+            if matches or known.covers(diagnosis):
+                return stored, failure, known
         return None
 
-    def _entry(self, diagnosis: Diagnosis) -> Entry:
+    def _entry(self, diagnosis: Diagnosis, facts: Facts | None) -> Entry:
         found_with = {**environment(self._worker.device), "seed": str(self._stream.seed)}
-        finding = Finding(self._label, diagnosis.cause, diagnosis.failure.message, diagnosis.complete, found_with)
         invalid = self._settings.invalid and bool(invalidity(diagnosis.case))
-        return Entry(diagnosis.case, replace(self._settings, invalid=invalid), finding)
+        return Entry(
+            diagnosis.case, replace(self._settings, invalid=invalid), diagnosis.finding(self._label, found_with, facts)
+        )
 
 
-def _all_traits(case: Case) -> frozenset[str]:
-    """Everything that a cause could need of this case."""
-    found = traits.traits(case) | traits.shape_traits(case) | {traits.FLAKY}
-    return found | {traits.FLOATS} if traits.has_floats(case) else found
-
-
-def _covers(known: Cause, new: Cause) -> bool:
-    """Whether a minimized failure has a known cause.
-
-    Minimizing can get stuck with a trait to spare, so needing more than a distinctive cause is no new one.
-    """
-    spare = new.needs - known.needs if traits.is_distinctive(known.needs) else frozenset[str]()
-    return known == replace(new, needs=new.needs - spare)
-
-
-def _explains(cause: Cause, complete: bool, failure: Failure, found: frozenset[str]) -> bool:
-    """Whether this failure could come from the cause. One whose needs are unknown could give any of its kind."""
-    return (cause.kind, cause.detail) == (failure.kind, failure.detail) and (not complete or cause.needs <= found)
+def _dtype_names(case: Case) -> set[str]:
+    return {dtype.name for dtype in variations.dtypes_of(case)}

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from opsieve.fuzz.draws import Draws, Odds
 from opsieve.reference.dtypes import BOOL, HALVES, DType, Scalar, cast, finfo, is_float, limits
 from opsieve.reference.sampler import Domain
-from opsieve.reference.storage import Recipe
+from opsieve.reference.storage import PERIOD, Recipe
 
 Echo = Callable[[], Scalar | None]  # gives a value from elsewhere in the call, to be hit exactly
 
@@ -65,6 +66,13 @@ def draw_recipe(draws: Draws, family: str, dtype: DType, size: int, domain: Doma
     one_in = (_RARITY(draws) or max(size, 1)) if sprinkle else 1
     seed = draws.integer(0, 2**32 - 1)
     return Recipe(recipe.pattern, recipe.low, recipe.high, seed, recipe.scale, sprinkle, one_in)
+
+
+def repeating(draws: Draws, recipe: Recipe, dtype: DType, domain: Domain) -> Recipe:
+    """The recipe for a giant. At times its final element stands out, as an extreme or the only non-zero."""
+    outliers = _usable([101, -101, *(domain.between or limits(dtype))], dtype, domain)
+    last = outliers[draws.integer(0, len(outliers) - 1)] if outliers and draws.integer(0, 1) else None
+    return replace(recipe, period=PERIOD, one_in=min(recipe.one_in, PERIOD), last=last)
 
 
 def draw_scalar(draws: Draws, dtype: DType, domain: Domain, echo: Echo) -> Scalar:

@@ -1,15 +1,19 @@
 """What running a case came to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self, get_args
 
 from opsieve.backends.opencl.trials import Trial
+from opsieve.corpus.entry import plain_kind
 from opsieve.reference.dtypes import Array
+from opsieve.reference.expected import Range
+from opsieve.reference.shapes import Shape
 
-Outcome = Literal["passed", "failed", "unsupported", "undecided"]
-OUTCOMES: tuple[Outcome, ...] = ("passed", "failed", "unsupported", "undecided")
+Outcome = Literal["passed", "failed", "unsupported", "undecided", "skipped"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+EXHAUSTED = "exhausted"  # the detail of a `memory` failure that passes the cap
 
 
 class Side(IntEnum):
@@ -23,27 +27,50 @@ class Side(IntEnum):
     BACKEND_MAY_DIE = 5  # on a call where it may be torch that dies
 
 
+class Wrong(NamedTuple):
+    """Where in an output the wrong elements lie."""
+
+    output: int
+    dtype: str
+    shape: Shape
+    spans: Sequence[tuple[int, int]]  # along each axis, the first and the last index of any
+    allowed: Mapping[Shape, Sequence[Range]]  # for the first few, the values that would pass
+
+    def axes_ending(self, end: str) -> set[int]:
+        """The axes, from the back, along which only the "first" or only the "last" element is wrong."""
+        places = [0 if end == "first" else extent - 1 for extent in self.shape]
+        return {axis for axis in range(-len(places), 0) if self.spans[axis] == (places[axis],) * 2}
+
+
 @dataclass(frozen=True)
 class Failure:
     kind: str
     message: str
     detail: str = ""  # tells failures of one kind apart, such as the signal; free of figures
     call: int = 0
-    output: int = 0
-    positions: Sequence[int] = ()  # the first wrong elements of that output, flat
+    wrong: Wrong | None = None
     shown: tuple[Array, Array] | None = None  # a small output whole: expected, got
-    beneath: str = ""  # the plainer kind that this failure also is, such as the wrong value that a race gives
+    beneath: str = ""  # the kind that it would have without the device's checks
     trial: Trial | None = None  # what an OpenCL kernel ran under
 
+    @property
+    def sort(self) -> tuple[str, str]:
+        return plain_kind(self.kind, self.detail), self.detail
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether each run that ends in it is a long wait."""
+        return self.kind == "timeout" or self.detail == EXHAUSTED
+
     def is_like(self, other: "Failure | None") -> bool:
-        return other is not None and (self.kind, self.detail) == (other.kind, other.detail)
+        return other is not None and self.sort == other.sort
 
 
 @dataclass(slots=True)
 class Verdict:
     outcome: Outcome
     failure: Failure | None = None
-    reason: str = ""  # why it is unsupported or undecided
+    reason: str = ""  # why it is unsupported, undecided or skipped
     disputed: bool = False
     unlisted: str = ""  # how torch disagreed, if no listed dispute covers it
     elements: int = 0  # of the outputs

@@ -29,6 +29,10 @@ def capture(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     return Call(name, op.ordered(plain))
 
 
+def plain_argument(value: Any) -> Any:
+    return _Memory().plain(value)
+
+
 class _Memory:
     """Copies each block of memory once, so that arguments which alias still do."""
 

@@ -54,6 +54,11 @@ class Tensor:
     def array(self) -> Array:
         return self.over(self.storage.data)
 
+    @property
+    def values(self) -> Array:
+        """The elements; of a huge tensor, a flat sample."""
+        return self.storage.sample if self.storage.is_huge else self.array
+
     def over(self, flat: Array) -> Array:
         """This view of another copy of the storage."""
         width = flat.itemsize
@@ -98,7 +103,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """Calls with bit-exact inputs. Public: `from_call` and `save`."""
+    """Calls with bit-exact inputs. Public: `from_call`, `save`, `arguments` and `verify`."""
 
     calls: tuple[Call, ...]
 
@@ -114,9 +119,28 @@ class Case:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a case file that `opsieve replay` runs."""
-        from opsieve.corpus.files import save_case  # the one import against the grain: corpus owns the format
+        from opsieve.corpus.files import save_case  # public methods alone import against the grain
 
         save_case(self, path)
+
+    def arguments(self, arrays: str = "numpy", device: str | None = None) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments of a one-call case, as new arrays with their real strides."""
+        from opsieve.fuzz.in_process import arguments
+
+        return arguments(self, arrays, device)
+
+    def verify(self, result: Any, *, accuracy: str = "strict", tf32: bool = False) -> None:
+        """Raises AssertionError unless `result`, in NumPy arrays or torch tensors, is a right answer."""
+        from opsieve.fuzz.in_process import verify
+
+        __tracebackhide__ = True
+        verify(self, result, accuracy, tf32)
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """How Hypothesis and notebooks show it."""
+        from opsieve.fuzz.text import show_case
+
+        printer.text("\n".join(show_case(self)))
 
     def map(self, change: Callable[[Any], Any]) -> "Case":
         return Case(tuple(call.map(change) for call in self.calls))
@@ -128,6 +152,10 @@ class Case:
     @property
     def storages(self) -> list[Storage]:
         return list(dict.fromkeys(tensor.storage for tensor in self.tensors))
+
+    @property
+    def is_huge(self) -> bool:
+        return any(tensor.storage.is_huge for tensor in self.tensors)
 
     @property
     def elements(self) -> int:

@@ -5,6 +5,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from opsieve.reference.dtypes import Array
+
+ACCURACIES = ("strict", "relaxed")
+
 
 @dataclass(frozen=True, slots=True)
 class Rules:
@@ -13,13 +17,14 @@ class Rules:
     relaxed: bool = False  # use fast math, and flush subnormals
     tf32: bool = False  # cut the float32 operands of matrix products to TF32
     narrow: bool = False  # round 16-bit floats after every step, instead of computing in float32
+    flush: bool = False  # flush subnormals, and otherwise be strict
 
 
 @dataclass(slots=True)
 class Context:
     rules: Rules = Rules()
-    # The shapes to which the reference broadcast a smaller tensor: minimizing tries to do without.
-    targets: list[tuple[int, ...]] = field(default_factory=list)
+    # Each tensor that the reference broadcast, and to what shape: minimizing tries to do without.
+    stretched: list[tuple[Array, tuple[int, ...]]] = field(default_factory=list)
     several: bool = False  # whether the op gave a tuple of outputs, even of one
 
 

@@ -1,6 +1,7 @@
 """The ten dtypes, and torch's rules for promoting and converting between them."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -43,6 +44,21 @@ def named(name: object) -> DType:
     if not isinstance(name, str) or name not in _BY_NAME:
         raise unknown("dtype", name, _BY_NAME)
     return _BY_NAME[name]
+
+
+def listed_dtypes(given: Iterable[Any]) -> tuple[DType, ...]:
+    """From names, or NumPy's or torch's dtypes."""
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(named(getattr(item, "__name__", str(item)).removeprefix("torch.")) for item in items)
+
+
+def in_words(dtypes: Iterable[DType]) -> str:
+    left, words = set(dtypes), []
+    for word, group in (("all", ALL), ("floats", FLOATS), ("integers", INTEGERS)):
+        if left >= set(group):
+            left -= set(group)
+            words.append(word)
+    return ", ".join(words + [dtype.name for dtype in ALL if dtype in left])
 
 
 def is_float(dtype: DType) -> bool:

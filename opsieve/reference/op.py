@@ -1,18 +1,19 @@
 """An op is declared once: its valid arguments, its reference with its accuracy, and its torch call."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
 
-from opsieve.errors import Invalid, unknown
+from opsieve.errors import Invalid, UsageError, unknown
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Tensor
 from opsieve.reference.context import Context, using
-from opsieve.reference.dtypes import DType
+from opsieve.reference.dtypes import DType, listed_dtypes
 from opsieve.reference.expected import Expected, expect
 from opsieve.reference.sampler import Args, Sampler
 
@@ -20,7 +21,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _OPERANDS = (dtypes.Operand, dtypes.Operand | None)
 
+# Arguments that do not have the input's shape, so that what a kernel declares of shapes does not mean them.
+_PARAMETERS = (
+    *("weight", "bias", "running_mean", "running_var", "boundaries", "src", "source", "value", "values"),
+    *("dim", "dims", "size", "stride", "shifts", "repeats", "pad", "normalized_shape", "kernel_size", "output_size"),
+    "split_size_or_sections",
+)
+
 OPS: dict[str, "Op"] = {}
+CATALOGUE: set[str] = set()  # the names of the built-in ones
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,17 @@ class Op:
     aten: Sequence[str] = field(default_factory=tuple)
     auxiliary: Sequence[str] = ()  # index and mask arguments, which a limit on dtypes leaves alone
     composed: Callable[..., Any] | None = None  # where torch lacks the op; takes the torch module first
+    shaped: Sequence[str] = ()  # the `main` arguments, where their names mislead
+
+    @property
+    def is_in_torch(self) -> bool:
+        return self.name in CATALOGUE or self.composed is not None
+
+    @cached_property
+    def main(self) -> Sequence[str]:
+        """The arguments that a declaration of ranks or extents is about."""
+        named = [name for name in self.required if name not in (*self.auxiliary, *_PARAMETERS)]
+        return self.shaped or named or self.required[:1]
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -62,12 +82,7 @@ class Op:
 
     @property
     def dtypes_in_words(self) -> str:
-        left, words = set(self.dtypes), []
-        for word, group in (("all", dtypes.ALL), ("floats", dtypes.FLOATS), ("integers", dtypes.INTEGERS)):
-            if left >= set(group):
-                left -= set(group)
-                words.append(word)
-        return ", ".join(words + [dtype.name for dtype in dtypes.ALL if dtype in left])
+        return dtypes.in_words(self.dtypes)
 
     def choices(self, name: str) -> list[str]:
         """The strings that an argument annotated with Literal may be."""
@@ -104,12 +119,34 @@ class Op:
             return tuple(map(expect, result if context.several else (result,)))
 
 
-def op(sample: Callable[[Sampler], Args], **details: Any) -> Callable[[F], F]:
-    """Declares the decorated function as the reference of the op with its name, or with `name`."""
+def op(
+    sample: Callable[[Sampler], Args],
+    *,
+    name: str = "",
+    dtypes: Iterable[Any] = dtypes.ALL,
+    auxiliary: Sequence[str] = (),
+    composed: Callable[..., Any] | None = None,
+    **internal: Any,
+) -> Callable[[F], F]:
+    """Declares the decorated function as the reference of the op with its name, or with `name`.
+
+    `sample` builds valid arguments. `auxiliary` names those that are indices or masks. `composed`,
+    given the torch module and then the arguments, computes the op in torch as a second opinion.
+    """
 
     def declare(reference: F) -> F:
-        name = details.pop("name", None) or reference.__name__
-        OPS[name] = Op(name, reference, sample, **{"aten": (name,), **details})
+        called = checked_name(name or reference.__name__)
+        if called in CATALOGUE:
+            raise UsageError(f"{called} is a built-in op; give yours another name")
+        details = {"aten": () if CATALOGUE else (called,), "auxiliary": auxiliary, "composed": composed, **internal}
+        OPS[called] = Op(called, reference, sample, listed_dtypes(dtypes), **details)
         return reference
 
     return declare
+
+
+def checked_name(name: str) -> str:
+    """It goes into file names and scripts."""
+    if not re.fullmatch(r"[A-Za-z_]\w{0,79}", name, re.ASCII):
+        raise UsageError(f"{name[:80]!r} is no name for an op: use up to 80 letters, digits and underscores")
+    return name

@@ -15,10 +15,14 @@ from opsieve.reference.expected import Between, Expected, Range, scale_of
 from opsieve.reference.shapes import Shape
 
 
+def numpy_args(call: Call) -> dict[str, Any]:
+    return dict(call.map(lambda leaf: leaf.array if isinstance(leaf, Tensor) else leaf).args)
+
+
 class Oracle:
     def __init__(self, call: Call, rules: Rules = Rules()) -> None:
         self.call, self.op, self.context = call, ops.named(call.op), Context(rules)
-        self.args = dict(call.map(lambda leaf: leaf.array if isinstance(leaf, Tensor) else leaf).args)
+        self.args = numpy_args(call)
         self.expected = self.op.evaluate(self.args, self.context)
         self.values = [expected.value for expected in self.expected]
 
@@ -71,8 +75,17 @@ def resolved(call: Call, results: Sequence[Sequence[Array]]) -> Call:
     return call.map(fill) if results else call
 
 
+def is_known(case: Case) -> bool:
+    """Whether each op is declared. A user's is only once its backend has started."""
+    if any(call.op not in ops.OPS for call in case.calls):
+        ops.load_plugins()
+    return all(call.op in ops.OPS for call in case.calls)
+
+
 def invalidity(case: Case) -> str:
-    """Why the case has no answer, or "" if it has one."""
+    """Why the case has no answer, or "" if it has one. Only judging tells that of a huge case."""
+    if case.is_huge:
+        return ""
     try:
         oracles(case)
     except Invalid as error:

@@ -18,12 +18,12 @@ MAX_RANK = 16
 MAX_ELEMENTS = 2**25
 
 
-def bounded(shape: Sequence[int]) -> Shape:
+def bounded(shape: Sequence[int], most: int = MAX_ELEMENTS) -> Shape:
     """The shape, unless a tensor of it would be too large to judge."""
     if len(shape) > MAX_RANK:
         raise Invalid(f"rank {len(shape)} is past the limit of {MAX_RANK}")
-    if math.prod(max(extent, 1) for extent in shape) > MAX_ELEMENTS:
-        raise Invalid(f"shape {list(shape)} is past the limit of {MAX_ELEMENTS:,} elements")
+    if math.prod(max(extent, 1) for extent in shape) > most:
+        raise Invalid(f"shape {list(shape)} is past the limit of {most:,} elements")
     return tuple(shape)
 
 
@@ -73,10 +73,9 @@ def common_shape(*shapes: Shape) -> Shape:
 
 def broadcast(*operands: object) -> Shape:
     """The common shape of the operands. Notes it when a tensor's elements get repeated."""
-    shapes = [operand.shape for operand in operands if isinstance(operand, np.ndarray)] or [()]
-    common = common_shape(*shapes)
-    if min(map(math.prod, shapes)) < math.prod(common):
-        current().targets.append(common)
+    arrays = [operand for operand in operands if isinstance(operand, np.ndarray)]
+    common = common_shape(*(array.shape for array in arrays)) if arrays else ()
+    current().stretched += [(array, common) for array in arrays if array.size < math.prod(common)]
     return common
 
 
@@ -87,5 +86,5 @@ def stretch(array: Array, shape: Shape) -> Array:
     if common_shape(array.shape, shape) != shape:
         raise Invalid(f"shape {list(array.shape)} does not broadcast to {list(shape)}")
     if array.size < math.prod(shape):
-        current().targets.append(shape)
+        current().stretched.append((array, shape))
     return np.broadcast_to(array, shape)

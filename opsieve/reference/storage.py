@@ -8,6 +8,9 @@ import numpy as np
 from opsieve.reference.dtypes import FLOAT64, INT64, Array, DType, Scalar, cast, comparable
 
 PATTERNS = ("integers", "ramp", "uniform", "bell", "bits")
+HUGE = 2**20  # elements, past which only a worker may fill a repeating storage
+MAX_HUGE = 2**33
+PERIOD = 100_003  # a prime, so that an index that wraps finds another value
 
 _STREAM = np.random.PCG64(0)
 _MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
@@ -37,8 +40,21 @@ class Recipe:
     sprinkle: tuple[Scalar, ...] = ()  # these replace about one element in `one_in`
     one_in: int = 1
     sort: tuple[int, int, int] | None = None  # from `start` on, sorts runs of `length`, `step` apart
+    period: int = 0  # if set, this many elements repeat, so that any size is quick to make and starts alike
+    last: Scalar | None = None  # takes the place of the final element, since repeating never puts a new value there
 
     def make(self, dtype: DType, size: int) -> Array:
+        data = self._make(dtype, self.period or size)
+        if self.period:
+            once, data = data, np.empty(size, dtype)
+            for start in range(0, size, self.period):
+                data[start : start + self.period] = once[: size - start]
+        if self.last is not None:
+            with np.errstate(all="ignore"):
+                data[-1:] = cast(self.last, dtype)
+        return data
+
+    def _make(self, dtype: DType, size: int) -> Array:
         words = _words(self.seed, 2 * size if self.sprinkle else size)
         with np.errstate(all="ignore"):
             data = self._base(dtype, words[:size])
@@ -83,12 +99,21 @@ class Storage:
         return cls(values.dtype, values.size, None, values.flatten())
 
     @property
+    def is_huge(self) -> bool:
+        return self.size > HUGE and bool(self.recipe and self.recipe.period)
+
+    @property
     def data(self) -> Array:
         """The elements. They are shared: copy before writing."""
         if self._data is None:
             assert self.recipe
             self._data = self.recipe.make(self.dtype, self.size)
         return self._data
+
+    @property
+    def sample(self) -> Array:
+        """The elements; of a huge storage, the first few, which have every value."""
+        return self.recipe.make(self.dtype, self.recipe.period + 1) if self.recipe and self.is_huge else self.data
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self.dtype, self.size, self.recipe, None if self.recipe else self._data)

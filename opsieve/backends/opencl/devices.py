@@ -36,6 +36,10 @@ def describe(device: cl.Device) -> str:
     return f"{device.name.strip()} ({device.platform.name.strip()} {device.driver_version.strip()})"
 
 
+def keeps_subnormals(device: cl.Device) -> bool:
+    return bool(device.single_fp_config & cl.device_fp_config.DENORM)
+
+
 def listed() -> list[cl.Device]:
     """Every device that a driver lists: GPUs first, and the simulator last."""
     # PoCL's one-thread device launches several times faster, so the threaded one only looks for races.

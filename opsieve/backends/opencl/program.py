@@ -81,6 +81,10 @@ class Program:
         self._programs: dict[object, cl.Program | BuildError] = {}
         self._kernels: dict[object, cl.Kernel] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """`opsieve.check` sends a function to a worker with what it uses. Builds stay behind."""
+        return vars(self) | {"_programs": {}, "_kernels": {}}
+
     def launch(
         self, kernel: str, groups: int | Sequence[int], lanes: int | Sequence[int], *args: Any, **defines: Any
     ) -> None:

@@ -1,7 +1,7 @@
 """Small changes to a case, from which the reducer's moves are made."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,8 +10,8 @@ import numpy as np
 from opsieve.reference import ops
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.dtypes import Array, cast
-from opsieve.reference.shapes import dense_strides
-from opsieve.reference.storage import Storage
+from opsieve.reference.shapes import Shape, dense_strides
+from opsieve.reference.storage import PERIOD, Storage
 
 _GAP = 7  # what lies between a view's elements, so that reading it shows
 
@@ -84,15 +84,49 @@ class Style:
         order = (*(axis for axis in range(tensor.ndim) if axis not in moving), *moving)
         return cls(order, frozenset(long) - set(moving), step, int(gaps and step == 1), min(tensor.offset, 1))
 
+    def layout(self, shape: Shape) -> tuple[Shape, int]:
+        """The strides, and the size of the storage."""
+        order = self.order or tuple(range(len(shape)))
+        block = [1 if axis in self.repeated else shape[axis] for axis in order]
+        block[-1:] = [extent + self.padding for extent in block[-1:]]
+        pitch = dict(zip(order, dense_strides(block), strict=True))
+        strides = tuple(0 if axis in self.repeated else pitch[axis] * self.step for axis in range(len(shape)))
+        return strides, self.offset + math.prod(block) * self.step
+
     def lay_out(self, values: Array) -> Tensor:
         if self == Style() or not values.size:
             return Tensor.of(values)
-        order = self.order or tuple(range(values.ndim))
-        block = [1 if axis in self.repeated else values.shape[axis] for axis in order]
-        block[-1:] = [extent + self.padding for extent in block[-1:]]
-        pitch = dict(zip(order, dense_strides(block), strict=True))
-        strides = tuple(0 if axis in self.repeated else pitch[axis] * self.step for axis in range(values.ndim))
-        flat = np.full(self.offset + math.prod(block) * self.step, cast(_GAP, values.dtype))
-        tensor = Tensor(Storage.of(flat), values.shape, strides, self.offset)
+        strides, size = self.layout(values.shape)
+        tensor = Tensor(Storage.of(np.full(size, cast(_GAP, values.dtype))), values.shape, strides, self.offset)
         tensor.array[...] = values
         return tensor
+
+
+def remade(tensor: Tensor, shape: Shape, style: Style | None = None) -> Tensor:
+    """A tensor like this one in another shape. One that has a recipe keeps it, so that nothing large is filled."""
+    style, recipe = style or Style.of(tensor), tensor.storage.recipe
+    if recipe and not recipe.sort:
+        strides, size = style.layout(shape)
+        recipe = replace(recipe, period=recipe.period or PERIOD * (size > PERIOD))
+        return Tensor(Storage(tensor.dtype, size, recipe), shape, strides, style.offset)
+    corner = tensor.array[tuple(map(slice, shape))] if len(shape) == tensor.ndim else tensor.array
+    return style.lay_out(np.resize(corner, shape))
+
+
+def with_counts_cut(case: Case, extent: int, length: int) -> Iterator[Case]:
+    """The case with a count or a shape argument fitted to an axis that has gone from `extent` to `length`."""
+    for place, call in enumerate(case.calls):
+        op = ops.named(call.op)
+        counts = [name for name in op.required if name not in (*op.operands, "dim") and type(call.args[name]) is int]
+        if clipped := {name: length for name in counts if call.args[name] > length}:
+            yield with_args(case, place, clipped)
+        for name, value in call.args.items():  # a shape, such as normalized_shape
+            if isinstance(value, tuple) and "dim" not in name and extent in value:
+                yield with_args(case, place, {name: tuple(length if n == extent else n for n in value)})
+
+
+def miniature(case: Case, most: int = 9) -> Case:
+    """The case with no axis longer than `most`. It stands in for a huge one wherever size does not matter."""
+    for extent in {n for tensor in case.tensors for n in tensor.shape if n > most}:
+        case = next(with_counts_cut(case, extent, most), case)
+    return with_tensors(case, {t: remade(t, tuple(min(n, most) for n in t.shape)) for t in case.tensors})

@@ -1,5 +1,6 @@
 """The structural reducer: works on the case itself, so it also serves cases that no sampler made."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -27,8 +28,9 @@ _REFILLED: tuple[Move, ...] = (forms.plainer_layouts, forms.plainer_arguments, f
 
 def reduce(search: Search) -> None:
     """Applies the moves until none gives a simpler failing case."""
+    moves = [functools.partial(shapes.cuts, lengths=search.lengths) if m is shapes.cuts else m for m in _MOVES]
     with np.errstate(all="ignore"):
-        while _sweep(search, _MOVES) or _sweep(search, [values.plainer_elements]) or _shed_a_trait(search):
+        while _sweep(search, moves) or _sweep(search, [values.plainer_elements]) or _shed_a_trait(search):
             pass
 
 

@@ -1,6 +1,6 @@
 """Keeps the simplest failing case seen so far, and defines "simpler"."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,34 +11,45 @@ from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import FLOAT64, INT64, Array
 
 Predicate = Callable[[Case], bool]  # whether a case still fails
+_MOST_LISTED = 2**14  # elements, past which a recipe is worth more than plainer values: it keeps the file small
 
 
 class Search:
-    def __init__(self, case: Case, fails: Predicate, tick: Callable[[], None] = lambda: None) -> None:
-        """`tick` is called for each candidate, and may raise to end the search; `best` stays valid."""
-        self.best, self.traits = case, traits(case)
-        self._key, self._fails, self._tick = simplicity(case, self.traits), fails, tick
+    def __init__(
+        self,
+        case: Case,
+        fails: Predicate,
+        fit: Callable[[Case], Case | None] = lambda case: case,
+        lengths: Sequence[int] = (),
+    ) -> None:
+        """`fit` brings a candidate into the kernel's scope, or gives None; it may raise to end the search.
+
+        `lengths` are the shortest that the kernel allows an axis, if it is particular.
+        """
+        self.best, self.traits, self.lengths = case, traits(case), lengths
+        self._key, self._fails, self._fit = simplicity(case, self.traits), fails, fit
         self._verdicts: dict[int, bool] = {}
 
     def offer(self, candidate: Case) -> bool:
         """Adopts the candidate if it is valid, simpler and still failing."""
-        found = self._traits(candidate)
-        return found is not None and simplicity(candidate, found) < self._key and self._run(candidate, found)
+        ready = self._ready(candidate)
+        return ready is not None and simplicity(*ready) < self._key and self._run(*ready)
 
-    def test(self, candidate: Case, allowed: frozenset[str]) -> bool:
-        """Whether the candidate fails with only the `allowed` traits. It is adopted only if simpler."""
-        found = self._traits(candidate)
-        return found is not None and found <= allowed and self._run(candidate, found)
+    def test(self, candidate: Case, allowed: frozenset[str] | None = None) -> bool:
+        """Whether the candidate fails, with only the `allowed` traits if any are. It is adopted only if simpler."""
+        ready = self._ready(candidate)
+        return ready is not None and (allowed is None or ready[1] <= allowed) and self._run(*ready)
 
     def sheds(self, candidate: Case) -> bool:
         """Whether the candidate may lose a trait once its values are plain."""
-        found = self._traits(candidate)
-        return found is None or len(found - VALUE_TRAITS) < len(self.traits)
+        ready = self._ready(candidate)
+        return ready is None or len(ready[1] - VALUE_TRAITS) < len(self.traits)
 
-    def _traits(self, candidate: Case) -> frozenset[str] | None:
-        self._tick()
-        found = traits(candidate)
-        return found if (INVALID in found) == (INVALID in self.traits) else None
+    def _ready(self, candidate: Case) -> tuple[Case, frozenset[str]] | None:
+        if (fitted := self._fit(candidate)) is None:
+            return None
+        found = traits(fitted)
+        return (fitted, found) if (INVALID in found) == (INVALID in self.traits) else None
 
     def _run(self, candidate: Case, found: frozenset[str]) -> bool:
         identity = _identity(candidate)
@@ -59,6 +70,7 @@ def simplicity(case: Case, found: frozenset[str]) -> tuple[float, ...]:
         len(case.calls),
         len(found),
         case.elements,
+        sum(storage.size for storage in case.storages if storage.size > _MOST_LISTED and not storage.recipe),
         sum(tensor.ndim + sum(tensor.shape) / 2**30 for tensor in tensors),
         len(leaves) + sum(isinstance(value, tuple) for call in case.calls for value in call.args.values()),
         sum(not tensor.is_plain for tensor in tensors),
@@ -69,7 +81,7 @@ def simplicity(case: Case, found: frozenset[str]) -> tuple[float, ...]:
             for op, name, leaf in leaves
             if isinstance(leaf, str) and leaf in (choices := ops.named(op).choices(name))
         ),
-        sum(float(oddness(values).sum()) for values in (numbers, *(storage.data for storage in case.storages))),
+        sum(float(oddness(values).sum()) for values in (numbers, *(storage.sample for storage in case.storages))),
     )
 
 
@@ -94,4 +106,6 @@ def _identity(case: Case) -> int:
             return [storages.index(leaf.storage), leaf.shape, leaf.strides, leaf.offset]
         return leaf
 
-    return hash((repr(case.map(plain)), *((storage.dtype, storage.data.tobytes()) for storage in storages)))
+    return hash(
+        (repr(case.map(plain)), *((storage.dtype, storage.size, storage.sample.tobytes()) for storage in storages))
+    )

@@ -6,8 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from opsieve.fuzz.minimize.edits import Style, index_tensors, with_args, with_tensors, without_dim
-from opsieve.reference import ops
+from opsieve.fuzz.minimize.edits import Style, index_tensors, with_args, with_counts_cut, with_tensors, without_dim
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import BOOL, Array, comparable
 from opsieve.reference.oracle import invalidity, oracles
@@ -15,7 +14,7 @@ from opsieve.reference.oracle import invalidity, oracles
 Group = Sequence[tuple[Tensor, int]]  # axes of equal extent
 
 
-def _groups(case: Case, extent: int) -> Iterator[Group]:
+def groups_of(case: Case, extent: int) -> Iterator[Group]:
     axes = [(t, axis) for t in dict.fromkeys(case.tensors) for axis, n in enumerate(t.shape) if n == extent]
     from_back = ([(t, a) for t, a in axes if a - t.ndim == axis - tensor.ndim] for tensor, axis in axes)
     from_front = ([(t, a) for t, a in axes if a == axis] for _, axis in axes)
@@ -24,12 +23,12 @@ def _groups(case: Case, extent: int) -> Iterator[Group]:
     return iter(dict.fromkeys(tuple(group) for group in groups if group))
 
 
-def _selections(extent: int) -> Iterator[Array]:
+def _selections(extent: int, lengths: Sequence[int]) -> Iterator[Array]:
     """The positions of an axis to keep, fewest first: either end at telling lengths, then all but a chunk."""
     edges = {2**power + nudge for power in range(extent.bit_length()) for nudge in (-1, 0, 1)}
     closing_in = {extent - (extent >> power) for power in range(1, extent.bit_length())}
     everything = np.arange(extent)
-    for length in sorted({*range(1, 10), *edges, *closing_in}):
+    for length in sorted({*range(1, 10), *edges, *closing_in, *lengths}):
         if 0 < length < extent:
             yield everything[:length]
             yield everything[-length:]
@@ -38,7 +37,7 @@ def _selections(extent: int) -> Iterator[Array]:
             yield np.delete(everything, slice(start, start + chunk))
 
 
-def _taken(case: Case, group: Group, keep: Array) -> Case:
+def taken(case: Case, group: Group, keep: Array) -> Case:
     arrays = {tensor: tensor.array for tensor, _ in group}
     for tensor, axis in group:
         arrays[tensor] = arrays[tensor].take(keep, axis)
@@ -55,7 +54,7 @@ def _narrowed(case: Case, group: Group, start: int, length: int) -> Case:
     return with_tensors(case, views)
 
 
-def _refitted(case: Case, extent: int, length: int) -> Iterator[Case]:
+def refitted(case: Case, extent: int, length: int) -> Iterator[Case]:
     """The case as it is, then with indices, counts and sizes fitted to an axis cut from `extent` to `length`."""
     yield case
     indices = [tensor for tensor in index_tensors(case) if tensor.dtype != BOOL]
@@ -67,29 +66,23 @@ def _refitted(case: Case, extent: int, length: int) -> Iterator[Case]:
         if first.ndim and first.shape == indices[0].shape:  # it may be a permutation that sorts the data
             order = np.argsort(comparable(first.array), kind="stable").astype(indices[0].dtype)
             yield with_tensors(case, {indices[0]: Tensor.of(order)})
-    for place, call in enumerate(case.calls):
-        op = ops.named(call.op)
-        counts = [name for name in op.required if name not in (*op.operands, "dim") and type(call.args[name]) is int]
-        if clipped := {name: length for name in counts if call.args[name] > length}:
-            yield with_args(case, place, clipped)
-        for name, value in call.args.items():  # a shape, such as normalized_shape
-            if isinstance(value, tuple) and "dim" not in name and extent in value:
-                yield with_args(case, place, {name: tuple(length if n == extent else n for n in value)})
+    yield from with_counts_cut(case, extent, length)
 
 
-def cuts(case: Case) -> Iterator[Case]:
+def cuts(case: Case, lengths: Sequence[int] = ()) -> Iterator[Case]:
+    """`lengths` are further ones to try."""
     delicate = len(case.storages) < len(case.tensors) or not all(tensor.is_plain for tensor in case.tensors)
     for extent in sorted({n for tensor in case.tensors for n in tensor.shape if n > 1}, reverse=True):
-        groups = list(_groups(case, extent))
-        for keep in _selections(extent):
+        groups = list(groups_of(case, extent))
+        for keep in _selections(extent, lengths):
             for group in groups:
-                yield from _refitted(_taken(case, group, keep), extent, len(keep))
+                yield from refitted(taken(case, group, keep), extent, len(keep))
                 if delicate and keep[-1] - keep[0] == len(keep) - 1:
-                    yield from _refitted(_narrowed(case, group, int(keep[0]), len(keep)), extent, len(keep))
+                    yield from refitted(_narrowed(case, group, int(keep[0]), len(keep)), extent, len(keep))
 
 
 def squeezes(case: Case) -> Iterator[Case]:
-    for group in _groups(case, 1):
+    for group in groups_of(case, 1):
         axes = dict(group)
         views = {
             tensor: replace(tensor, shape=_without(tensor.shape, axis), strides=_without(tensor.strides, axis))
@@ -129,17 +122,17 @@ def growths(case: Case) -> Iterator[Case]:
     if scalars := {t: replace(t, shape=(1,), strides=(1,)) for t in tensors if not t.ndim}:
         yield with_tensors(case, scalars)
         yield from (with_tensors(case, {old: new}) for old, new in scalars.items())
-    for group in _groups(case, 0):
+    for group in groups_of(case, 0):
         shapes = {t: [n or int((t, axis) in group) for axis, n in enumerate(t.shape)] for t, _ in group}
         yield with_tensors(case, {t: Tensor.of(np.zeros(shape, t.dtype)) for t, shape in shapes.items()})
     evaluated = [] if invalidity(case) else oracles(case)
-    for shape in dict.fromkeys(shape for oracle in evaluated for shape in oracle.context.targets):
+    for shape in dict.fromkeys(shape for oracle in evaluated for _, shape in oracle.context.stretched):
         fitting = [t for t in tensors if t.shape != shape and _stretches(t, shape)]
         for chosen in [fitting, *([tensor] for tensor in fitting)]:
             yield with_tensors(case, {t: Tensor.of(np.broadcast_to(t.array, shape)) for t in chosen})
     if case.elements <= 16:  # a value that is needed in one element may not be in two
-        for group in _groups(case, 1):
-            yield _taken(case, group, np.zeros(2, int))
+        for group in groups_of(case, 1):
+            yield taken(case, group, np.zeros(2, int))
 
 
 def _stretches(tensor: Tensor, shape: Sequence[int]) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, configuration, given, settings
@@ -19,8 +19,8 @@ _BACKEND = "opsieve-recorded"
 class HypothesisDraws:
     """The second driver of the samplers."""
 
-    def __init__(self, data: st.DataObject) -> None:
-        self._draw = data.draw
+    def __init__(self, draw: Callable[[st.SearchStrategy[int]], int]) -> None:
+        self._draw = draw
 
     def integer(self, low: int, high: int) -> int:
         return self._draw(st.integers(low, high))
@@ -78,7 +78,7 @@ def shrink(search: Search, stream: Stream, index: int) -> None:
     def attempt(data: st.DataObject) -> None:
         nonlocal tried
         tried += 1
-        candidate = stream.draw(HypothesisDraws(data))
+        candidate = stream.draw(HypothesisDraws(data.draw))
         try:
             fails = candidate.elements <= room and search.test(candidate, allowed)
         except Exception as error:

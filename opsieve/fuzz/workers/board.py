@@ -7,8 +7,8 @@ import mmap
 
 from opsieve.fuzz.verdict import Side
 
-SIZE = 32
-_INDEX, _SIDE, _COMPILING, _STEPS = range(4)
+SIZE = 40
+_INDEX, _SIDE, _COMPILING, _STEPS, _ELEMENTS = range(5)
 
 
 class Board:
@@ -16,8 +16,11 @@ class Board:
         self._cells = memoryview(mmap.mmap(descriptor, SIZE)).cast("q")
 
     def begin(self, index: int) -> None:
-        self._cells[_INDEX] = index
+        self._cells[_INDEX], self._cells[_ELEMENTS] = index, 0
         self.enter(Side.REFERENCE)
+
+    def set_large(self, elements: int) -> None:
+        self._cells[_ELEMENTS] = elements
 
     def enter(self, side: Side) -> None:
         self._cells[_SIDE] = side
@@ -30,6 +33,11 @@ class Board:
     @property
     def index(self) -> int:
         return self._cells[_INDEX]
+
+    @property
+    def large(self) -> int:
+        """The elements of a case that is judged in parts, and otherwise zero."""
+        return self._cells[_ELEMENTS]
 
     @property
     def side(self) -> Side:

@@ -5,6 +5,7 @@ It also ends them: when its parent goes, even by kill -9, the control socket clo
 
 import contextlib
 import ctypes
+import math
 import os
 import resource
 import signal
@@ -17,15 +18,18 @@ import traceback
 from pathlib import Path
 from typing import Self
 
-from opsieve.errors import UsageError
+from opsieve.errors import UsageError, printable
 
 _WORD = struct.Struct("=q")
 _SPAWN = 0  # any other request is the pid of a worker to end
 _PR_SET_PDEATHSIG = 1
+_SILENCED = "opsieve: the backend's further output is hidden; `opsieve replay` shows all of a case's"
 
 
 class Nursery:
-    def __init__(self) -> None:
+    def __init__(self, most_lines: float = math.inf) -> None:
+        """What workers print goes to standard error, up to `most_lines`."""
+        self.lines_left = most_lines
         self._control, theirs = socket.socketpair()
         self._lock = threading.Lock()
         # One thread a worker: the jobs fill the cores, and a thread pool does not survive a fork.
@@ -45,9 +49,23 @@ class Nursery:
                 pass_fds=[theirs.fileno()],
                 env=threads | os.environ,
                 stdin=subprocess.DEVNULL,
-                stdout=2,  # what a kernel prints must not end up in our output
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
+        self._relay = threading.Thread(target=self._relay_output, daemon=True)
+        self._relay.start()
+
+    def _relay_output(self) -> None:
+        output = self._process.stdout
+        assert output
+        with output:
+            while line := output.readline(1000):
+                self.lines_left -= 1
+                text = printable(line.decode(errors="replace").rstrip("\r\n")) if self.lines_left >= 0 else _SILENCED
+                if self.lines_left >= -1:
+                    with contextlib.suppress(OSError, ValueError):  # reading must go on, or workers would block
+                        print(text, file=sys.stderr, flush=True)
 
     def spawn(self, *descriptors: int) -> int:
         return self._ask(_SPAWN, descriptors)
@@ -75,6 +93,7 @@ class Nursery:
         except subprocess.TimeoutExpired:  # still importing
             self._process.kill()
             self._process.wait()
+        self._relay.join(1)
 
 
 def main(descriptor: int) -> None:
@@ -118,6 +137,8 @@ def _detach(descriptors: list[int]) -> None:
         os.set_inheritable(descriptor, False)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        with contextlib.suppress(OSError):  # if memory does run out, this is the process to lose
+            Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _end(pid: int) -> int:

@@ -4,17 +4,21 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from opsieve.backends import compiling
+from opsieve.backends.kernel import Backend
 from opsieve.backends.loading import load
+from opsieve.backends.opencl import sanitizer
 from opsieve.backends.opencl.limits import use_limits
-from opsieve.backends.opencl.sanitizer import is_spent, use_sanitizer
-from opsieve.corpus.entry import Settings
-from opsieve.errors import UsageError
+from opsieve.backends.parcel import by_value
+from opsieve.errors import Invalid, Unsupported, UsageError
+from opsieve.fuzz import large
+from opsieve.fuzz.compare import crash
 from opsieve.fuzz.conditions import Conditions
 from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.judge import judge, judge_refusal
+from opsieve.fuzz.judge import Judge
 from opsieve.fuzz.verdict import Verdict
 from opsieve.fuzz.workers.board import Board
-from opsieve.fuzz.workers.worker import Progress, Source
+from opsieve.fuzz.workers.worker import Progress, Request
+from opsieve.reference.op import CATALOGUE, OPS
 from opsieve.reference.oracle import invalidity
 
 
@@ -24,32 +28,25 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
     spec, sanitize = connection.recv()
     try:
         if sanitize:
-            use_sanitizer()
+            sanitizer.use_sanitizer()
         backend, device = load(spec)
+        connection.send((backend.scopes, device, _declared_ops()))
     except UsageError as error:
         connection.send(error)
         return
-    connection.send((backend.scopes, device))
 
-    def verdict_on(source: Source, index: int, settings: Settings, alignment: int) -> Verdict:
-        try:
-            case = source.case(index)
-            if settings.invalid and (reason := invalidity(case)):
-                return judge_refusal(case, reason, backend, board.enter)
-            conditions = Conditions(index if isinstance(source, Stream) else None, alignment)
-            return judge(case, backend, settings.accuracy == "relaxed", board.enter, conditions)
-        except Exception as error:  # ours, so it must not be blamed on the backend
-            return Verdict("undecided", disputed=True, unlisted=f"the reference raised {error!r}")
-
+    has_crashed = False
     while True:
-        source, indices, settings, alignment = connection.recv()
-        use_limits(settings.limits)
+        request: Request = connection.recv()
+        use_limits(request.settings.limits)
         progress = Progress()
-        for index in indices:
+        for index in request.indices:
             board.begin(index)
-            if is_spent():  # an end before the backend's turn blames nobody, and the case goes to a new worker
+            # An end before the backend's turn blames nobody, and the case goes to a new worker.
+            if sanitizer.is_spent() or (has_crashed and not backend.still_works()):
                 return
-            verdict = verdict_on(source, index, settings, alignment)
+            verdict = _verdict(request, index, backend, board)
+            has_crashed = verdict.failure is not None and verdict.failure.kind == "crash"
             progress.elements += verdict.elements
             progress.unjudged += verdict.unjudged
             if verdict.is_plain_pass:
@@ -58,3 +55,32 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
                 connection.send(replace(progress, index=index, verdict=verdict))
                 progress = Progress()
         connection.send(progress)
+
+
+def _declared_ops() -> bytes:
+    """The parent draws and minimizes their cases too, and never imports a backend."""
+    declared = {name: op for name, op in OPS.items() if name not in CATALOGUE}
+    try:
+        return by_value(declared)
+    except Exception as error:
+        raise UsageError(f"the sampler or reference of {', '.join(declared)} cannot be pickled: {error}") from None
+
+
+def _verdict(request: Request, index: int, backend: Backend, board: Board) -> Verdict:
+    source, settings = request.source, request.settings
+    stream = source if isinstance(source, Stream) else None
+    conditions = Conditions(index if stream else None, request.alignment)
+    judge = Judge(backend, settings.accuracy == "relaxed", board.enter, conditions, request.memory)
+    try:
+        case = source.case(index)
+        if any(map(large.is_large, case.calls)):
+            board.set_large(case.elements)
+        if settings.invalid and (reason := invalidity(case)):
+            return judge.refusal(case, reason)
+        return judge.verdict(case)
+    except Unsupported as reason:
+        return Verdict("unsupported", reason=str(reason))
+    except Exception as error:  # not the backend's, so it must not be blamed
+        if isinstance(error, MemoryError) or (isinstance(error, Invalid) and stream and stream.size == "huge"):
+            return Verdict("skipped", reason=str(error))
+        return Verdict("undecided", disputed=True, unlisted=f"the reference raised {crash(error).message}")

@@ -1,26 +1,29 @@
 """The outside of a worker: sends it cases, and turns its death or silence into verdicts."""
 
 import math
+import pickle
 import signal
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing import Pipe
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from opsieve.backends.kernel import Scope
 from opsieve.backends.opencl.trials import FULL_ALIGNMENT, MISALIGNED
+from opsieve.backends.scope import Scope
 from opsieve.corpus.entry import Settings
 from opsieve.errors import UsageError
-from opsieve.fuzz.verdict import Failure, Side, Verdict
-from opsieve.fuzz.workers import board
+from opsieve.fuzz.verdict import EXHAUSTED, Failure, Side, Verdict
+from opsieve.fuzz.workers import board, memory
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.reference.case import Case
+from opsieve.reference.ops import OPS
 
 DEFAULT_TIMEOUT = 30.0
 _PATIENCE = 120.0  # seconds for an import, a compile, the reference or torch
 _POLL = 0.05
+_TIMED_ELEMENTS = 2**22  # a large case gets the timeout once for each this many
 
 
 class OutOfTime(Exception):
@@ -70,6 +73,14 @@ class Progress:
     unjudged: int = 0
 
 
+class Request(NamedTuple):
+    source: Source
+    indices: range
+    settings: Settings
+    alignment: int
+    memory: int
+
+
 class _Lost(Exception):
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
@@ -78,7 +89,9 @@ class _Lost(Exception):
 class Worker:
     """One backend in a process that is started when needed, and again after each crash."""
 
-    def __init__(self, nursery: Nursery, backend: str, timeout: float, deadline: Deadline) -> None:
+    def __init__(self, nursery: Nursery, backend: str, timeout: float, deadline: Deadline, cap: int = 0) -> None:
+        """`cap` is the memory, in bytes, that it may take beyond what it starts with."""
+        self.cap, self._resident = cap or memory.default_cap(), math.inf
         self.backend, self.timeout, self.deadline, self._nursery = backend, timeout, deadline, nursery
         self.scopes: dict[str, list[Scope]] = {}
         self.device = ""
@@ -91,7 +104,7 @@ class Worker:
         if self._pid is not None and sanitize == self._sanitize:
             return
         self.stop()
-        self._sanitize = sanitize
+        self._sanitize, self._resident = sanitize, math.inf
         self._connection, theirs = Pipe()
         with theirs, tempfile.TemporaryFile() as shared:
             shared.truncate(board.SIZE)
@@ -105,7 +118,12 @@ class Worker:
         if isinstance(hello, UsageError):
             self.stop()
             raise hello
-        self.scopes, self.device = hello
+        self.scopes, self.device, declared = hello
+        self._resident = memory.resident(self._pid)
+        try:
+            OPS.update(pickle.loads(declared))
+        except Exception as error:
+            raise UsageError(f"the ops that {self.backend} declares cannot be loaded: {error!r}") from None
 
     def stop(self) -> int:
         if self._pid is None:
@@ -125,12 +143,14 @@ class Worker:
         done, retried = indices.start, None
         while done < indices.stop:
             self.deadline.check()
+            if self._growth() > memory.ORDINARY / 2:  # it leaks
+                self.stop()
             fresh = self._pid is None
             self.start(settings.sanitize)
             self._board.begin(done)
             alignment = self._alignments.get(source.op, 1)
             try:
-                self._send((source, range(done, indices.stop), settings, alignment))
+                self._send(Request(source, range(done, indices.stop), settings, alignment, self.cap))
                 while (progress := self._receive(timeout or self.timeout)).verdict:
                     yield progress
                     done = progress.index + 1
@@ -146,6 +166,9 @@ class Worker:
                 alone = retried == index or (fresh and index == done)
                 if lost.failure == _death(MISALIGNED) and alignment < FULL_ALIGNMENT:
                     self._alignments[source.op] = max(2 * alignment, 16)
+                elif self._board.large and lost.failure.detail in (EXHAUSTED, "SIGKILL"):
+                    yield Progress(0, index, Verdict("skipped", reason="it needs more than --memory"))
+                    index += 1
                 elif lost.failure.kind == "timeout" and settings.sanitize:
                     yield Progress(0, index, Verdict("undecided", reason="too slow under the sanitizer"))
                     index += 1
@@ -153,6 +176,13 @@ class Worker:
                     yield Progress(0, index, _verdict_on(lost.failure, side))
                     index += 1
                 done = retried = index
+
+    def _growth(self) -> float:
+        return memory.resident(self._pid) - self._resident if self._pid else 0
+
+    def _allowed_growth(self) -> int:
+        """An ordinary case needs little, so a kernel that eats memory is stopped early, whatever the cap."""
+        return self.cap if self._board.large else memory.ORDINARY
 
     def _send(self, message: object) -> None:
         try:
@@ -168,7 +198,14 @@ class Worker:
                 if steps != self._board.steps:
                     steps, since = self._board.steps, time.monotonic()
                 running = self._board.side >= Side.BACKEND and not self._board.compiling
-                allowed = timeout if running else max(timeout, _PATIENCE)
+                allowed = (timeout if running else max(timeout, _PATIENCE)) * (1 + self._board.large // _TIMED_ELEMENTS)
+                if self._growth() > self._allowed_growth():
+                    self.stop()
+                    raise _Lost(
+                        Failure(
+                            "memory", f"the process grew by more than {memory.show(self._allowed_growth())}", EXHAUSTED
+                        )
+                    )
                 if time.monotonic() - since > allowed:
                     self.stop()
                     raise _Lost(Failure("timeout", f"no answer within {allowed:g} s"))
@@ -190,7 +227,7 @@ def _death(code: int) -> Failure:
 def _verdict_on(failure: Failure, side: Side) -> Verdict:
     if side == Side.BACKEND_MAY_DIE and failure.kind == "crash":
         return Verdict("undecided", disputed=True)
-    if side >= Side.BACKEND or (side == Side.JUDGING and failure.detail not in ("", "SIGKILL")):
+    if side >= Side.BACKEND or (side == Side.JUDGING and failure.detail not in ("", "SIGKILL", EXHAUSTED)):
         return Verdict("failed", failure)
     if side == Side.TORCH_MAY_DIE:
         return Verdict("undecided", reason="torch dies on this invalid call")

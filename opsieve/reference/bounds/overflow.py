@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,6 @@ def or_overflowed(formula: Callable[[Real], Real], x: Real, collapsed: Real | No
     work = _Boundless(**asdict(x.work) | {"largest": np.finfo(x.work.wide).max})
     loose, tight = expect(result), expect(formula(replace(x, work=work)))
     assert isinstance(loose, Between) and isinstance(tight, Between)
-    ends = [-np.inf, np.inf, *([comparable(expect(collapsed).value)] if collapsed else [])]
+    ends: list[Any] = [-np.inf, np.inf, *([comparable(expect(collapsed).value)] if collapsed else [])]
     outcomes = [np.where(ranged & (loose.low <= end) & (end <= loose.high), end, np.nan) for end in ends]
     return BetweenOrOverflowed(tight.value, tight.low, tight.high, result.nan, outcomes=outcomes)

@@ -19,9 +19,10 @@ class Precision:
     digits: int
     unit: float  # relative error of one rounding
     wide_unit: float
-    tiny: Any  # the least value that is sure to survive: subnormal, unless `relaxed`
+    tiny: Any  # the least value that is sure to survive: subnormal, unless it `flushes`
     largest: Any
     relaxed: bool
+    flushes: bool
 
     def round(self, values: Array, dtype: DType | None = None) -> Array:
         rounded: Array = np.asarray(values).astype(self.dtype if dtype is None else dtype).astype(self.wide)
@@ -36,11 +37,12 @@ class Precision:
 def precision(dtype: DType, rules: Rules | None = None) -> Precision:
     """The working precision for a result of `dtype`: float32 for 16-bit floats, unless the rules are narrow."""
     rules = rules or current().rules
-    return _precision(FLOAT32 if dtype in HALVES and not rules.narrow else dtype, rules.relaxed)
+    dtype = FLOAT32 if dtype in HALVES and not rules.narrow else dtype
+    return _precision(dtype, rules.relaxed, rules.relaxed or rules.flush)
 
 
 @functools.cache
-def _precision(dtype: DType, relaxed: bool) -> Precision:
+def _precision(dtype: DType, relaxed: bool, flushes: bool) -> Precision:
     wide: DType = np.dtype(np.longdouble) if dtype == FLOAT64 else FLOAT64
     info = finfo(dtype)
     return Precision(
@@ -49,7 +51,8 @@ def _precision(dtype: DType, relaxed: bool) -> Precision:
         digits=info.nmant + 1,
         unit=float(info.eps) / 2,
         wide_unit=float(np.finfo(wide).eps) / 2,
-        tiny=wide.type(float(info.smallest_normal if relaxed else info.smallest_subnormal)),
+        tiny=wide.type(float(info.smallest_normal if flushes else info.smallest_subnormal)),
         largest=wide.type(float(info.max)),
         relaxed=relaxed,
+        flushes=flushes,
     )

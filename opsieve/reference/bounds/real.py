@@ -31,6 +31,8 @@ class Real:
     work: Precision
     signed_zero: bool = False  # whether the sign of an exact zero is part of the answer
 
+    __array_ufunc__ = None  # so that `array * real` comes here, and NumPy does not take it for a sequence
+
     @property
     def is_point(self) -> bool:
         return self.low is self.high
@@ -46,6 +48,9 @@ class Real:
         result = self.map(function)
         result.nan = function(np.broadcast_to(self.nan, np.shape(self.value))).astype(bool)
         return result
+
+    def __getitem__(self, index: Any) -> "Real":
+        return self.select(lambda v: v[index])
 
     def exactly(self, value: Array) -> "Real":
         return Real(value, value, value, np.isnan(value), self.dtype, self.work)
@@ -80,8 +85,8 @@ class Real:
         return self.within(x.value, np.fmin(x.low, floor), np.fmax(x.high, ceiling), x.nan).flushed()
 
     def flushed(self) -> "Real":
-        """Under relaxed rules, lets a subnormal be zero."""
-        if not self.work.relaxed:
+        """Lets a subnormal be zero, where the rules do."""
+        if not self.work.flushes:
             return self
         low = np.where((self.low > 0) & (self.low < self.work.tiny), 0, self.low)
         high = np.where((self.high < 0) & (self.high > -self.work.tiny), -0.0, self.high)
@@ -208,7 +213,7 @@ class Real:
         return self.call("rsqrt", lambda v: 1 / np.sqrt(v), (0, np.inf)).hull(1 / self.sqrt())
 
     def with_signed_zero(self) -> "Real":
-        return replace(self, signed_zero=not self.work.relaxed)
+        return replace(self, signed_zero=not self.work.flushes)
 
 
 def choose(condition: Array, a: Real, b: Real) -> Real:
@@ -217,6 +222,12 @@ def choose(condition: Array, a: Real, b: Real) -> Real:
         return a.exactly(np.where(condition, a.value, b.value))
     pairs = (a.value, b.value), (a.low, b.low), (a.high, b.high), (a.nan, b.nan)
     return a.within(*(np.where(condition, x, y) for x, y in pairs))
+
+
+def joined(join: Callable[[list[Array]], Array], *pieces: Real) -> Real:
+    """Applies a function that puts arrays together, such as np.stack."""
+    parts = ((x.value, x.low, x.high, np.broadcast_to(x.nan, np.shape(x.value))) for x in pieces)
+    return pieces[0].within(*(join(list(arrays)) for arrays in zip(*parts, strict=True)))
 
 
 def _is_short(x: Real) -> Any:

@@ -6,6 +6,8 @@ rounding. When no partial sum can need rounding, the bound is zero.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -19,26 +21,56 @@ Linear = Callable[[Array], Array]
 Bilinear = Callable[[Array, Array], Array]
 
 
+@dataclass(slots=True)
+class Terms:
+    """All that the bounds of sums depend on. It adds up, so that a long row can be taken in pieces."""
+
+    value: Array
+    least: Array  # of the finite terms, as are the next three
+    greatest: Array
+    magnitude: Array
+    nonzero: Array
+    step: Any  # a power of two that divides every term, or zero
+    specials: Sequence[Any]  # whether a term may be -inf, +inf, NaN; then whether one must be. Empty if none may
+
+    @classmethod
+    def of(cls, add_up: Linear, x: Real) -> "Terms":
+        low, high = _finite(x.low), _finite(x.high)
+        magnitudes = abs(low) if x.is_point else np.maximum(abs(low), abs(high))
+        value = add_up(x.value)
+        clean = low is x.low and high is x.high
+        least = value if x.is_point and clean else add_up(low)
+        greatest = least if x.is_point else add_up(high)
+        step = _step(low) if x.is_point or (low == high).all() else 0.0
+        specials: list[Any] = []
+        if not clean or np.any(x.nan):
+            may = x.low == -np.inf, x.high == np.inf, np.broadcast_to(x.nan, np.shape(x.low))
+            must = x.high == -np.inf, x.low == np.inf, np.isnan(x.low)
+            specials = [add_up(terms.astype(FLOAT64)) > 0 for terms in (*may, *must)]
+        return cls(
+            value, least, greatest, add_up(magnitudes), add_up((magnitudes != 0).astype(FLOAT64)), step, specials
+        )
+
+    def after(self, earlier: "Terms") -> "Terms":
+        """These sums, each with the terms of the last of the earlier ones."""
+
+        def plus(name: str) -> Array:
+            return np.asarray(getattr(self, name) + np.ravel(getattr(earlier, name))[-1])
+
+        pairs = zip_longest(self.specials, earlier.specials, fillvalue=np.False_)
+        value, least, greatest, magnitude, nonzero = map(plus, ("value", "least", "greatest", "magnitude", "nonzero"))
+        specials = [own | np.ravel(other)[-1] for own, other in pairs]
+        return Terms(value, least, greatest, magnitude, nonzero, min(self.step, earlier.step), specials)
+
+    def bound(self, like: Real) -> Real:
+        roundings = np.maximum(self.nonzero - 1, 0)
+        result = _accumulated(like, self.value, self.least, self.greatest, self.magnitude, roundings, self.step)
+        return _with_specials(result, self.specials[:3], self.specials[3:]) if self.specials else result
+
+
 def summed(add_up: Linear, x: Real) -> Real:
     """Sums of elements of `x`. `add_up` says which go into each output: a sum, a cumsum, a scatter."""
-    low, high = _finite(x.low), _finite(x.high)
-    magnitudes = abs(low) if x.is_point else np.maximum(abs(low), abs(high))
-    value = add_up(x.value)
-    clean = low is x.low and high is x.high
-    least = value if x.is_point and clean else add_up(low)
-    greatest = least if x.is_point else add_up(high)
-    roundings = np.maximum(add_up((magnitudes != 0).astype(FLOAT64)) - 1, 0)
-    step = _step(low) if x.is_point or (low == high).all() else 0.0
-    result = _accumulated(x, value, least, greatest, add_up(magnitudes), roundings, step)
-    if clean and not np.any(x.nan):
-        return result
-
-    def among(terms: Array) -> Any:
-        return add_up(terms.astype(FLOAT64)) > 0
-
-    may = among(x.low == -np.inf), among(x.high == np.inf), among(np.broadcast_to(x.nan, np.shape(x.low)))
-    must = among(x.high == -np.inf), among(x.low == np.inf), among(np.isnan(x.low))
-    return _with_specials(result, may, must)
+    return Terms.of(add_up, x).bound(x)
 
 
 def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = None) -> Real:
@@ -152,7 +184,7 @@ def _accumulated(
 ) -> Real:
     """Widens exact sums of finite terms by what rounding and overflow may do to them."""
     work = like.work
-    underflows = underflows + roundings * work.relaxed
+    underflows = underflows + roundings * work.flushes
     # No partial sum passes the sum of the terms of its sign.
     above, below = (magnitude + greatest) / 2, (magnitude - least) / 2
     exact = ((np.maximum(above, below) < step * 2.0**work.digits) & (step >= work.tiny)) | (magnitude == 0)

@@ -63,7 +63,7 @@ def sample_attention(g: Sampler) -> Args:
     }
 
 
-@op(sample_attention, dtypes=FLOATS, aten=[], auxiliary=["attn_mask"])
+@op(sample_attention, dtypes=FLOATS, aten=[], auxiliary=["attn_mask"], shaped=["query", "key", "value"])
 def scaled_dot_product_attention(
     query: Array,
     key: Array,

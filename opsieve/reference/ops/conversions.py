@@ -42,7 +42,7 @@ def logical_not(input: Array) -> Array | Between:
 
 def _flushed(input: Array) -> Array:
     """The input as a kernel that flushes subnormals reads it, if the rules allow one. Otherwise, the input itself."""
-    if not is_float(input.dtype) or not (work := precision(input.dtype)).relaxed:
+    if not is_float(input.dtype) or not (work := precision(input.dtype)).flushes:
         return input
     return np.where(abs(cast(input, FLOAT64)) < work.tiny, np.zeros_like(input), input)
 

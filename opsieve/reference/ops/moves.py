@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real, choose, converted, real
 from opsieve.reference.bounds.sums import summed
-from opsieve.reference.context import current
 from opsieve.reference.dtypes import (
     BOOL,
     HALVES,
@@ -68,7 +68,7 @@ def moved(arrange: Callable[..., Array], dtype: DType, *operands: Operand) -> Ar
             (low, high), whole = limits(dtype), np.trunc(array.astype(np.longdouble))
             require(((low <= whole) & (whole <= high)).all(), f"a value is outside the range of {dtype}")
     # A conversion has one answer, unless it may round twice or flush.
-    if foreign and is_float(dtype) and (dtype in HALVES or current().rules.relaxed):
+    if foreign and is_float(dtype) and (dtype in HALVES or precision(dtype).flushes):
         return arranged(arrange, *(converted(operand, dtype) for operand in operands)).with_signed_zero()
     return arrange(*(cast(operand, dtype) for operand in operands))
 

@@ -4,7 +4,8 @@ import importlib
 import pkgutil
 
 from opsieve.backends.arrays import OpenCLArrays
-from opsieve.backends.kernel import Kernel, Scope
+from opsieve.backends.kernel import Kernel
+from opsieve.backends.scope import Scope
 from opsieve.reference.ops import OPS
 
 _FAMILIES = [importlib.import_module(f"{__name__}.{family.name}") for family in pkgutil.iter_modules(__path__)]

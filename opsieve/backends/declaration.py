@@ -1,0 +1,161 @@
+"""Checks what a user declares about a kernel, and reads the rest from the function's signature."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from opsieve.backends.arrays import LIBRARIES
+from opsieve.backends.scope import Extents, Scope
+from opsieve.errors import UsageError, unknown
+from opsieve.reference.capture import plain_argument
+from opsieve.reference.context import ACCURACIES
+from opsieve.reference.dtypes import ALL, listed_dtypes
+from opsieve.reference.op import Op
+from opsieve.reference.shapes import MAX_RANK
+
+Numbers = int | Iterable[int]
+
+
+class Declaration(TypedDict, total=False):
+    """The keywords of `implements`, `check` and `strategies.cases`. Shapes are those of the op's main tensors."""
+
+    dtypes: Iterable[Any] | None  # of data, not of indices or masks
+    arrays: str  # "numpy", "torch" or "opencl"
+    device: str  # of torch tensors
+    ranks: Numbers | Mapping[str, Numbers]  # or by argument
+    multiple_of: int | Sequence[int]  # of the last axis, or of the last few
+    extents: Mapping[int, Numbers]  # by axis, counted from the back
+    tiles: Numbers  # sizes to aim at, on and beside their multiples; no limit
+    contiguous: bool
+    broadcast: bool  # if false, operands are tensors of one shape
+    mixed_dtypes: bool
+    empty: bool
+    fixed: Mapping[str, Any]  # arguments that always have this value
+    absent: Iterable[str]  # optional keywords that are never given
+    present: Iterable[str]  # and those that always are
+    finite: bool
+    between: tuple[float, float]  # the least and greatest value in data tensors
+    subnormals: bool  # if false, none is given, and results may be flushed
+    accuracy: str
+    tf32: bool  # whether matrix products cut their float32 operands to TF32
+
+
+_FLAGS = ("contiguous", "broadcast", "mixed_dtypes", "empty", "subnormals", "tf32")
+
+
+def scope_of(op: Op, declared: Declaration) -> Scope:
+    given: dict[str, Any] = {key: value for key, value in declared.items() if value is not None}
+    for key, value in given.items():
+        if key not in Declaration.__annotations__:
+            raise unknown("declaration", key, Declaration.__annotations__)
+        if key in (*_FLAGS, "finite") and value not in (True, False):
+            raise UsageError(f"{key} must be True or False")
+    arrays, accuracy = given.get("arrays", "numpy"), given.get("accuracy", "strict")
+    if arrays not in LIBRARIES:
+        raise unknown("array library", arrays, LIBRARIES)
+    if accuracy not in ACCURACIES:
+        raise unknown("accuracy", accuracy, ACCURACIES)
+    if "device" in given and arrays != "torch":
+        raise UsageError('device is for arrays="torch"')
+    fixed, ranks = _mapping(given, "fixed"), given.get("ranks", {})
+    ranks = ranks if isinstance(ranks, Mapping) else dict.fromkeys(op.main, ranks)
+    _names([*fixed, *ranks], op.signature.parameters, f"argument of {op.name}")
+    scope = Scope(
+        dtypes=frozenset(listed_dtypes(given.get("dtypes", ALL))),
+        absent=_names(given.get("absent", ()), op.defaults, f"optional argument of {op.name}"),
+        present=_names(given.get("present", ()), op.defaults, f"optional argument of {op.name}"),
+        fixed=tuple((name, plain_argument(value)) for name, value in fixed.items()),
+        ranks=tuple((name, tuple(_numbers(value, "ranks", 0, MAX_RANK))) for name, value in ranks.items()),
+        extents=_extents(given),
+        tiles=tuple(_numbers(given["tiles"], "tiles")) if "tiles" in given else (),
+        between=_between(given),
+        relaxed=accuracy == "relaxed",
+        arrays=arrays,
+        device=str(given.get("device", "")),
+        **{flag: given[flag] for flag in _FLAGS if flag in given},
+    )
+    if clash := scope.absent & (scope.present | fixed.keys()):
+        raise UsageError(f"{min(clash)} cannot be absent and also given")
+    return scope
+
+
+def with_signature(scope: Scope, op: Op, function: Callable[..., Any]) -> Scope:
+    """Adds the op's arguments that the function lacks, and the optional ones that it cannot do without."""
+    if not callable(function):
+        raise UsageError(f"a kernel must be a function, not a {type(function).__name__}")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a built-in, such as torch's own functions
+        return scope
+    fixed, parameters = dict(scope.fixed), signature.parameters
+    slots = [p for p in parameters.values() if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+    by_position: list[str] = []
+    for name in op.required:
+        slot = next(iter(slots[len(by_position) :] or [p for p in slots if p.kind is p.VAR_POSITIONAL]), None)
+        # A fixed argument may be left out: then its place is missing, or has another argument's name.
+        if name not in fixed or (slot and (slot.name == name or slot.name not in op.signature.parameters)):
+            by_position.append(name)
+    try:
+        taken = signature.bind_partial(*by_position).arguments
+        rest = {name: p for name, p in parameters.items() if name not in taken}
+        named = {name: p for name, p in rest.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        always = tuple(name for name in op.defaults if name in named and named[name].default is named[name].empty)
+        signature.bind(*by_position, **dict.fromkeys(always))
+    except TypeError as error:
+        hint = "; an argument that it does without can be declared `fixed`" * ("too many" in str(error))
+        raise UsageError(f"the kernel cannot be called as {op.usage}: {error}{hint}") from None
+    lacking = set() if any(p.kind is p.VAR_KEYWORD for p in rest.values()) else op.defaults.keys() - named.keys()
+    if missing := lacking & scope.present:
+        raise UsageError(f"{min(missing)} is declared present, but the kernel has no such parameter")
+    unsent = frozenset(fixed.keys() & (lacking | (set(op.required) - set(by_position))))
+    return replace(scope, absent=scope.absent | (lacking - unsent), always=always, unsent=unsent)
+
+
+def _mapping(given: Mapping[str, Any], key: str) -> Mapping[Any, Any]:
+    if not isinstance(value := given.get(key, {}), Mapping):
+        raise UsageError(f"{key} must be a dict")
+    return value
+
+
+def _names(given: Iterable[str], known: Iterable[str], what: str) -> frozenset[str]:
+    names = frozenset([given] if isinstance(given, str) else given)
+    for name in names.difference(known):
+        raise unknown(what, name, known)
+    return names
+
+
+def _numbers(given: Any, key: str, least: int = 1, most: int = sys.maxsize) -> Sequence[int]:
+    """In ascending order. A range stays one, however long."""
+    if isinstance(given, range):
+        numbers: Sequence[Any] = given if given.step > 0 else given[::-1]
+    else:
+        numbers = list(given) if isinstance(given, Iterable) else [given]
+        numbers = sorted(set(numbers)) if all(type(number) is int for number in numbers) else []
+    if not numbers or not least <= numbers[0] <= numbers[-1] <= most:
+        raise UsageError(f"{key} takes whole numbers from {least}{f' to {most}' * (most < sys.maxsize)}, not {given!r}")
+    return numbers if isinstance(numbers, range) else tuple(numbers)
+
+
+def _extents(given: Mapping[str, Any]) -> tuple[Extents, ...]:
+    steps = given.get("multiple_of", ())
+    steps = [_numbers(step, "multiple_of")[0] for step in (steps if isinstance(steps, list | tuple) else [steps])]
+    multiples = {axis: range(step, 2**40, step) for axis, step in enumerate(steps, -len(steps))}
+    listed = {axis: _numbers(allowed, "extents") for axis, allowed in _mapping(given, "extents").items()}
+    for axis in listed:
+        if type(axis) is not int or not -MAX_RANK <= axis < 0:
+            raise UsageError(f"extents counts axes from the back, as -1 or -2, not {axis!r}")
+        if axis in multiples and multiples[axis][0] > 1:
+            raise UsageError(f"axis {axis} is in both multiple_of and extents; a range can say both")
+    return tuple(Extents(*item) for item in sorted((multiples | listed).items()))
+
+
+def _between(given: Mapping[str, Any]) -> tuple[float, float] | None:
+    top = sys.float_info.max
+    match given.get("between"):
+        case None:
+            return (-top, top) if given.get("finite") else None
+        case (int(low) | float(low), int(high) | float(high)) if low <= high:
+            return max(low, -top), min(high, top)
+    raise UsageError(f"between takes the least and the greatest value, not {given['between']!r}")

@@ -1,0 +1,126 @@
+"""What a kernel declares about the calls that it takes. Generation and minimizing stay inside it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opsieve.reference import dtypes
+from opsieve.reference.case import Call, Tensor, leaves
+from opsieve.reference.context import Rules
+from opsieve.reference.dtypes import FLOAT16, FLOAT64, DType, cast, finfo, is_float
+from opsieve.reference.op import Op
+from opsieve.reference.parts import is_pointwise
+
+
+class Extents(NamedTuple):
+    axis: int  # counted from the back
+    allowed: Sequence[int]  # ascending
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`implements` says what each field means."""
+
+    dtypes: frozenset[DType] = frozenset(dtypes.ALL)
+    absent: frozenset[str] = frozenset()
+    present: frozenset[str] = frozenset()
+    fixed: tuple[tuple[str, Any], ...] = ()
+    ranks: tuple[tuple[str, tuple[int, ...]], ...] = ()  # by argument
+    extents: tuple[Extents, ...] = ()
+    tiles: tuple[int, ...] = ()
+    contiguous: bool = False
+    broadcast: bool = True
+    mixed_dtypes: bool = True
+    empty: bool = True
+    between: tuple[float, float] | None = None  # with it, all values are finite
+    subnormals: bool = True
+    relaxed: bool = False
+    tf32: bool = False
+    # How the function is called.
+    arrays: str = "numpy"
+    device: str = ""
+    always: tuple[str, ...] = ()  # keywords that are optional in torch, but that it needs
+    unsent: frozenset[str] = frozenset()  # fixed arguments that it has no parameter for
+
+    def rules(self, relaxed: bool) -> Rules:
+        return Rules(relaxed or self.relaxed, self.tf32, flush=not self.subnormals)
+
+    def complete(self, op: Op, call: Call) -> Call:
+        return Call(call.op, {**{name: op.defaults[name] for name in self.always}, **call.args})
+
+    def split(self, op: Op, args: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """As the function gets them: required ones by position, optional ones by keyword."""
+        sent = {name: value for name, value in args.items() if name not in self.unsent}
+        return [sent.pop(name) for name in op.required if name in sent], sent
+
+    def with_fixed(self, op: Op, call: Call) -> Call:
+        return Call(call.op, op.ordered({**call.args, **dict(self.fixed)})) if self.fixed else call
+
+    def holds(self, op: Op, call: Call) -> bool:
+        return not any(self.broken(op, call))
+
+    def broken(self, op: Op, call: Call) -> Iterator[str]:
+        """The parts of the declaration that the call is outside of."""
+        data = op.data_dtypes(call)
+        if not data <= self.dtypes:
+            yield "dtypes"
+        if not self.absent.isdisjoint(call.args):
+            yield f"no {', '.join(sorted(self.absent & call.args.keys()))}"
+        if self.is_narrow:
+            yield from (name for name, holds in self._narrow_checks(op, call, data) if not holds)
+
+    @cached_property
+    def is_narrow(self) -> bool:
+        """Whether it limits more than dtypes and absent keywords."""
+        lifted = self.broadcast and self.mixed_dtypes and self.empty and self.subnormals
+        return any((self.present, self.fixed, self.ranks, self.extents, self.contiguous, self.between, not lifted))
+
+    def _narrow_checks(self, op: Op, call: Call, data: set[DType]) -> Iterator[tuple[str, bool]]:
+        args = op.defaults | dict(call.args)
+        tensors = [(name, leaf) for name, leaf in call.leaves() if isinstance(leaf, Tensor)]
+        main = [tensor for name, tensor in tensors if name in op.main]
+        yield "present", all(call.args.get(name) is not None for name in self.present)
+        yield "fixed", all(repr(args[name]) == repr(value) for name, value in self.fixed)
+        yield "ranks", all(rank in allowed for name, allowed in self.ranks for rank in _ranks(args[name]))
+        yield "extents", all(t.ndim >= -axis and t.shape[axis] in ok for t in main for axis, ok in self.extents)
+        yield "contiguous", not self.contiguous or all(tensor.is_plain for _, tensor in tensors)
+        yield "mixed_dtypes", self.mixed_dtypes or len(data) < 2
+        yield "empty", self.empty or all(tensor.size for _, tensor in tensors)
+        if not self.broadcast:
+            operands = (name for name in op.operands if name in op.main and name not in dict(self.fixed))
+            yield "broadcast", all(isinstance(args[name], Tensor) for name in operands)
+            shapes = {tensor.shape for name, tensor in tensors if name != "value"}
+            yield "broadcast", len(shapes) < 2 or not is_pointwise(op)
+        if self.between or not self.subnormals:
+            with np.errstate(all="ignore"):
+                yield from self._value_checks(op, call, tensors)
+
+    def _value_checks(self, op: Op, call: Call, tensors: list[tuple[str, Tensor]]) -> Iterator[tuple[str, bool]]:
+        given = (value for name, value in call.args.items() if name in op.scalars and name not in dict(self.fixed))
+        numbers = np.array([value for value in given if type(value) is float])
+        yield "finite", not self.between or bool(np.isfinite(numbers).all())
+        yield "subnormals", self.subnormals or not _has_subnormals(numbers, dtypes.FLOAT32)
+        for name, tensor in tensors:
+            values = cast(tensor.values, FLOAT64)
+            if self.between and name in op.auxiliary:
+                yield "finite", bool(np.isfinite(values).all())
+            elif self.between and tensor.dtype != dtypes.BOOL:
+                yield "finite or between", bool(((self.between[0] <= values) & (values <= self.between[1])).all())
+            yield "subnormals", self.subnormals or not _has_subnormals(values, tensor.dtype)
+
+
+def _ranks(argument: Any) -> list[int]:
+    """A list of numbers, such as normalized_shape, has one for each axis."""
+    if tensors := [leaf for leaf in leaves(argument) if isinstance(leaf, Tensor)]:
+        return [tensor.ndim for tensor in tensors]
+    return [len(argument)] if isinstance(argument, tuple) else []
+
+
+def _has_subnormals(values: dtypes.Array, dtype: DType) -> bool:
+    """Those of float16 are normal in float32, where it is computed."""
+    if not is_float(dtype) or dtype == FLOAT16:
+        return False
+    return bool(((values != 0) & (abs(values) < float(finfo(dtype).smallest_normal))).any())

@@ -1,0 +1,124 @@
+"""Holds outputs, torch's or a backend's, against an oracle, and says what is wrong with them."""
+
+import functools
+import traceback
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from opsieve.backends import eager
+from opsieve.backends.kernel import Kernel, WrongReturn
+from opsieve.backends.opencl.pages import POISON
+from opsieve.errors import LaunchError
+from opsieve.fuzz.text import show_ranges, show_value
+from opsieve.fuzz.verdict import Failure, Verdict, Wrong
+from opsieve.reference import ops
+from opsieve.reference.case import Call
+from opsieve.reference.dtypes import Array
+from opsieve.reference.oracle import Oracle
+from opsieve.reference.parts import Place
+from opsieve.reference.shapes import Shape
+
+_MOST_SHOWN = 64  # elements of an output
+_MOST_ALLOWED = 8  # wrong elements whose right values a failure keeps
+
+
+@functools.cache
+def torch_kernel(op: str) -> Kernel:
+    warnings.filterwarnings("ignore", category=UserWarning, module="opsieve|torch")  # its advice on layouts
+    return eager.kernel(ops.named(op))
+
+
+def consult_torch(oracle: Oracle, call: Call, verdict: Verdict) -> Sequence[Array] | None:
+    """The elements on which torch disagrees for no listed reason; `verdict.unlisted` says how, also if on all."""
+    try:
+        outputs, _ = torch_kernel(call.op).run(call)
+    except Exception as error:
+        verdict.unlisted = f"torch raised {headline(error)}"
+        return None
+    failure, wrong = misfit(oracle, outputs), None
+    if not failure:
+        wrong, differs = oracle.wrong(outputs)
+        verdict.disputed |= differs
+        failure = _value_failure(oracle, outputs, wrong, ()) if wrong else None
+    if failure:
+        verdict.disputed, verdict.unlisted = True, f"torch's {failure.message}"
+    return wrong
+
+
+def compare(
+    oracle: Oracle, outputs: Sequence[Array], changed: Sequence[str] = (), contested: Sequence[Array] | None = None
+) -> Failure | None:
+    return misfit(oracle, outputs) or mutation(changed) or wrong_values(oracle, outputs, contested)
+
+
+def mutation(changed: Sequence[str]) -> Failure | None:
+    return Failure("mutation", f"the call changed its argument {changed[0]!r}") if changed else None
+
+
+def misfit(oracle: Oracle, outputs: Sequence[Array], shapes: Sequence[Shape] = ()) -> Failure | None:
+    """`shapes` are those of the outputs, where the oracle is of a part."""
+    if len(outputs) != len(oracle.expected):
+        return Failure("shape", f"outputs: expected {len(oracle.expected)}, got {len(outputs)}", "outputs")
+    for place, (got, expected) in enumerate(zip(outputs, oracle.values, strict=True)):
+        if got.shape != (shape := shapes[place] if shapes else expected.shape):
+            return Failure("shape", f"{_name(oracle, place)}: expected shape {list(shape)}, got {list(got.shape)}")
+        if got.dtype != expected.dtype:
+            return Failure("dtype", f"{_name(oracle, place)}: expected dtype {expected.dtype}, got {got.dtype}")
+    return None
+
+
+def wrong_values(
+    oracle: Oracle, outputs: Sequence[Array], contested: Sequence[Array] | None, place: Place = ()
+) -> Failure | None:
+    """`place` is the part of the outputs that the oracle is of."""
+    wrong, _ = oracle.wrong([output[place] for output in outputs] if place else outputs)
+    if wrong and contested:
+        wrong = [mask & ~disputed for mask, disputed in zip(wrong, contested, strict=True)]
+    return _value_failure(oracle, outputs, wrong, place) if wrong else None
+
+
+def _name(oracle: Oracle, output: int) -> str:
+    return f"outputs[{output}]" if oracle.context.several else "output"
+
+
+def _value_failure(oracle: Oracle, outputs: Sequence[Array], masks: Sequence[Array], place: Place) -> Failure | None:
+    for output, (got, expected, mask) in enumerate(zip(outputs, oracle.values, masks, strict=True)):
+        if not len(local := np.argwhere(mask)):
+            continue
+        indices = local + np.array([cut.start or 0 for cut in place] + [0] * (got.ndim - len(place)), int)
+        pairs = zip(indices[:_MOST_ALLOWED].tolist(), local[:_MOST_ALLOWED].tolist(), strict=True)
+        allowed = {tuple(index): oracle.ranges(output, tuple(within)) for index, within in pairs}
+        index = next(iter(allowed))
+        element = got[(*index, ...)]  # a view, in case it is no valid bool
+        unwritten = got.itemsize > 1 and set(element.tobytes()) == {POISON}
+        message = (
+            f"{_name(oracle, output)}{list(index) or ''}: expected {show_value(expected[tuple(local[0])])}, "
+            f"got {show_value(element)}{', the poison in memory that nobody wrote' * unwritten}; "
+            f"bound: {show_ranges(allowed[index], got.dtype)} "
+            f"({'at least ' * (mask.size < got.size)}{len(local):,} of {got.size:,} wrong)"
+        )
+        spans = list(zip(indices.min(0).tolist(), indices.max(0).tolist(), strict=True))
+        shown = (expected, got.copy()) if 1 < got.size == mask.size <= _MOST_SHOWN else None
+        return Failure("value", message, wrong=Wrong(output, got.dtype.name, got.shape, spans, allowed), shown=shown)
+    return None
+
+
+def headline(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip()[:2000]}".removesuffix(": ")
+
+
+def crash(error: BaseException) -> Failure:
+    if isinstance(error, LaunchError):
+        return Failure("launch", str(error), error.limit)
+    if isinstance(error, WrongReturn):
+        return Failure("crash", f"the kernel {error}", "wrong return")
+    package = Path(__file__).parents[1]
+    frames = traceback.extract_tb(error.__traceback__)
+    foreign = [frame for frame in frames if not Path(frame.filename).is_relative_to(package)]
+    own = [frame for frame in foreign if frame.filename == foreign[0].filename] or frames
+    message = f"{headline(error)} ({Path(own[-1].filename).name}, line {own[-1].lineno})"
+    # The function and not the line, so that an accepted finding outlives an edit above it.
+    return Failure("crash", message, f"{type(error).__name__} in {own[-1].name}")

@@ -1,0 +1,214 @@
+"""Says what a minimized failure depends on, by varying one thing at a time and running the backend again."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from opsieve.backends.opencl.trials import Trial
+from opsieve.corpus.entry import Facts
+from opsieve.fuzz import traits, variations
+from opsieve.fuzz.minimize.edits import with_tensors
+from opsieve.fuzz.variations import LENGTHS, POWERS
+from opsieve.fuzz.verdict import Failure, Verdict
+from opsieve.fuzz.workers.worker import OutOfTime
+from opsieve.reference import dtypes, ops
+from opsieve.reference.case import Case, Tensor
+from opsieve.reference.oracle import oracles
+
+
+class Probe(NamedTuple):
+    case: Case
+    failure: Failure | None  # None if it passes
+
+
+class Subject(NamedTuple):
+    """A failure, and the means to vary it."""
+
+    case: Case
+    failure: Failure
+    needs: frozenset[str]
+    fit: Callable[[Case], Case | None]  # the case as the kernel takes it, if it is valid and the kernel does
+    judge: Callable[[Case], Verdict]
+    step: int = 1  # between the lengths that the kernel takes
+
+
+class Inquiry:
+    def __init__(self, subject: Subject) -> None:
+        self._case, self._failure, self._needs, self._fit, self._judge, self._step = subject
+        self._tensor = variations.subject(self._case)
+        self._traits = traits.traits(self._case)
+        self.probes: dict[str, Probe] = {}  # by name, those that passed or failed in the same way
+        self._any_values, self._only_at = False, ""
+
+    def facts(self) -> Facts:
+        """Running out of time leaves some unsaid."""
+        small = not self._case.is_huge and self._case.elements <= 2**14
+        steps = [self._needed, self._boundaries]
+        steps += [self._lengths, self._positions, self._dtypes, self._layouts, self._values] * small
+        told: list[str] = []
+        with contextlib.suppress(OutOfTime), np.errstate(all="ignore"):
+            for step in steps if self._tensor else [self._needed, self._dtypes]:
+                told += step()
+        passes = frozenset(name for name, probe in self.probes.items() if not probe.failure)
+        return Facts(tuple(told), passes, self._any_values, self._only_at)
+
+    def _first(self, candidates: Iterable[Case], allowed: frozenset[str] | None = None) -> Case | None:
+        fitted = filter(None, map(self._fit, candidates))
+        return next((case for case in fitted if allowed is None or traits.traits(case) <= allowed), None)
+
+    def _fails(self, name: str, case: Case | None) -> bool | None:
+        """None if that cannot be told."""
+        if case is None:
+            return None
+        verdict = self._judge(case)
+        if verdict.outcome != "passed" and not self._failure.is_like(verdict.failure):
+            return None
+        self.probes[name] = Probe(case, verdict.failure)
+        return verdict.failure is not None
+
+    def _name(self, tensor: Tensor) -> str:
+        return next(name for call in self._case.calls for name, leaf in call.leaves() if leaf is tensor)
+
+    def _needed(self) -> Iterator[str]:
+        """The needs that no later step words better."""
+        call, needs = self._case.calls[self._failure.call], []
+        for need in sorted(self._needs - traits.DTYPE_TRAITS - {traits.VIEW, traits.MANY_ELEMENTS, traits.FLAKY}):
+            keyword = need.removeprefix("the keyword ")
+            if need == traits.BROADCASTING and not self._case.is_huge:
+                needs += self._broadcasts() or [need]
+            elif need in traits.VALUE_TRAITS:
+                holders = {self._name(t): None for t in self._case.tensors if need in traits.of_values(t.values)}
+                needs.append(f"{need} in {' and '.join(holders)}" if holders else need)
+            elif keyword in call.args:
+                value = call.args[keyword]
+                needs.append(keyword if isinstance(value, Tensor) else f"{keyword}={value}")
+            else:
+                needs.append(need)
+        if needs:
+            yield f"needs {', '.join(needs)}"
+        if self._failure.kind == "value" and (trial := self._failure.trial) and trial.lanes != Trial.lanes:
+            yield f"fails with {trial.lanes} lanes a group, and passes with {Trial.lanes}"
+
+    def _broadcasts(self) -> list[str]:
+        oracle, found = oracles(self._case)[self._failure.call], {}
+        for array, shape in oracle.context.stretched:
+            own = (1,) * (len(shape) - array.ndim) + array.shape
+            axes = [axis for axis, extent in enumerate(shape) if own[axis] != extent]
+            along = "the last axis" if axes == [len(shape) - 1] else f"axis {', '.join(map(str, axes))}"
+            for name, leaf in oracle.call.leaves():
+                if isinstance(leaf, Tensor) and np.may_share_memory(leaf.array, array):
+                    found[name] = f"{name} broadcast along {along}"
+        return list(found.values())
+
+    def _unit(self, axis: int) -> str:
+        assert self._tensor
+        rank, op = self._tensor.ndim, ops.named(self._case.calls[-1].op)
+        if axis == rank - 1:
+            return "columns" if rank > 1 or "dim" in op.signature.parameters else "elements"
+        return "rows" if axis == rank - 2 else f"entries along axis {axis}"
+
+    def _at_length(self, axis: int, length: int) -> bool | None:
+        assert self._tensor
+        candidates = variations.with_length(self._case, self._tensor, axis, length)
+        return self._fails(f"{length:,} {self._unit(axis)}", self._first(candidates, self._traits))
+
+    def _boundaries(self) -> Iterator[str]:
+        assert self._tensor
+        for axis, extent in enumerate(self._tensor.shape):
+            shorter = extent - (self._step if extent % self._step == 0 else 1)
+            if shorter > 1 and self._at_length(axis, shorter) is False:
+                yield f"{shorter:,} {self._unit(axis)} pass, {extent:,} fail"
+
+    def _lengths(self) -> Iterator[str]:
+        assert self._tensor
+        if not self._tensor.ndim or not self._tensor.size:
+            return
+        axis = variations.long_axis(self._tensor)
+        extent, others = self._tensor.shape[axis], self._tensor.size // self._tensor.shape[axis]
+        longer = (length for length in LENGTHS if extent < length and length * others <= 2**14)
+        fails = {length: self._at_length(axis, length) for length in longer}
+        powers = [power for power in POWERS if power in fails]
+        for place, power in enumerate(powers[:-1]):
+            if all(fails[p] is False and fails.get(p + 1, True) for p in powers[place:]):
+                yield f"{power}, {2 * power} and further powers of two of {self._unit(axis)} pass"
+                return
+
+    def _positions(self) -> Iterator[str]:
+        assert self._tensor
+        failures = [self._failure, *(probe.failure for probe in self.probes.values() if probe.failure)]
+        wrongs = [failure.wrong for failure in failures if failure.wrong and failure.wrong.shape]
+        long = [wrong for wrong in wrongs if max(wrong.shape) > 2]
+        if len(long) < 3:
+            return
+        for end in ("last", "first"):
+            axes = set.intersection(*(wrong.axes_ending(end) for wrong in wrongs))
+            if axis := max((axis for axis in axes if all(wrong.shape[axis] > 2 for wrong in long)), default=0):
+                self._only_at = end
+                yield f"wrong only in {self._place(end, axis)}"
+                return
+        starts = {wrong.spans[-1][0] for wrong in long}
+        if len(starts) == 1 and (start := starts.pop()):
+            yield f"wrong only from element {start:,} of each row on"
+
+    def _place(self, end: str, axis: int) -> str:
+        if axis < -1:
+            return f"the {end} row" if axis == -2 else f"the {end} entry along axis {axis}"
+        case = next((probe.case for probe in reversed(self.probes.values()) if probe.failure), self._case)
+        tensor = variations.subject(case)
+        rows = self._first(variations.in_rows(case, tensor)) if tensor else None
+        failure = self.probes["3 rows"].failure if self._fails("3 rows", rows) else None
+        by_row = failure and failure.wrong and len(failure.wrong.shape) > 1 and failure.wrong.spans[0] == (0, 2)
+        return f"the {end} element{' of each row' * bool(by_row)}"
+
+    def _dtypes(self) -> Iterator[str]:
+        own = variations.dtypes_of(self._case)
+        fails = {
+            dtype: self._fails(dtype.name, self._first(variations.in_dtype(self._case, dtype))) for dtype in dtypes.ALL
+        }
+        failing, passing = ([dtype for dtype, result in fails.items() if result is wanted] for wanted in (True, False))
+        if len(own) > 1:
+            yield f"with {' and '.join(sorted(dtype.name for dtype in own))}"
+        elif passing:
+            yield f"fails in {dtypes.in_words({*own, *failing})} and passes in {dtypes.in_words(passing)}"
+        elif len(failing) > 1:
+            yield "any dtype"
+        elif self._needs & traits.DTYPE_TRAITS:
+            yield f"needs {dtypes.in_words(own)}"
+
+    def _layouts(self) -> Iterator[str]:
+        views = [tensor for tensor in self._case.tensors if not tensor.is_plain]
+        if not views and self._tensor and self._tensor.ndim:
+            twisted = variations.twists(1)["offset"].lay_out(self._tensor.array)
+            yield from ["contiguous too"] * bool(self._fit(with_tensors(self._case, {self._tensor: twisted})))
+        for view in dict.fromkeys(views):
+            failing, passing = variations.twists_of(view), ["contiguous"]
+            if others := self._twisted(view):
+                failing = [twist for twist, fails in others.items() if fails] or failing
+                passing += [twist for twist, fails in others.items() if fails is False and twist not in failing]
+            yield f"needs {self._name(view)} {' or '.join(failing)}: {' or '.join(passing)} passes"
+
+    def _twisted(self, view: Tensor) -> dict[str, bool | None]:
+        """Each layout in turn, on a matrix of different values, where each can show."""
+        case, place = self._case, self._case.tensors.index(view)
+        if view.ndim == 1 and view.size:
+            case = self._first(variations.with_length(case, view, 0, max(view.size, 2))) or case
+            case = self._first(variations.in_rows(case, case.tensors[place])) or case
+        case = with_tensors(case, {case.tensors[place]: Tensor.of(case.tensors[place].array)})
+        case = variations.with_plain_values(case)[0]
+        tensor = case.tensors[place]
+        if min(tensor.shape[-2:], default=0) < 2:
+            return {}
+        return {
+            twist: self._fails(
+                f"{self._name(view)} {twist}", self._fit(with_tensors(case, {tensor: style.lay_out(tensor.array)}))
+            )
+            for twist, style in variations.twists(tensor.ndim).items()
+        }
+
+    def _values(self) -> Iterator[str]:
+        if not self._needs & traits.VALUE_TRAITS and self._case.elements:
+            verdicts = (case and self._judge(case) for case in map(self._fit, variations.with_plain_values(self._case)))
+            self._any_values = all(verdict and self._failure.is_like(verdict.failure) for verdict in verdicts)
+        yield from ["any values"] * self._any_values

@@ -1,0 +1,49 @@
+"""What it takes to judge a call that is too large to evaluate at once."""
+
+from collections.abc import Iterator
+
+from opsieve.reference.case import Call, Tensor
+from opsieve.reference.context import Rules
+from opsieve.reference.long_rows import along_row, is_long_row
+from opsieve.reference.oracle import Oracle
+from opsieve.reference.parts import PART, Place, is_reduction, parts, whole_shape
+from opsieve.reference.shapes import Shape
+
+_WORKING_BYTES = 512  # that the reference needs for each element that it evaluates at once
+
+
+def _tensors(call: Call) -> list[Tensor]:
+    return [leaf for _, leaf in call.leaves() if isinstance(leaf, Tensor)]
+
+
+def is_large(call: Call) -> bool:
+    return any(tensor.size > PART or tensor.storage.is_huge for tensor in _tensors(call))
+
+
+def memory_needed(call: Call) -> int:
+    """Three times the inputs and twice a likely output, and the reference's room for one part."""
+    tensors, (_, part) = _tensors(call), next(parts(call))
+    inputs = sum(storage.size * storage.dtype.itemsize for storage in {tensor.storage for tensor in tensors})
+    output = 0 if is_reduction(call) else max(tensor.size * tensor.dtype.itemsize for tensor in tensors)
+    at_once = PART if is_long_row(part) else max(tensor.size for tensor in _tensors(part))
+    return 3 * inputs + 2 * output + _WORKING_BYTES * at_once
+
+
+def oracles_in_parts(call: Call, rules: Rules, room: int = PART) -> Iterator[tuple[Place, Oracle]]:
+    for place, part in parts(call, room):
+        if not is_long_row(part, room):
+            yield place, Oracle(part, rules)
+            continue
+        for within, oracle in along_row(part, rules, room):
+            # The part has one item along each free axis, and the row's own cuts are along the others.
+            outer = (*place, *[slice(None)] * (len(within) - len(place)))
+            yield (
+                tuple(cut if cut.start is not None else own for cut, own in zip(outer, within, strict=False)) or place,
+                oracle,
+            )
+
+
+def output_shapes(call: Call, first: Oracle) -> list[Shape]:
+    if call.op == "cumsum":  # whose first oracle may be of a piece of a row
+        return [call.args["input"].shape]
+    return [whole_shape(call, value.shape) for value in first.values]

@@ -1,0 +1,84 @@
+"""Cases that differ from a minimized one in one thing."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from opsieve.fuzz.minimize.edits import Style, with_args, with_tensors
+from opsieve.fuzz.minimize.forms import recast
+from opsieve.fuzz.minimize.scale import shortened
+from opsieve.fuzz.minimize.shapes import groups_of, refitted, taken
+from opsieve.fuzz.minimize.values import refills
+from opsieve.reference import dtypes, ops
+from opsieve.reference.case import Case, Tensor
+from opsieve.reference.dtypes import FLOAT64, DType, cast
+
+POWERS = tuple(2**power for power in range(1, 11))
+LENGTHS = sorted({*POWERS, *(power + 1 for power in POWERS), 7, 23, 100, 1000})
+
+
+def subject(case: Case) -> Tensor | None:
+    """The tensor whose shape the facts speak of: the largest of the main ones."""
+    call = case.calls[-1]
+    main = [leaf for name, leaf in call.leaves() if isinstance(leaf, Tensor) and name in ops.named(call.op).main]
+    return max(main + case.tensors, key=lambda tensor: tensor.size, default=None)
+
+
+def long_axis(tensor: Tensor) -> int:
+    return max(reversed(range(tensor.ndim)), key=tensor.shape.__getitem__)
+
+
+def in_dtype(case: Case, dtype: DType) -> Iterator[Case]:
+    """If it holds the same values."""
+    other = recast(case, dtype)
+    pairs = zip(case.storages, other.storages, strict=True)
+    if all(np.array_equal(cast(a.data, FLOAT64), cast(b.data, FLOAT64), equal_nan=True) for a, b in pairs):
+        yield other
+
+
+def with_length(case: Case, tensor: Tensor, axis: int, length: int) -> Iterator[Case]:
+    """Ways to cut or repeat this axis, with those of other tensors that may have to agree with it."""
+    extent = tensor.shape[axis]
+    for group in groups_of(case, extent):
+        if (tensor, axis) in group and len(dict(group)) == len(group):
+            if case.is_huge:
+                yield shortened(case, group, length)
+            else:
+                yield from refitted(taken(case, group, np.arange(length) % extent), extent, length)
+
+
+def in_rows(case: Case, tensor: Tensor, rows: int = 3) -> Iterator[Case]:
+    """Ways to repeat the tensor along a new first axis."""
+    if isinstance(dim := case.calls[-1].args.get("dim"), int) and tensor.ndim:
+        case = with_args(case, len(case.calls) - 1, {"dim": dim % tensor.ndim - tensor.ndim})
+    for alike in ([t for t in case.tensors if t.shape == tensor.shape], [tensor]):
+        yield with_tensors(case, {t: Tensor.of(np.broadcast_to(t.array, (rows, *t.shape))) for t in alike})
+
+
+def with_plain_values(case: Case) -> list[Case]:
+    """Rising, falling and random ones."""
+    fills = list(islice(refills(case), 9))
+    return [fills[1], fills[2], fills[8]]
+
+
+def twists(rank: int) -> dict[str, Style]:
+    axes = tuple(range(rank))
+    turned = {"transposed": Style(order=(*axes[:-2], *axes[:-3:-1])), "padded": Style(padding=1)} if rank > 1 else {}
+    return {
+        **turned,
+        "strided": Style(step=2),
+        "expanded": Style(repeated=frozenset(axes[-1:])),
+        "offset": Style(offset=1),
+    }
+
+
+def twists_of(tensor: Tensor) -> list[str]:
+    style = Style.of(tensor)
+    moving = [axis for axis in style.order if tensor.shape[axis] > 1 and axis not in style.repeated]
+    has = moving != sorted(moving), style.padding, style.step > 1, style.repeated, style.offset
+    return [name for name, holds in zip(twists(2), has, strict=True) if holds]
+
+
+def dtypes_of(case: Case) -> set[DType]:
+    return {dtype for call in case.calls for dtype in ops.named(call.op).data_dtypes(call) if dtype in dtypes.ALL}

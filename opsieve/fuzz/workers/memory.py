@@ -1,0 +1,43 @@
+"""How much memory there is, and how much a worker holds."""
+
+import contextlib
+import mmap
+import os
+import re
+from pathlib import Path
+
+from opsieve.errors import UsageError
+
+ORDINARY = 2 * 2**30  # bytes by which a worker may grow on a case that is not large
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def default_cap() -> int:
+    """Half of what is free, within a container's limit."""
+    amounts = [os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE]
+    with contextlib.suppress(OSError):
+        amounts += [1024 * int(kib) for kib in re.findall(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())]
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            amounts.append(int(Path(path).read_text()))
+    return min(amounts) // 2
+
+
+def resident(pid: int) -> int:
+    """Zero where the system does not say."""
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return 0
+
+
+def parse(text: object) -> int:
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmgt]?)(?:i?b)?\s*", str(text).lower())
+    amount = int(float(match[1]) * 1024 ** "_kmgt".index(match[2] or "_")) if match else 0
+    if amount < 2**20:
+        raise UsageError(f"{text!r} is not an amount of memory from 1M up, such as 512M or 8G")
+    return amount
+
+
+def show(amount: float) -> str:
+    return f"{amount / 2**30:.3g} GiB"

@@ -1,0 +1,47 @@
+"""Hypothesis strategies for opsieve's cases. Public: `cases`."""
+
+from bisect import bisect
+from collections.abc import Sequence
+from typing import Unpack
+
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from opsieve.backends.declaration import Declaration, scope_of
+from opsieve.errors import UsageError, unknown
+from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.minimize.shrink import HypothesisDraws
+from opsieve.reference import disputes, ops
+from opsieve.reference.case import Case
+from opsieve.reference.oracle import numpy_args
+
+__all__ = ["cases"]
+
+_SIZES = ("small", "mixed")
+_STEPS = 127  # Hypothesis draws evenly from ranges up to this long, and favours low numbers in longer ones
+
+
+class _WeightedDraws(HypothesisDraws):
+    def weighted(self, cumulative: Sequence[float]) -> int:
+        return bisect(cumulative, self.integer(0, _STEPS - 1) / _STEPS * cumulative[-1])
+
+
+def cases(op: str, *, size: str = "small", **declared: Unpack[Declaration]) -> st.SearchStrategy[Case]:
+    """Valid calls of the op, within a declaration like that of `implements`. See `Case.arguments` and `Case.verify`."""
+    known = ops.named(op)
+    scope = scope_of(known, declared)
+    if size not in _SIZES:
+        raise unknown("size", size, _SIZES)
+    if scope.dtypes.isdisjoint(known.dtypes):
+        raise UsageError(f"{op} takes none of these dtypes, only {known.dtypes_in_words}")
+    stream = Stream(op, [scope], size)
+    stream.check_drawable()
+
+    @st.composite
+    def drawn(draw: st.DrawFn) -> Case:
+        # Redrawing until a call fits a narrow scope would use up Hypothesis's room for choices, so it gets a seed.
+        case = stream.case(draw(st.integers(0, 2**32))) if scope.is_narrow else stream.draw(_WeightedDraws(draw))
+        assume(not disputes.kills_torch(known, numpy_args(case.calls[0])))  # it would take the test process along
+        return case
+
+    return drawn()
