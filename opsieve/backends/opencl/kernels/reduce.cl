@@ -1,51 +1,42 @@
-// Reductions along rows, as trees in local memory. `x` is seen as `rows` rows of `n` elements.
+// Reduces each section of a row to one entry. The host repeats this until a row is one section.
 
-#include "common.h"
-
-static inline T combine(T a, T b, bool maximum) { return maximum ? (less(a, b) ? b : a) : ADD(a, b); }
-
-// Gives every lane of a team the combination of all their values.
-static inline T across_team(local T *shared, T value, long lane, long width, bool maximum) {
-    shared[LANE] = value;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    for (long reach = width / 2; reach > 0; reach /= 2) {
-        if (lane < reach) shared[LANE] = combine(shared[LANE], shared[LANE + reach], maximum);
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
-    value = shared[LANE - lane];
-    barrier(CLK_LOCAL_MEM_FENCE);
-    return value;
-}
-
-// Reduces each section of `span` elements to one. The host repeats this until a row is one section.
-kernel void reduce(long first_group, long rows, long n, long sections, long width, long span,
-                   TENSOR(out), TENSOR(x), long as, long maximum) {
-    local T shared[MAX_LANES];
-    Team team = team_of(ITEM, rows, sections, width);
-    long start = team.section * span, end = team.active ? min(start + span, n) : 0;
-
-    // A maximum has no identity that suits every dtype, but repeating an element does no harm.
-    T value = maximum && team.active ? LOAD_AS(x, team.row * n + start, as) : 0;
-    for (long j = start + team.lane; j < end; j += width)
-        value = combine(value, LOAD_AS(x, team.row * n + j, as), maximum);
-    value = across_team(shared, value, team.lane, width, maximum);
-    if (team.active && team.lane == 0) STORE(out, team.row * sections + team.section, value);
-}
+#include "fold.h"
 
 #if IS_FLOAT
 
-kernel void softmax(long first_group, long rows, long n, long width, TENSOR(out), TENSOR(x)) {
-    local T shared[MAX_LANES];
-    Team team = team_of(ITEM, rows, 1, width);
-    long start = team.row * n + team.lane, end = team.active ? team.row * n + n : 0;
-    int as = out_layout.dtype;
+// What an element adds to a sum that is taken around its row's mean or maximum.
+static inline T term(long fold, T offset) { return fold == IS_logsumexp ? exp(offset) : offset * offset; }
 
-    T peak = -INFINITY, total = 0;
-    for (long i = start; i < end; i += width) peak = combine(peak, LOAD_AS(x, i, as), true);
-    peak = across_team(shared, peak, team.lane, width, true);
-    for (long i = start; i < end; i += width) total += exp(LOAD_AS(x, i, as) - peak);
-    total = across_team(shared, total, team.lane, width, false);
-    for (long i = start; i < end; i += width) STORE(out, i, exp(LOAD_AS(x, i, as) - peak) / total);
+static inline T finish(long fold, T total, T centre, T divisor) {
+    switch (fold) {
+        WHEN(mean) WHEN(var) return total / divisor;
+        WHEN(std) return sqrt(total / divisor);
+        WHEN(logsumexp) return isinf(centre) ? centre : centre + log(total);
+        default: return total;
+    }
 }
 
+#else
+#define term(fold, offset) 0
+#define finish(fold, total, centre, divisor) total
 #endif
+
+FOLD(reduce, global const T *centres, T divisor) {
+    local Entry shared[MAX_LANES];
+    Team team = team_of(ITEM, rows, sections, width);
+    long start = team.section * span, end = team.active ? min(start + span, n) : 0;
+    T centre = centres && team.active ? centres[team.row] : 0;
+
+    Entry total = nothing(fold);
+    for (long j = start + team.lane; j < end; j += width) {
+        Entry next = ELEMENT(j);
+        if (centres && !origins) next.value = term(fold, next.value - centre);
+        total = combine(fold, total, next);
+    }
+    total = across_team(shared, fold, total, width);
+    if (!team.active || team.lane) return;
+
+    long i = team.row * sections + team.section;
+    STORE(out, i, sections > 1 ? total.value : finish(fold, total.value, centre, divisor));
+    if (places) places[i] = total.place;
+}

@@ -1,29 +1,33 @@
-// Prefix sums along rows: scan each section, scan the sections' totals, add those back.
+// Running combinations along rows. Each lane takes a run of neighbouring elements, and walks it twice.
 
-#include "common.h"
+#include "fold.h"
 
-kernel void scan_sections(long first_group, long rows, long n, long sections, long width,
-                          TENSOR(out), global T *totals, TENSOR(x), long as) {
-    local T shared[MAX_LANES];
+// The carries hold, for each section, its row's combination up to the section's end. `places` lies as `out` does.
+FOLD(scan, global const T *carries, global const long *carried_places) {
+    local Entry shared[MAX_LANES];
     Team team = team_of(ITEM, rows, sections, width);
-    long j = team.section * width + team.lane;
-    bool inside = team.active && j < n;
+    long run = (min(span, n) + width - 1) / width;
+    long start = team.section * span + team.lane * run, end = team.active ? min(start + run, n) : 0;
 
-    T sum = inside ? LOAD_AS(x, team.row * n + j, as) : 0;
+    Entry total = nothing(fold);
+    for (long j = start; j < end; j++) total = combine(fold, total, ELEMENT(j));
+    shared[LANE] = total;
+    barrier(CLK_LOCAL_MEM_FENCE);
     for (long reach = 1; reach < width; reach *= 2) {
-        shared[LANE] = sum;
+        if (team.lane >= reach) total = combine(fold, shared[LANE - reach], total);
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (team.lane >= reach) sum = ADD(shared[LANE - reach], sum);
+        shared[LANE] = total;
         barrier(CLK_LOCAL_MEM_FENCE);
     }
-    if (inside) STORE(out, team.row * n + j, sum);
-    if (team.active && team.lane == width - 1) totals[team.row * sections + team.section] = sum;
-}
+    if (!team.active) return;
 
-kernel void add_carries(long first_group, long count, long n, long sections, long width,
-                        TENSOR(out), global const T *partial, global const T *carries) {
-    long i = ITEM;
-    if (i >= count) return;
-    long section = i % n / width;
-    STORE(out, i, section ? ADD(carries[i / n * sections + section - 1], partial[i]) : partial[i]);
+    long previous = team.row * sections + team.section - 1;
+    Entry running = team.section ? entry(carries[previous], carried_places[previous]) : nothing(fold);
+    if (team.lane) running = combine(fold, running, shared[LANE - 1]);
+    for (long j = start; j < end; j++) {
+        running = combine(fold, running, ELEMENT(j));
+        long at = locate(&out_layout, team.row * n + j);
+        store(out, out_layout.dtype, at, running.value);
+        if (places) places[at] = running.place;
+    }
 }

@@ -46,11 +46,13 @@ kernel void merge_runs(long first_group, long count, long n, long run, global T 
     merged_origins[place] = origins[i];
 }
 
-// Writes the first k of each sorted row to the outputs.
-kernel void take_first(long first_group, long count, long n, long k, TENSOR(values), TENSOR(indices),
-                       global const T *keys, global const long *origins) {
+// Writes the first k of each sorted row to the outputs, or its median: NaN if it has one, else the lower middle.
+kernel void take(long first_group, long count, long n, long k, long median, TENSOR(values), TENSOR(indices),
+                 global const T *keys, global const long *origins) {
     long i = ITEM;
     if (i >= count) return;
-    STORE(values, i, keys[i / k * n + i % k]);
-    store_index(indices, INT64, locate(&indices_layout, i), origins[i / k * n + i % k]);
+    long first = i / k * n, last = first + n - 1;
+    long from = !median ? first + i % k : keys[last] != keys[last] ? last : first + (n - 1) / 2;
+    STORE(values, i, keys[from]);
+    store_index(indices, INT64, locate(&indices_layout, i), origins[from]);
 }

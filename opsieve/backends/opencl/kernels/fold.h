@@ -1,0 +1,58 @@
+// What reductions, scans and the fused row kernels share: ways to combine elements, in any order.
+
+#include "common.h"
+
+// A value and where in its row it came from. A place of -1 stands for no element at all.
+typedef struct {
+    T value;
+    long place;
+} Entry;
+
+static inline Entry entry(T value, long place) {
+    Entry made = {value, place};
+    return made;
+}
+
+static inline Entry nothing(long fold) { return entry(fold == IS_product, -1); }
+
+// NaN wins at either extreme.
+static inline Entry extreme(Entry a, Entry b, bool greatest, bool last) {
+    bool tied = !less(a.value, b.value) && !less(b.value, a.value);
+    bool a_wins = a.value != a.value || (greatest ? a.value > b.value : a.value < b.value);
+    return (tied ? (a.place > b.place) == last : a_wins) ? a : b;
+}
+
+static inline Entry combine(long fold, Entry a, Entry b) {
+    if (a.place < 0) return b;
+    if (b.place < 0) return a;
+    switch (fold) {
+        WHEN(greatest) WHEN(least) return extreme(a, b, fold == IS_greatest, false);
+        WHEN(last_greatest) WHEN(last_least) return extreme(a, b, fold == IS_last_greatest, true);
+        WHEN(product) return entry(MUL(a.value, b.value), 0);
+        WHEN(sum) default: return entry(ADD(a.value, b.value), 0);
+    }
+}
+
+// Gives every lane of a team the combination of all their entries, by swapping with ever nearer partners.
+// Unless this is inlined, PoCL 3.1 may give all work-groups the same `shared`.
+__attribute__((always_inline))
+static inline Entry across_team(local Entry *shared, long fold, Entry own, long width) {
+    do {
+        shared[LANE] = own;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        width /= 2;
+        if (width) own = combine(fold, own, shared[LANE ^ width]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    } while (width > 1);
+    return own;
+}
+
+// The same for bare values, in a kernel that has `shared` and `width`.
+#define ACROSS_TEAM(fold, own) across_team(shared, IS_##fold, entry(own, 0), width).value
+
+// A kernel that sees `x` as `rows` rows of `n` elements, converted to `as` and cut into sections of `span`.
+// `places` is null unless wanted. `origins` is null unless `x` and it are the results of an earlier pass.
+#define FOLD(name, ...)                                                                                   \
+    kernel void name(long first_group, long rows, long n, long sections, long width, long span, long fold, \
+                     long as, TENSOR(out), global long *places, TENSOR(x), global const long *origins, __VA_ARGS__)
+#define ELEMENT(j) entry(LOAD_AS(x, team.row * n + j, as), origins ? origins[team.row * n + j] : j)
