@@ -1,47 +1,146 @@
+from collections.abc import Callable
+
 import numpy as np
 
-from opsieve.backends.opencl.plan import Kernels, described, on_device, promoted
+from opsieve.backends.opencl.ops.maps import Operand, assign, compared, mapped
+from opsieve.backends.opencl.plan import promoted
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.dtypes import FLOAT32, FLOATS, DType
+from opsieve.reference.dtypes import BOOL, FLOAT32, FLOATS, DType
 
-__all__ = ["add", "div", "exp", "mul", "where"]
+__all__ = [
+    "abs", "acos", "acosh", "add", "addcdiv", "addcmul", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clamp",
+    "copysign", "cos", "cosh", "div", "elu", "eq", "erf", "exp", "expm1", "floor", "floor_divide", "fmod", "ge", "gelu",
+    "gt", "hardtanh", "isinf", "isnan", "le", "leaky_relu", "lerp", "log", "log1p", "log2", "log10", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "lt", "maximum", "minimum", "mul", "ne", "neg", "pow", "reciprocal",
+    "relu", "remainder", "round", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh", "softplus", "sqrt", "sub", "tan",
+    "tanh", "to", "trunc", "where",
+]  # fmt: skip
 
-_KERNELS = Kernels("map.cl")
 
-
-def _map(kernel: str, dtype: DType, *operands: Tensor | float) -> Tensor:
-    tensors = [on_device(operand, dtype) for operand in operands]
-    out = empty(np.broadcast_shapes(*(tensor.shape for tensor in tensors)), dtype)
-    _KERNELS.run(kernel, dtype, out.size, out.size, *described(out, *(tensor.expand(out.shape) for tensor in tensors)))
-    return out
-
-
-def _floating(dtype: DType) -> DType:
+def _floating(*operands: Operand) -> DType:
+    dtype = promoted(*operands)
     return dtype if dtype in FLOATS else FLOAT32
 
 
+def _unary(function: str, dtype: Callable[[Tensor], DType] = promoted) -> Callable[[Tensor], Tensor]:
+    return lambda input: mapped(function, dtype(input), input)
+
+
+def _binary(function: str, dtype: Callable[..., DType] = promoted) -> Callable[[Operand, Operand], Tensor]:
+    return lambda input, other: mapped(function, dtype(input, other), input, other)
+
+
+def _relation(name: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda input, other: compared(name, input, other)
+
+
+abs, neg, sign, relu = map(_unary, ("abs", "neg", "sign", "relu"))
+ceil, floor, trunc = map(_unary, ("ceil", "floor", "trunc"))
+
+sin, cos, tan = (_unary(name, _floating) for name in ("sin", "cos", "tan"))
+asin, acos, atan = (_unary(name, _floating) for name in ("asin", "acos", "atan"))
+sinh, cosh, tanh = (_unary(name, _floating) for name in ("sinh", "cosh", "tanh"))
+asinh, acosh, atanh = (_unary(name, _floating) for name in ("asinh", "acosh", "atanh"))
+log, log2, log10, log1p = (_unary(name, _floating) for name in ("log", "log2", "log10", "log1p"))
+sqrt, rsqrt, reciprocal = (_unary(name, _floating) for name in ("sqrt", "rsqrt", "reciprocal"))
+exp, expm1, erf, sigmoid, silu = (_unary(name, _floating) for name in ("exp", "expm1", "erf", "sigmoid", "silu"))
+
+mul, maximum, minimum = map(_binary, ("mul", "maximum", "minimum"))
+floor_divide, fmod, remainder = map(_binary, ("div_floor", "fmod", "remainder"))
+atan2, copysign = (_binary(name, _floating) for name in ("atan2", "copysign"))
+bitwise_and, bitwise_or, bitwise_xor = map(_binary, ("and", "or", "xor"))
+bitwise_left_shift, bitwise_right_shift = map(_binary, ("left_shift", "right_shift"))
+logical_and, logical_or, logical_xor = (_binary(name, lambda *_: BOOL) for name in ("and", "or", "xor"))
+eq, ne, lt, le, gt, ge = map(_relation, ("eq", "ne", "lt", "le", "gt", "ge"))
+
+
 def copy(input: Tensor, dtype: DType) -> Tensor:
-    return _map("copy", dtype, input)
+    return assign(empty(input.shape, dtype), input)
 
 
-def add(input: Tensor, other: Tensor | float, alpha: float = 1) -> Tensor:
-    return _map("add", promoted(input, other), input, other, alpha)
+def to(input: Tensor, dtype: DType | Tensor, non_blocking: bool = False, copy: bool = False) -> Tensor:
+    return assign(empty(input.shape, dtype.dtype if isinstance(dtype, Tensor) else dtype), input)
 
 
-def mul(input: Tensor, other: Tensor | float) -> Tensor:
-    return _map("mul", promoted(input, other), input, other)
+def add(input: Tensor, other: Operand, alpha: float = 1) -> Tensor:
+    return mapped("add", promoted(input, other), input, other, a=alpha)
 
 
-def div(input: Tensor, other: Tensor | float, rounding_mode: str | None = None) -> Tensor:
-    dtype = promoted(input, other)
+def sub(input: Tensor, other: Operand, alpha: float = 1) -> Tensor:
+    return add(input, other, -alpha)
+
+
+def div(input: Tensor, other: Operand, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode:
-        return _map(f"divide_{rounding_mode}", dtype, input, other)
-    return _map("divide", _floating(dtype), input, other)
+        return mapped(f"div_{rounding_mode}", promoted(input, other), input, other)
+    return mapped("div", _floating(input, other), input, other)
 
 
-def exp(input: Tensor) -> Tensor:
-    return _map("exponential", _floating(input.dtype), input)
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    return mapped("pow", promoted(input, exponent), input, exponent)
 
 
-def where(condition: Tensor, input: Tensor | float, other: Tensor | float) -> Tensor:
-    return _map("where", promoted(input, other), condition, input, other)
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: float = 1) -> Tensor:
+    return mapped("addcmul", promoted(input, tensor1, tensor2), input, tensor1, tensor2, a=value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: float = 1) -> Tensor:
+    return mapped("addcdiv", promoted(input, tensor1, tensor2), input, tensor1, tensor2, a=value)
+
+
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    return mapped("lerp", promoted(input, end, weight), input, end, weight)
+
+
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
+    return mapped("where", promoted(input, other), condition, input, other)
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    bounds = ranked = [bound for bound in (min, max) if bound is not None]
+    if not all(isinstance(bound, Tensor) for bound in bounds):  # then a tensor promotes as a scalar of its kind
+        ranked = [np.zeros((), bound.dtype).item() if isinstance(bound, Tensor) else bound for bound in bounds]
+    function = "minimum" if min is None else "maximum" if max is None else "clamp"
+    return mapped(function, promoted(input, *ranked), input, *bounds)
+
+
+def round(input: Tensor, decimals: int = 0) -> Tensor:
+    function = "round_to_fraction" if decimals > 0 else "round_to_multiple" if decimals else "round"
+    return mapped(function, input.dtype, input, a=float(f"1e{max(decimals, -decimals)}"))
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    return mapped("clamp", input.dtype, input, min_val, max_val)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return mapped("leaky_relu", input.dtype, input, a=negative_slope)
+
+
+def elu(input: Tensor, alpha: float = 1.0) -> Tensor:
+    return mapped("elu", input.dtype, input, a=alpha)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    return mapped("softplus", input.dtype, input, a=beta, b=threshold)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    return mapped(f"gelu_{approximate}", input.dtype, input)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    return mapped("logical_not", BOOL, input)
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    return logical_not(input) if input.dtype == BOOL else mapped("bitwise_not", input.dtype, input)
+
+
+def isnan(input: Tensor) -> Tensor:
+    return ne(input, input)
+
+
+def isinf(input: Tensor) -> Tensor:
+    return compared("isinf", input, input)

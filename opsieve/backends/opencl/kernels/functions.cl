@@ -1,0 +1,101 @@
+// Elementwise ops that call the math library or divide integers.
+
+#include "map.h"
+
+#if IS_FLOAT
+
+// PoCL 3.1's double exp overflows early, from 709.782711 instead of 709.782713.
+static inline T exponential(T x) { return x > 709.75f ? exp(x - 1) * exp((T)1) : exp(x); }
+
+#if WORK == FLOAT64
+#define CONSTANT(digits) digits
+#else
+#define CONSTANT(digits) digits##f
+#endif
+
+static inline T of_one(int function, T x, T a, T b) {
+    const T root_half = CONSTANT(0.70710678118654752440), root_8_over_pi = CONSTANT(1.5957691216057307118);
+    switch (function) {
+        WHEN(acos) return acos(x);
+        WHEN(acosh) return acosh(x);
+        WHEN(asin) return asin(x);
+        WHEN(asinh) return asinh(x);
+        WHEN(atan) return atan(x);
+        WHEN(atanh) return atanh(x);
+        WHEN(cos) return cos(x);
+        WHEN(cosh) return cosh(x);
+        WHEN(erf) return erf(x);
+        WHEN(exp) return exponential(x);
+        WHEN(expm1) return expm1(x);
+        WHEN(log) return log(x);
+        WHEN(log10) return log10(x);
+        WHEN(log1p) return log1p(x);
+        WHEN(log2) return log2(x);
+        WHEN(rsqrt) return rsqrt(x);
+        WHEN(sin) return sin(x);
+        WHEN(sinh) return sinh(x);
+        WHEN(sqrt) return sqrt(x);
+        WHEN(tan) return tan(x);
+        WHEN(tanh) return tanh(x);
+        WHEN(elu) return x > 0 ? x : a * expm1(x);
+        WHEN(sigmoid) return 1 / (1 + exponential(-x));
+        WHEN(silu) return x / (1 + exponential(-x));
+        WHEN(softplus) return a * x > b ? x : (fmax(a * x, 0) + log1p(exp(-fabs(a * x)))) / a;
+        // 1 + erf and 1 + tanh would cancel for negative x.
+        WHEN(gelu_none) return x * (erfc(-x * root_half) / 2);
+        WHEN(gelu_tanh) return x * (1 / (1 + exponential(-root_8_over_pi * (x + CONSTANT(0.044715) * x * x * x))));
+        WHEN(reciprocal) default: return 1 / x;
+    }
+}
+
+MAP(unary, TENSOR(x)) {
+    if (ITEM < count) STORE(out, ITEM, of_one(function, OPERAND(x), a, b));
+}
+
+static inline T power(T x, T y) { return pow(x, y); }
+
+static inline T truncated_rest(T x, T y) { return fmod(x, y); }
+
+// Goes through the remainder, which is exact, because x / y may round up to a whole number.
+static inline T truncated_quotient(T x, T y, T rest) { return y == 0 ? x / y : rint((x - rest) / y); }
+
+#else
+
+static inline T power(T x, T y) {
+    if (y < 0 && abs(x) != 1) return 0;
+    T result = 1;
+    for (ulong bits = y; bits; bits >>= 1, x = MUL(x, x))
+        if (bits & 1) result = MUL(result, x);
+    return result;
+}
+
+// Dividing by zero, or LONG_MIN by -1, would trap.
+static inline T truncated_rest(T x, T y) { return y == 0 || y == -1 ? 0 : x % y; }
+static inline T truncated_quotient(T x, T y, T rest) { return y == 0 || y == -1 ? MUL(x, y) : x / y; }
+
+#endif
+
+static inline T divided(int function, T x, T y) {
+    T rest = truncated_rest(x, y), quotient = truncated_quotient(x, y, rest);
+    bool above_floor = rest != 0 && (rest < 0) != (y < 0);
+    switch (function) {
+        WHEN(fmod) return rest;
+        WHEN(remainder) return above_floor ? rest + y : rest;
+        WHEN(div_floor) return quotient - above_floor;
+        WHEN(div_trunc) default: return rest != rest ? x / y : quotient;  // an infinite x stays so
+    }
+}
+
+static inline T of_two(int function, T x, T y) {
+    switch (function) {
+#if IS_FLOAT
+        WHEN(atan2) return atan2(x, y);
+#endif
+        WHEN(pow) return power(x, y);
+        default: return divided(function, x, y);
+    }
+}
+
+MAP(binary, TENSOR(x), TENSOR(y)) {
+    if (ITEM < count) STORE(out, ITEM, of_two(function, OPERAND(x), OPERAND(y)));
+}

@@ -1,0 +1,92 @@
+"""Launches the kernels that give each output element a lane."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opsieve.backends.opencl.plan import Kernels, described, on_device, promoted, working
+from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, empty
+from opsieve.reference.dtypes import BOOL, FLOATS, INT64, INTEGERS, DType
+
+__all__ = []
+
+Operand = Tensor | float
+
+MAP, REMAP, _FUNCTIONS = Kernels("map.cl"), Kernels("remap.cl"), Kernels("functions.cl")
+_BY_ARITY = {1: "unary", 2: "binary", 3: "ternary"}
+_BY_WIDTH = {dtype.itemsize: dtype for dtype in INTEGERS}
+
+
+def merged(tensor: Tensor) -> Tensor:
+    """The same elements in the same order, on the fewest axes: `locate` divides for each but the first."""
+    shape, strides = list[int](), list[int]()
+    for extent, stride in zip(tensor.shape, tensor.strides, strict=True):
+        if shape and strides[-1] == extent * stride:
+            shape[-1], strides[-1] = shape[-1] * extent, stride
+        elif extent != 1:
+            shape.append(extent)
+            strides.append(stride)
+    return tensor.view(shape, strides, tensor.offset)
+
+
+def flat(*tensors: Tensor) -> list[Any]:
+    """The arguments for TENSOR parameters that a kernel reaches only by flat index."""
+    return described(*map(merged, tensors))
+
+
+def as_bits(tensor: Tensor) -> Tensor:
+    """The elements as integers of their width, which a copy keeps to the last bit of a NaN."""
+    return replace(tensor, dtype=_BY_WIDTH[tensor.dtype.itemsize])
+
+
+def coefficient(number: float, dtype: DType) -> Any:
+    """The value for a kernel's T parameter."""
+    with np.errstate(over="ignore"):
+        return np.array(_fit(number, dtype)).astype(working(dtype))[()]
+
+
+def _fit(number: float, dtype: DType) -> float:
+    return bool(number) if dtype == BOOL else number
+
+
+def _broadcast(dtype: DType, *operands: Operand) -> list[Tensor]:
+    tensors = [x if isinstance(x, Tensor) else on_device(_fit(x, dtype), dtype) for x in operands]
+    if len(shapes := {tensor.shape for tensor in tensors}) == 1:
+        return tensors
+    shape = np.broadcast_shapes(*shapes)
+    return [tensor.expand(shape) for tensor in tensors]
+
+
+def _launch(function: str, out: Tensor, *tensors: Tensor, a: float = 0, b: float = 0) -> None:
+    kernels = MAP if function in MAP.codes else _FUNCTIONS
+    args = kernels.codes[function], coefficient(a, out.dtype), coefficient(b, out.dtype), *flat(out, *tensors)
+    kernels.run(_BY_ARITY[len(tensors)], out.dtype, out.size, out.size, *args)
+
+
+def mapped(function: str, dtype: DType, *operands: Operand, a: float = 0, b: float = 0) -> Tensor:
+    """Applies a function of map.cl or functions.cl, whose coefficients are `a` and `b`."""
+    tensors = _broadcast(dtype, *operands)
+    out = empty(tensors[0].shape, dtype)
+    _launch(function, out, *tensors, a=a, b=b)
+    return out
+
+
+def compared(relation: str, input: Tensor, other: Operand) -> Tensor:
+    dtype = promoted(input, other)
+    x, y = _broadcast(dtype, input, other)
+    out = empty(x.shape, BOOL)
+    MAP.run("compare", dtype, out.size, out.size, MAP.codes[relation], DTYPE_CODES[dtype], out, *flat(x, y))
+    return out
+
+
+def assign(out: Tensor, source: Operand) -> Tensor:
+    """Writes `source`, broadcast and converted, to the view `out`, which it returns."""
+    x = _broadcast(out.dtype, source)[0].expand(out.shape)
+    if x.dtype == out.dtype:
+        _launch("copy", as_bits(out), as_bits(x))
+    elif x.dtype in FLOATS and out.dtype in INTEGERS:
+        MAP.run("to_integer", INT64, out.size, out.size, *flat(out, x))
+    else:
+        _launch("copy", out, x)
+    return out
