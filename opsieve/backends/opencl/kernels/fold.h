@@ -33,22 +33,26 @@ static inline Entry combine(long fold, Entry a, Entry b) {
     }
 }
 
+// For a function that takes local memory: unless it is inlined, PoCL 3.1 may give all work-groups the same.
+// It must not return a struct, since Oclgrind cannot run what inlining makes of that.
+#define INLINED __attribute__((always_inline)) static inline
+
 // Gives every lane of a team the combination of all their entries, by swapping with ever nearer partners.
-// Unless this is inlined, PoCL 3.1 may give all work-groups the same `shared`.
-__attribute__((always_inline))
-static inline Entry across_team(local Entry *shared, long fold, Entry own, long width) {
+INLINED void across_team(local Entry *shared, long width, long fold, Entry *own) {
     do {
-        shared[LANE] = own;
+        shared[LANE] = *own;
         barrier(CLK_LOCAL_MEM_FENCE);
         width /= 2;
-        if (width) own = combine(fold, own, shared[LANE ^ width]);
+        if (width) *own = combine(fold, *own, shared[LANE ^ width]);
         barrier(CLK_LOCAL_MEM_FENCE);
     } while (width > 1);
-    return own;
 }
 
-// The same for bare values, in a kernel that has `shared` and `width`.
-#define ACROSS_TEAM(fold, own) across_team(shared, IS_##fold, entry(own, 0), width).value
+INLINED T team_value(local Entry *shared, long width, long fold, T value) {
+    Entry own = entry(value, 0);
+    across_team(shared, width, fold, &own);
+    return own.value;
+}
 
 // A kernel that sees `x` as `rows` rows of `n` elements, converted to `as` and cut into sections of `span`.
 // `places` is null unless wanted. `origins` is null unless `x` and it are the results of an earlier pass.

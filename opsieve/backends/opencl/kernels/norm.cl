@@ -12,13 +12,13 @@ kernel void normalize_rows(long first_group, long rows, long n, long width, TENS
 
     T total = 0, squares = 0;
     for (long i = start; centred && !means && i < end; i += width) total += LOAD(x, i);
-    total = ACROSS_TEAM(sum, total);
+    total = team_value(shared, width, IS_sum, total);
     T mean = means && team.active ? means[team.row] : total / n;
     for (long i = start; !variances && i < end; i += width) {
         T offset = LOAD(x, i) - mean;
         squares += offset * offset;
     }
-    squares = ACROSS_TEAM(sum, squares);
+    squares = team_value(shared, width, IS_sum, squares);
     T inverse = rsqrt((variances && team.active ? variances[team.row] : squares / n) + eps);
 
     for (long i = start; i < end; i += width) {

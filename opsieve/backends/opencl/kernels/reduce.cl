@@ -33,7 +33,7 @@ FOLD(reduce, global const T *centres, T divisor) {
         if (centres && !origins) next.value = term(fold, next.value - centre);
         total = combine(fold, total, next);
     }
-    total = across_team(shared, fold, total, width);
+    across_team(shared, width, fold, &total);
     if (!team.active || team.lane) return;
 
     long i = team.row * sections + team.section;

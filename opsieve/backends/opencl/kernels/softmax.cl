@@ -22,9 +22,9 @@ kernel void softmax(long first_group, long rows, long n, long width, long form, 
         T next = LOAD_AS(x, i, as);
         if (less(peak, next)) peak = next;
     }
-    peak = ACROSS_TEAM(greatest, peak);
+    peak = team_value(shared, width, IS_greatest, peak);
     for (long i = start; i < end; i += width) total += exp(LOAD_AS(x, i, as) - peak);
-    total = ACROSS_TEAM(sum, total);
+    total = team_value(shared, width, IS_sum, total);
     for (long i = start; i < end; i += width) STORE(out, i, share(form, LOAD_AS(x, i, as), peak, total));
 }
 
