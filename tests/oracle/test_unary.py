@@ -131,6 +131,12 @@ def test_infinity_passes_only_where_an_intermediate_overflows(op, options, x, ex
     assert not passes(infinity, op, np.full(129, smaller, FLOAT32), **options)
 
 
+def test_gelu_may_keep_a_subnormal_tail():
+    input = np.array([-38.0])  # the result is mpmath's
+    assert passes(np.array([-1.0964627768e-314]), "gelu", input)
+    assert not passes(np.array([-1.1e-314]), "gelu", input)
+
+
 def test_only_16_bit_erf_may_lose_small_results():
     assert passes(array([0], BFLOAT16), "erf", array([1e-9], BFLOAT16))
     assert not passes(array([0], BFLOAT16), "erf", array([1e-5], BFLOAT16))

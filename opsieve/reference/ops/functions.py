@@ -18,7 +18,14 @@ def special(name: str, x: Real) -> Real:
     """Applies the library function `name`, which only SciPy has, and only in float64."""
     import scipy.special
 
-    result = x.call(name, lambda v: getattr(scipy.special, name)(v.astype(FLOAT64)).astype(x.work.wide))
+    def function(v: Array) -> Array:
+        y = np.array(getattr(scipy.special, name)(v.astype(FLOAT64)), x.work.wide)
+        if name == "erfc":  # SciPy gives 0 from 26.642 on, where the result is still a subnormal
+            far = v > 26
+            y[far] = scipy.special.erfcx(v[far].astype(FLOAT64)) * np.exp(-np.square(v[far]))
+        return y
+
+    result = x.call(name, function)
     return result.widened(lambda v: _SCIPY_ERRORS[name] * abs(v)) if x.work.dtype == FLOAT64 else result
 
 
