@@ -4,14 +4,17 @@
 
 #if IS_FLOAT
 
-// PoCL 3.1's double exp overflows early, from 709.782711 instead of 709.782713.
-static inline T exponential(T x) { return x > 709.75f ? exp(x - 1) * exp((T)1) : exp(x); }
-
 #if WORK == FLOAT64
 #define CONSTANT(digits) digits
 #else
 #define CONSTANT(digits) digits##f
 #endif
+
+// PoCL 3.1's double exp overflows early, from 709.782711 instead of 709.782713.
+static inline T exponential(T x) { return x > 709.75f ? exp(x - 1) * exp((T)1) : exp(x); }
+
+// PoCL's double sinh and cosh give NaN just short of overflow, where both are exp(|x|) / 2 in size.
+static inline T half_exponential(T x) { return exp(fabs(x) - 1) * CONSTANT(1.35914091422952261768); }
 
 static inline T of_one(int function, T x, T a, T b) {
     const T root_half = CONSTANT(0.70710678118654752440), root_8_over_pi = CONSTANT(1.5957691216057307118);
@@ -23,7 +26,7 @@ static inline T of_one(int function, T x, T a, T b) {
         WHEN(atan) return atan(x);
         WHEN(atanh) return atanh(x);
         WHEN(cos) return cos(x);
-        WHEN(cosh) return cosh(x);
+        WHEN(cosh) return fabs(x) > 710 ? half_exponential(x) : cosh(x);
         WHEN(erf) return erf(x);
         WHEN(exp) return exponential(x);
         WHEN(expm1) return expm1(x);
@@ -33,7 +36,7 @@ static inline T of_one(int function, T x, T a, T b) {
         WHEN(log2) return log2(x);
         WHEN(rsqrt) return rsqrt(x);
         WHEN(sin) return sin(x);
-        WHEN(sinh) return sinh(x);
+        WHEN(sinh) return fabs(x) > 710 ? copysign(half_exponential(x), x) : sinh(x);
         WHEN(sqrt) return sqrt(x);
         WHEN(tan) return tan(x);
         WHEN(tanh) return tanh(x);
