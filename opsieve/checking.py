@@ -85,7 +85,7 @@ def check(
 
 def _replayed(corpus: Corpus, op: str, backend: Parcel, timeout: float, nursery: Nursery) -> Report:
     report = Report()
-    with Replayer(timeout, nursery=nursery) as replayer:
+    with Replayer(nursery, timeout) as replayer:
         for stored in corpus.read()[0]:
             if (finding := stored.entry.finding) and (finding.backend, finding.cause.op) == (backend, op):
                 replayer.replay(stored, [backend], report)

@@ -3,12 +3,35 @@
 from collections.abc import Callable
 from typing import Any
 
+from opsieve.errors import require
 from opsieve.reference import ops as _catalogue
+from opsieve.reference.bounds.real import Real, choose, factor, joined, real
+from opsieve.reference.bounds.sums import dot, summed
+from opsieve.reference.dtypes import ALL, FLOATS, INDICES, INTEGERS, NUMBERS, result_type
+from opsieve.reference.op import op
+from opsieve.reference.sampler import Domain, Sampler
+from opsieve.reference.shapes import broadcast
 
 __all__ = [
-    *("op", "Sampler", "Domain", "require", "broadcast", "result_type", "reference_of"),
-    *("Real", "real", "factor", "choose", "joined", "summed", "dot"),
-    *("ALL", "FLOATS", "INDICES", "INTEGERS", "NUMBERS"),
+    "ALL",
+    "FLOATS",
+    "INDICES",
+    "INTEGERS",
+    "NUMBERS",
+    "Domain",
+    "Real",
+    "Sampler",
+    "broadcast",
+    "choose",
+    "dot",
+    "factor",
+    "joined",
+    "op",
+    "real",
+    "reference_of",
+    "require",
+    "result_type",
+    "summed",
 ]
 
 

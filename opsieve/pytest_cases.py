@@ -1,6 +1,7 @@
 """The pytest plugin's tests: one for each case and backend."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from opsieve.errors import UsageError, printable
 from opsieve.fuzz import wording
 from opsieve.fuzz.replay import Replayer, default_backends
 from opsieve.fuzz.report import Reported
+from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT
 
 _REPLAYER = pytest.StashKey[Replayer]()
@@ -71,6 +73,6 @@ def _replayer(config: pytest.Config) -> Replayer:
         from opsieve.cli.options import seconds_in
 
         timeout = seconds_in(read_config(config.rootpath).options.get("timeout", DEFAULT_TIMEOUT))
-        config.stash[_REPLAYER] = Replayer(timeout).__enter__()
-        config.add_cleanup(config.stash[_REPLAYER].close)
+        config.add_cleanup((stack := ExitStack()).close)
+        config.stash[_REPLAYER] = Replayer(stack.enter_context(Nursery()), timeout)
     return config.stash[_REPLAYER]

@@ -1,16 +1,39 @@
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from opsieve.cli import main
+from opsieve.fuzz.workers import ONE_THREAD
+
 ROOT = Path(__file__).parents[1]
-FAULTS = ROOT / "examples" / "faults"
+EXAMPLES = ROOT / "examples"
+FAULTS = EXAMPLES / "faults"
 BACKENDS = Path(__file__).with_name("backends")
+
+# Importing takes most of a short command's time, so commands are forked from a process that has done it.
+os.environ.update(ONE_THREAD)
+_SERVER = multiprocessing.get_context("forkserver")
+_SERVER.set_forkserver_preload(
+    ["torch", "scipy.special", "pyopencl", "opsieve.cli.commands", "opsieve.fuzz.minimize.shrink", "tests.conftest"]
+)
+
+
+def _command_line(args, folder, environment, streams):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for descriptor, path in enumerate(streams, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
+    sys.argv[1:] = args
+    main()
 
 
 @dataclass
@@ -39,15 +62,24 @@ class Workspace:
     def command(self, *args):
         return [sys.executable, "-P", "-m", "opsieve", *map(str, args)]
 
-    def run(self, *args, env=None):
+    def run(self, *args, env=None, afresh=False):
+        """`afresh` starts a new interpreter, as a shell would."""
         report = self.folder / "report.out"
         report.unlink(missing_ok=True)
         extra = ["--json", report] if args[0] in ("fuzz", "replay") else []
-        done = self.spawn(self.command(*args, *extra), env)
+        done = self.spawn(self.command(*args, *extra), env) if afresh else self._forked([*args, *extra], env)
         assert "Traceback" not in done.stderr, done.stderr
         return Run(
             done.returncode, done.stdout, done.stderr, json.loads(report.read_text()) if report.exists() else None
         )
+
+    def _forked(self, args, env):
+        with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+            arguments = list(map(str, args)), self.folder, {**os.environ, **(env or {})}, [out.name, err.name]
+            (process := _SERVER.Process(target=_command_line, args=arguments)).start()
+            process.join(600)
+            process.kill()
+            return subprocess.CompletedProcess(args, process.exitcode, out.read(), err.read())
 
     def spawn(self, command, env=None):
         environment = os.environ | (env or {})

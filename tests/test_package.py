@@ -15,6 +15,12 @@ MAY_IMPORT = {
     "corpus": {"errors", "reference"},
     "fuzz": {"errors", "reference", "backends", "corpus"},
 }
+CASE_METHODS = {
+    "opsieve.corpus.files.save_case",
+    "opsieve.fuzz.in_process.arguments",
+    "opsieve.fuzz.in_process.verify",
+    "opsieve.fuzz.text.show_case",
+}
 
 
 def _imports(path):
@@ -28,7 +34,7 @@ def _imports(path):
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_run_one_way(package):
     names = {name for path in (ROOT / "opsieve" / package).rglob("*.py") for name in _imports(path)}
-    used = {name.split(".")[1] for name in names - {"opsieve.corpus.files.save_case"} if name.startswith("opsieve.")}
+    used = {name.split(".")[1] for name in names - CASE_METHODS if name.startswith("opsieve.")}
     assert used <= MAY_IMPORT[package] | {package}
 
 
@@ -52,6 +58,6 @@ def test_wheel_runs_outside_the_checkout_with_its_kernels_and_cases(here):
     assert built.returncode == 0, built.stderr
     zipfile.ZipFile(next(here.folder.glob("opsieve-*.whl"))).extractall(here.folder / "site")
     env = {"PYTHONPATH": str(here.folder / "site")}
-    assert here.run("corpus", "show", "sum-lane-mask", env=env).out.startswith(env["PYTHONPATH"])
-    run = here.run("replay", env=env)
+    assert here.run("corpus", "show", "sum-lane-mask", env=env, afresh=True).out.startswith(env["PYTHONPATH"])
+    run = here.run("replay", env=env, afresh=True)
     assert run.status == 0 and run.report["cases"] > 10

@@ -1,5 +1,14 @@
 """The command line: parse, call, print."""
 
-from opsieve.cli.commands import main
+import os
+from typing import NoReturn
 
-__all__ = ["main"]
+from opsieve.fuzz.workers import ONE_THREAD
+
+
+def main() -> NoReturn:
+    os.environ.update(ONE_THREAD | os.environ)  # before NumPy reads it: workers are forked from this process
+
+    from opsieve.cli.commands import run
+
+    run()

@@ -21,11 +21,12 @@ from opsieve.corpus import files
 from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.errors import UsageError
-from opsieve.fuzz.campaign import Campaign, Plan
-from opsieve.fuzz.replay import Replayer, default_backends
+from opsieve.fuzz.campaign import MOST_LINES, Campaign, Plan
+from opsieve.fuzz.replay import default_backends
 from opsieve.fuzz.report import Report, Reported
 from opsieve.fuzz.repro import script
 from opsieve.fuzz.sizes import SIZES
+from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.reference import dtypes, ops
 from opsieve.reference.context import ACCURACIES
 
@@ -135,9 +136,9 @@ def fuzz(
         display.update(campaign.fraction_done)
 
     campaign = Campaign(plan, show_progress)
-    with terminal.Display(campaign.report) as display:
+    with Nursery(MOST_LINES, fork=True) as nursery, terminal.Display(campaign.report) as display:
         try:
-            campaign.run()
+            campaign.run(nursery)
         except UsageError as error:
             if not campaign.report.total():
                 raise
@@ -164,7 +165,7 @@ def replay(
     report, trusted = Report(), read_config().backends
     cases, report.problems = read_all(paths) if paths else corpus.read(shipped=True)
     try:
-        with terminal.Display(report) as display, Replayer(timeout, memory or 0) as replayer:
+        with options.replayer(timeout, memory) as replayer, terminal.Display(report) as display:
             for done, stored in enumerate(cases, 1):
                 with report.noting_problems():
                     replayer.replay(stored, backends or default_backends(stored, trusted), report)
@@ -187,7 +188,7 @@ def minimize(
     """Shrink a failing case, given by path or id."""
     stored = corpus.find(case)
     backend = backend or default_backends(stored, read_config().backends)[0]
-    with Replayer(timeout, memory or 0) as replayer:
+    with options.replayer(timeout, memory) as replayer:
         if not (failure := replayer.failure(stored, backend)):
             terminal.say(f"{stored.id} passes on {backend}, so there is nothing to minimize")
             return 0
@@ -210,7 +211,7 @@ def repro(case: str, backend: str | None, timeout: float, memory: int | None, co
     """Print a standalone script that exits non-zero while the fault is there."""
     stored = corpus.find(case)
     backend = backend or default_backends(stored, read_config().backends)[0]
-    with Replayer(timeout, memory or 0) as replayer:
+    with options.replayer(timeout, memory) as replayer:
         failure = replayer.failure(stored, backend)
         click.echo(script(stored.entry, backend, replayer.worker(backend).scopes, failure), nl=False)
 
@@ -239,7 +240,7 @@ def list_ops(as_json: bool) -> None:
         terminal.table(["op", "dtypes", "backends"], rows)
 
 
-def main() -> NoReturn:
+def run() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as cleanly as Ctrl-C
     try:
         status = opsieve.main(prog_name="opsieve", standalone_mode=False)

@@ -12,7 +12,7 @@ from opsieve.corpus.entry import Acceptance
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.errors import UsageError
 from opsieve.fuzz import wording
-from opsieve.fuzz.replay import Replayer, validate
+from opsieve.fuzz.replay import validate
 
 
 @click.group("corpus")
@@ -86,7 +86,7 @@ def accept(case: str, reason: str | None, revoke: bool, backend: str | None, tim
         accepted[name] = Acceptance(finding.cause.kind, reason)
     else:
         assert backend
-        with Replayer(timeout) as replayer:
+        with options.replayer(timeout) as replayer:
             failure = replayer.failure(stored, backend)
         if failure is None:
             raise UsageError(f"{stored.id} passes on {backend}, so there is nothing to accept")

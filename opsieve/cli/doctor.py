@@ -4,10 +4,9 @@ import click
 
 from opsieve.backends.loading import BUILT_IN, installed
 from opsieve.backends.opencl.health import remedies, survey
-from opsieve.cli import terminal
+from opsieve.cli import options, terminal
 from opsieve.config import read_config
 from opsieve.errors import UsageError
-from opsieve.fuzz.replay import Replayer
 
 
 @click.command()
@@ -23,7 +22,7 @@ def doctor() -> int:
             terminal.say(f"  {line}")
     terminal.say("Backends", "bold")
     status = 0
-    with Replayer() as replayer:
+    with options.replayer() as replayer:
         for backend in dict.fromkeys([*BUILT_IN, *installed(), *read_config().backends]):
             try:
                 worker = replayer.worker(backend)

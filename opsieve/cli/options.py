@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from opsieve.config import read_config
 from opsieve.corpus.files import write_atomically
 from opsieve.corpus.store import Corpus
 from opsieve.errors import UsageError
+from opsieve.fuzz.replay import Replayer
 from opsieve.fuzz.report import Report
 from opsieve.fuzz.workers.memory import parse as parse_memory
+from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT
 
 PATH = click.Path(path_type=Path)
@@ -85,6 +88,12 @@ memory = click.option(
 json_report = click.option(
     "--json", "json_path", type=PATH, metavar="FILE", callback=_checked_output, help="Write a report."
 )
+
+
+@contextmanager
+def replayer(timeout: float = DEFAULT_TIMEOUT, memory: int | None = None) -> Iterator[Replayer]:
+    with Nursery(fork=True) as nursery, Replayer(nursery, timeout, memory or 0) as made:
+        yield made
 
 
 def write_report(report: Report, path: Path | None) -> None:

@@ -16,7 +16,7 @@ from opsieve.fuzz import wording
 from opsieve.fuzz.report import COLUMNS, Report, Reported
 from opsieve.reference.op import CATALOGUE
 
-_FIRST_LINE, _PLAIN_INTERVAL = 4.0, 10.0  # seconds to and between progress lines, when there is no terminal
+_FIRST_LINE, _PLAIN_INTERVAL = 3.0, 10.0  # seconds to and between progress lines, when there is no terminal
 
 out, err = Console(soft_wrap=True), Console(stderr=True, soft_wrap=True)
 

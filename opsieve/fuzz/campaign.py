@@ -79,15 +79,13 @@ class Campaign:
     def fraction_done(self) -> float:
         return max(self.report.total() / self._planned, self.report.seconds / (self.plan.seconds or math.inf))
 
-    def run(self, nursery: Nursery | None = None) -> None:
-        """Fills `report`. It stays valid if this raises. Without a nursery, it makes its own."""
-        corpus = Corpus(self.plan.corpus)
+    def run(self, nursery: Nursery) -> None:
+        """Fills `report`. It stays valid if this raises."""
+        corpus, self._nursery = Corpus(self.plan.corpus), nursery
         corpus.check_writable()
         try:
             with contextlib.ExitStack() as stack:
-                self._nursery = nursery or stack.enter_context(Nursery(MOST_LINES))
-                if nursery:
-                    stack.callback(lambda: [worker.stop() for worker in self._workers])
+                stack.callback(lambda: [worker.stop() for worker in self._workers])
                 pool = stack.enter_context(ThreadPoolExecutor(self.plan.jobs))
                 stack.callback(setattr, self._generating, "at", 0)
                 lanes = self._lanes(corpus)

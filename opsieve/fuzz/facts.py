@@ -1,7 +1,7 @@
 """Says what a minimized failure depends on, by varying one thing at a time and running the backend again."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,10 @@ class Subject(NamedTuple):
     step: int = 1  # between the lengths that the kernel takes
 
 
+def _either(words: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 class Inquiry:
     def __init__(self, subject: Subject) -> None:
         self._case, self._failure, self._needs, self._fit, self._judge, self._step = subject
@@ -52,6 +56,7 @@ class Inquiry:
             for step in steps if self._tensor else [self._needed, self._dtypes]:
                 told += step()
         passes = frozenset(name for name, probe in self.probes.items() if not probe.failure)
+        told.sort(key=lambda fact: not fact.startswith("needs"))
         return Facts(tuple(told), passes, self._any_values, self._only_at)
 
     def _first(self, candidates: Iterable[Case], allowed: frozenset[str] | None = None) -> Case | None:
@@ -82,8 +87,7 @@ class Inquiry:
                 holders = {self._name(t): None for t in self._case.tensors if need in traits.of_values(t.values)}
                 needs.append(f"{need} in {' and '.join(holders)}" if holders else need)
             elif keyword in call.args:
-                value = call.args[keyword]
-                needs.append(keyword if isinstance(value, Tensor) else f"{keyword}={value}")
+                needs.append(f"{keyword}={value}" if isinstance(value := call.args[keyword], bool) else need)
             else:
                 needs.append(need)
         if needs:
@@ -132,7 +136,7 @@ class Inquiry:
         powers = [power for power in POWERS if power in fails]
         for place, power in enumerate(powers[:-1]):
             if all(fails[p] is False and fails.get(p + 1, True) for p in powers[place:]):
-                yield f"{power}, {2 * power} and further powers of two of {self._unit(axis)} pass"
+                yield f"{power}, {2 * power}, {4 * power}, ... {self._unit(axis)} pass"
                 return
 
     def _positions(self) -> Iterator[str]:
@@ -149,7 +153,7 @@ class Inquiry:
                 yield f"wrong only in {self._place(end, axis)}"
                 return
         starts = {wrong.spans[-1][0] for wrong in long}
-        if len(starts) == 1 and (start := starts.pop()):
+        if len(starts) == 1 and (start := starts.pop()) > 1:
             yield f"wrong only from element {start:,} of each row on"
 
     def _place(self, end: str, axis: int) -> str:
@@ -173,7 +177,7 @@ class Inquiry:
         elif passing:
             yield f"fails in {dtypes.in_words({*own, *failing})} and passes in {dtypes.in_words(passing)}"
         elif len(failing) > 1:
-            yield "any dtype"
+            yield "any float dtype" if set(failing) <= set(dtypes.FLOATS) else "any dtype"
         elif self._needs & traits.DTYPE_TRAITS:
             yield f"needs {dtypes.in_words(own)}"
 
@@ -187,7 +191,7 @@ class Inquiry:
             if others := self._twisted(view):
                 failing = [twist for twist, fails in others.items() if fails] or failing
                 passing += [twist for twist, fails in others.items() if fails is False and twist not in failing]
-            yield f"needs {self._name(view)} {' or '.join(failing)}: {' or '.join(passing)} passes"
+            yield f"needs {self._name(view)} {_either(failing)} ({_either(passing)} passes)"
 
     def _twisted(self, view: Tensor) -> dict[str, bool | None]:
         """Each layout in turn, on a matrix of different values, where each can show."""

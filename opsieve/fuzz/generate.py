@@ -156,7 +156,7 @@ class Generator:
         return self.choice(self.allowed(among))
 
     def shape(self, min_rank: int = 0, max_rank: int = 6, *, least: int = 0, beside: int = 1) -> Shape:
-        scope, least = self._scope, max(least, not self._scope.empty or self._is_huge)
+        scope, least = self._scope, max(least, int(not self._scope.empty or self._is_huge))
         ranks = [rank for _, allowed in scope.ranks[:1] for rank in allowed if min_rank <= rank]
         # Every other attempt goes without, for the samplers that add or merge axes.
         if self._attempt % 2 == 0 and (ranks := [rank for rank in ranks if rank <= max_rank or max_rank == 6]):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Self
 
 from opsieve.backends.loading import check, is_built_in, label
 from opsieve.backends.opencl.limits import PROFILES
@@ -47,20 +46,15 @@ def validate(stored: Stored) -> None:
 class Replayer(ExitStack):
     """Keeps a worker for each backend that it has been asked to use."""
 
-    def __init__(self, timeout: float = DEFAULT_TIMEOUT, memory: int = 0, nursery: Nursery | None = None) -> None:
+    def __init__(self, nursery: Nursery, timeout: float = DEFAULT_TIMEOUT, memory: int = 0) -> None:
         super().__init__()
-        self._timeout, self._memory, self._shared = timeout, memory, nursery
+        self._nursery, self._timeout, self._memory = nursery, timeout, memory
         self._workers: dict[str, Worker | UsageError] = {}
-
-    def __enter__(self) -> Self:
-        self._nursery = self._shared or self.enter_context(Nursery())
-        return self
 
     def worker(self, backend: str) -> Worker:
         if backend not in self._workers:
             self._workers[backend] = worker = Worker(self._nursery, backend, self._timeout, Deadline(), self._memory)
-            if self._shared:
-                self.callback(worker.stop)
+            self.callback(worker.stop)
             try:
                 check(backend)
                 worker.start()

@@ -47,7 +47,7 @@ def specials(dtype: DType) -> tuple[Scalar, ...]:
     tiny, normal, eps = float(info.smallest_subnormal), float(info.smallest_normal), float(info.eps)
     extremes = [math.nan, math.inf, -math.inf] * 2 + [0.0, -0.0] * 3 + [high, low, high / 2, tiny, -tiny, normal]
     near = [normal - tiny, normal / 4, 1.0, -1.0, 0.5, -0.5, 2.5, 1 + eps, 1 - eps / 2, eps, math.sqrt(high)]
-    exponents = [math.log(high), math.log(normal), math.log(tiny)]
+    exponents = [math.log(high), math.log(normal), math.log(tiny), math.acosh(high)]
     return (*extremes, *near, *exponents, *(float(value) for value in (*unheld[::2], 2**31) if value <= high))
 
 
@@ -57,7 +57,8 @@ def draw_recipe(draws: Draws, family: str, dtype: DType, size: int, domain: Doma
         recipe = _confined(draws, recipe, family, dtype, domain)
     sprinkle: tuple[Scalar, ...] = ()
     if source := _SPRINKLE(draws):
-        pool = (*(domain.between or ()) * 4, *specials(dtype))
+        ends = () if is_float(dtype) and domain.between == limits(dtype) else domain.between or ()
+        pool = (*ends * 4, *specials(dtype))
         if source == "not finite" and is_float(dtype):
             pool = (math.nan, math.inf, -math.inf)
         count = draws.integer(1, 2 if source == "not finite" else 4)

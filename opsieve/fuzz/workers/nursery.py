@@ -11,7 +11,6 @@ import resource
 import signal
 import socket
 import struct
-import subprocess
 import sys
 import threading
 import traceback
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Self
 
 from opsieve.errors import UsageError, printable
+from opsieve.fuzz.workers import ONE_THREAD
 
 _WORD = struct.Struct("=q")
 _SPAWN = 0  # any other request is the pid of a worker to end
@@ -27,39 +27,38 @@ _SILENCED = "opsieve: the backend's further output is hidden; `opsieve replay` s
 
 
 class Nursery:
-    def __init__(self, most_lines: float = math.inf) -> None:
-        """What workers print goes to standard error, up to `most_lines`."""
-        self.lines_left = most_lines
-        self._control, theirs = socket.socketpair()
-        self._lock = threading.Lock()
-        # One thread a worker: the jobs fill the cores, and a thread pool does not survive a fork.
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        program = f"import sys; sys.path.append(sys.argv[2]); import {__name__} as n; n.main(int(sys.argv[1]))"
-        with theirs:
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-u",
-                    "-c",
-                    program,
-                    str(theirs.fileno()),
-                    str(Path(__file__).parents[3]),
-                ],
-                pass_fds=[theirs.fileno()],
-                env=threads | os.environ,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,  # Ctrl-C is for the parent to handle
-            )
-        self._relay = threading.Thread(target=self._relay_output, daemon=True)
+    def __init__(self, most_lines: float = math.inf, fork: bool = False) -> None:
+        """What workers print goes to standard error, up to `most_lines`.
+
+        With `fork` it inherits our imports. That is safe only in a process that has no threads, GPU or OpenCL.
+        """
+        self.lines_left, self._lock = most_lines, threading.Lock()
+        (self._control, theirs), (reading, writing) = socket.socketpair(), os.pipe()
+        streams = [(theirs.fileno(), 0), (writing, 1), (writing, 2)]
+        if not fork:
+            program = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as n; n.main()"
+            command = [sys.executable, "-P", "-c", program, str(Path(__file__).parents[3])]
+            actions = [(os.POSIX_SPAWN_DUP2, *pair) for pair in streams]
+            self._pid = os.posix_spawn(sys.executable, command, ONE_THREAD | os.environ, file_actions=actions)
+        elif not (pid := os.fork()):
+            try:
+                for pair in streams:
+                    os.dup2(*pair)
+                for descriptor in (self._control.detach(), theirs.detach(), reading, writing):
+                    os.close(descriptor)
+                main()
+            except BaseException:
+                traceback.print_exc()
+            os._exit(1)
+        else:
+            self._pid = pid
+        theirs.close()
+        os.close(writing)
+        self._relay = threading.Thread(target=self._relay_output, args=[reading], daemon=True)
         self._relay.start()
 
-    def _relay_output(self) -> None:
-        output = self._process.stdout
-        assert output
-        with output:
+    def _relay_output(self, descriptor: int) -> None:
+        with os.fdopen(descriptor, "rb") as output:
             while line := output.readline(1000):
                 self.lines_left -= 1
                 text = printable(line.decode(errors="replace").rstrip("\r\n")) if self.lines_left >= 0 else _SILENCED
@@ -88,21 +87,23 @@ class Nursery:
 
     def __exit__(self, *_: object) -> None:
         self._control.close()
-        try:
-            self._process.wait(0.5)
-        except subprocess.TimeoutExpired:  # still importing
-            self._process.kill()
-            self._process.wait()
-        self._relay.join(1)
+        self._relay.join(1)  # it ends with the last worker, unless the nursery is still importing
+        _end(self._pid)
 
 
-def main(descriptor: int) -> None:
+def main() -> None:
+    """Takes its orders from the socket on standard input."""
+    os.setsid()  # Ctrl-C is for the parent to handle
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    control = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="replace", closefd=False)
+
     import torch  # noqa: F401
 
     from opsieve.fuzz.workers.serve import serve
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    control = socket.socket(fileno=descriptor)
     workers: set[int] = set()
     with contextlib.suppress(OSError):
         while (received := socket.recv_fds(control, _WORD.size, 2))[0]:

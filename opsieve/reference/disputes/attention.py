@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from opsieve.reference.context import Context, current
 from opsieve.reference.disputes.table import Answers, Dispute, listed
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, limits
 from opsieve.reference.expected import Between
@@ -27,6 +28,10 @@ def _zeros_for_nan(op: Op, args: Args, expected: Answers) -> Answers | None:
     blind = (scores.nan | (scores.low == -np.inf)).all(-1, keepdims=True)
     blind |= (scores.high == np.inf).any(-1, keepdims=True) & (query.dtype in HALVES)
     return [replace(bounds, low=np.where(blind, 0, bounds.low), high=np.where(blind, 0, bounds.high))]
+
+
+def _flushed_weights(op: Op, args: Args, expected: Answers) -> Answers | None:
+    return op.evaluate(args, Context(replace(current().rules, flush=True))) if _may_be_fused(args) else None
 
 
 def _scales_the_mask(op: Op, args: Args) -> bool:
@@ -62,6 +67,12 @@ def _nan_without_keys(op: Op, args: Args, expected: Answers) -> Answers | None:
 
 
 listed(
+    Dispute(
+        "subnormal attention weights",
+        OPS,
+        "The exponential in torch's fused kernel gives zero for a subnormal. Flushing passes for four axes.",
+        _flushed_weights,
+    ),
     Dispute(
         "empty attention with a broadcast query",
         OPS,

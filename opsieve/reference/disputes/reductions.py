@@ -1,6 +1,21 @@
-from opsieve.reference.disputes.table import Dispute, in_16_bits, listed
+import numpy as np
+
+from opsieve.reference.bounds.real import real
+from opsieve.reference.bounds.sums import summed
+from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
+from opsieve.reference.dtypes import HALVES
+from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
+from opsieve.reference.shapes import axes
+
+
+def _unrounded_terms(op: Op, args: Args, expected: Answers) -> Answers | None:
+    input, dtype = args["input"], expected[0].value.dtype
+    over = axes(args["dim"], input.ndim)
+    if dtype not in HALVES or input.dtype == dtype or len(over) < 2:
+        return None
+    return [expect(summed(lambda v: np.sum(v, over, keepdims=args["keepdim"]), real(input, dtype)))]
 
 
 def _along_expanded_axis(op: Op, args: Args) -> bool:
@@ -9,6 +24,13 @@ def _along_expanded_axis(op: Op, args: Args) -> bool:
 
 
 listed(
+    Dispute(
+        "unrounded terms of a 16-bit sum",
+        ["sum"],
+        "Over several axes, torch may add the input in float32 without first converting it to a 16-bit `dtype`. "
+        "That sum passes too.",
+        _unrounded_terms,
+    ),
     Dispute(
         "16-bit products",
         ["prod"],
