@@ -1,4 +1,4 @@
-// Indexed writes into a contiguous tensor of T. Lanes may collide, so every write is atomic.
+// Indexed writes into a tensor of T. Lanes may collide, so every write is atomic.
 
 #include "common.h"
 
@@ -16,32 +16,28 @@ typedef union {
     Word word;
 } Bits;
 
-// Lists the positions at which a mask is set, given its running count.
-kernel void list_set(long first_group, long count, global long *positions, global const long *running) {
-    long i = ITEM;
-    if (i < count && running[i] != (i ? running[i - 1] : 0)) positions[running[i] - 1] = i;
+static inline T combine(T old, T value, long how) {
+    switch (how) {
+        WHEN(sum) return ADD(old, value);
+        WHEN(prod) return MUL(old, value);
+        WHEN(amax) return less(old, value) ? value : old;
+        WHEN(amin) return value < old || value != value ? value : old;
+        WHEN(replace) default: return value;
+    }
 }
 
-// Folds one more index tensor into the flat positions, by Horner's rule.
-kernel void fold_index(long first_group, long count, global long *positions, TENSOR(index), long extent, long first) {
+// Value i goes index[i] steps past where the view `out` has its element i.
+kernel void scatter(long first_group, long count, volatile global Word *out, Layout out_layout,
+                    TENSOR(index), TENSOR(values), long step, long how) {
     long i = ITEM;
     if (i >= count) return;
-    long at = LOAD_INDEX(index, i);
-    positions[i] = (first ? 0 : positions[i] * extent) + (at < 0 ? at + extent : at);
-}
-
-// Each position names a slice of `slice` elements.
-kernel void scatter(long first_group, long count, long slice, volatile global Word *out,
-                    global const long *positions, TENSOR(values), long accumulate) {
-    long i = ITEM;
-    if (i >= count) return;
-    volatile global Word *target = out + positions[i / slice] * slice + i % slice;
+    volatile global Word *target = out + (locate(&out_layout, i) + LOAD_INDEX(index, i) * step);
     T value = LOAD(values, i);
     Bits seen = {0}, next;
     Word before;
     do {
         before = seen.word;
-        next.value = accumulate ? ADD(seen.value, value) : value;
+        next.value = combine(seen.value, value, how);
         seen.word = compare_and_swap(target, before, next.word);
     } while (seen.word != before);
 }

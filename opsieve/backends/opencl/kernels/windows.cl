@@ -1,0 +1,95 @@
+// Convolution and pooling, a lane per output element.
+
+#include "volume.h"
+
+// The windows along an axis of `extent` elements. Without `taps`, they adapt to cover the axis.
+typedef struct {
+    long extent, windows, taps, stride, padding, dilation;
+} Axis;
+
+// The element that a tap of a window reads, or a negative number for none.
+static inline long source(Axis axis, long window, long tap, bool transposed) {
+    long shift = tap * axis.dilation - axis.padding;
+    if (transposed && (window - shift) % axis.stride) return -1;
+    long at = transposed ? (window - shift) / axis.stride : window * axis.stride + shift;
+    return at < axis.extent ? at : -1;
+}
+
+// A group has `inputs` and `outputs` channels. `weight` has the axes that torch gives it.
+kernel void convolve(long first_group, long count, Axis depth, Axis height, Axis width, long inputs, long outputs,
+                     long transposed, TENSOR(bias), TENSOR(out), TENSOR(input), TENSOR(weight)) {
+    long i = ITEM;
+    if (i >= count) return;
+    Voxel at = voxel_of(&out_layout, i);
+    long first = at.channel / outputs * inputs, within = at.channel % outputs;
+
+    T sum = LOAD(bias, at.channel);
+    for (long kz = 0; kz < depth.taps; kz++)
+        for (long ky = 0; ky < height.taps; ky++)
+            for (long kx = 0; kx < width.taps; kx++) {
+                long z = source(depth, at.z, kz, transposed), y = source(height, at.y, ky, transposed);
+                long x = source(width, at.x, kx, transposed);
+                if (z < 0 || y < 0 || x < 0) continue;
+                for (long c = 0; c < inputs; c++) {
+                    T w = LOAD_VOXEL(weight, transposed ? first + c : at.channel, transposed ? within : c, kz, ky, kx);
+                    sum = ADD(sum, MUL(w, LOAD_VOXEL(input, at.batch, first + c, z, y, x)));
+                }
+            }
+    STORE(out, i, sum);
+}
+
+// The part of a window that lies in the input, and the window's length up to the end of the padding.
+typedef struct {
+    long start, end, padded;
+} Span;
+
+static inline Span span_of(Axis axis, long window) {
+    long start = window * axis.stride - axis.padding, end = start + (axis.taps - 1) * axis.dilation + 1;
+    if (!axis.taps) {
+        start = window * axis.extent / axis.windows;
+        end = ((window + 1) * axis.extent + axis.windows - 1) / axis.windows;
+    }
+    long skipped = start < 0 ? (axis.dilation - 1 - start) / axis.dilation * axis.dilation : 0;
+    Span span = {start + skipped, min(end, axis.extent), min(end, axis.extent + axis.padding) - start};
+    return span;
+}
+
+// Divides by `divisor`, or where that is zero, by the size of the window.
+kernel void average_pool(long first_group, long count, Axis depth, Axis height, Axis width, long divisor,
+                         long count_padding, TENSOR(out), TENSOR(input)) {
+    long i = ITEM;
+    if (i >= count) return;
+    Voxel at = voxel_of(&out_layout, i);
+    Span zs = span_of(depth, at.z), ys = span_of(height, at.y), xs = span_of(width, at.x);
+
+    T sum = 0;
+    long size = 0;
+    for (long z = zs.start; z < zs.end; z++)
+        for (long y = ys.start; y < ys.end; y++)
+            for (long x = xs.start; x < xs.end; x++, size++)
+                sum = ADD(sum, LOAD_VOXEL(input, at.batch, at.channel, z, y, x));
+    if (!divisor) divisor = count_padding ? zs.padded * ys.padded * xs.padded : size;
+    STORE(out, i, divisor == -1 ? MUL(sum, -1) : sum / divisor);  // LONG_MIN / -1 would trap
+}
+
+// A window of mere padding gives `least`. With `placed`, `places` gets where in its volume each maximum is.
+kernel void max_pool(long first_group, long count, Axis depth, Axis height, Axis width, T least, long placed,
+                     global long *places, TENSOR(out), TENSOR(input)) {
+    long i = ITEM;
+    if (i >= count) return;
+    Voxel at = voxel_of(&out_layout, i);
+    Span zs = span_of(depth, at.z), ys = span_of(height, at.y), xs = span_of(width, at.x);
+
+    T peak = least;
+    long place = -1;
+    for (long z = zs.start; z < zs.end; z += depth.dilation)
+        for (long y = ys.start; y < ys.end; y += height.dilation)
+            for (long x = xs.start; x < xs.end; x += width.dilation) {
+                T value = LOAD_VOXEL(input, at.batch, at.channel, z, y, x);
+                if (place >= 0 && !less(peak, value)) continue;
+                peak = value;
+                place = (z * height.extent + y) * width.extent + x;
+            }
+    STORE(out, i, peak);
+    if (placed) places[i] = place;
+}
