@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -90,6 +91,13 @@ class Workspace:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(text))
         return name
+
+    def copy(self, source):
+        """A file, or what is in a folder."""
+        if source.is_dir():
+            shutil.copytree(source, self.folder, dirs_exist_ok=True)
+        else:
+            shutil.copy(source, self.folder)
 
     def kernel(self, body, name="kernel.py"):
         """A backend file whose float32 `exp` runs `body` first."""

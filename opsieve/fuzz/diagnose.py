@@ -65,6 +65,7 @@ class Diagnoser:
         self._failures = {id(case): (case, failure)}  # holding the case keeps its id its own
         self._rate, self._run_time = 1.0, 0.0
         self._stop_at = math.inf
+        self.streak = 1  # runs in a row that a candidate must fail
         self.avoids: Callable[[Case, Failure], bool] = lambda case, failure: False  # failures with another cause
         scopes = worker.scopes.get(self._op, [])
         self._given = _given(self._op, tuple(scopes))
@@ -82,7 +83,7 @@ class Diagnoser:
             again = self._run(self._original)
             self._run_time = time.monotonic() - started
             return again
-        if all(self._run(self._original) for _ in range(REPEATS)):
+        if all(self._run(self._original) for _ in range(max(REPEATS, self.streak))):
             return True
         self._rate = min(self._measured_rate(self._original), 1 - 1 / FLAKY_RUNS)
         return self._rate > 1 / (FLAKY_RUNS + 1)
@@ -191,7 +192,7 @@ class Diagnoser:
 
     def _fails(self, case: Case) -> bool:
         if not self.is_flaky:
-            return self._run(case, self._judge)
+            return all(self._run(case, self._judge) for _ in range(self.streak))
         # Twice, or minimizing would drift to cases that hardly ever fail.
         failures = (True for _ in range(min(math.ceil(4 / self._rate), FLAKY_RUNS)) if self._run(case, self._judge))
         return next(failures, False) and next(failures, False)

@@ -50,13 +50,13 @@ class Inquiry:
         """Running out of time leaves some unsaid."""
         small = not self._case.is_huge and self._case.elements <= 2**14
         steps = [self._needed, self._boundaries]
-        steps += [self._lengths, self._positions, self._dtypes, self._layouts, self._values] * small
+        steps += [self._values, self._lengths, self._positions, self._dtypes, self._layouts] * small
         told: list[str] = []
         with contextlib.suppress(OutOfTime), np.errstate(all="ignore"):
             for step in steps if self._tensor else [self._needed, self._dtypes]:
                 told += step()
         passes = frozenset(name for name, probe in self.probes.items() if not probe.failure)
-        told.sort(key=lambda fact: not fact.startswith("needs"))
+        told.sort(key=lambda fact: (not fact.startswith("needs"), fact == "any values"))
         return Facts(tuple(told), passes, self._any_values, self._only_at)
 
     def _first(self, candidates: Iterable[Case], allowed: frozenset[str] | None = None) -> Case | None:
@@ -116,6 +116,8 @@ class Inquiry:
     def _at_length(self, axis: int, length: int) -> bool | None:
         assert self._tensor
         candidates = variations.with_length(self._case, self._tensor, axis, length)
+        if self._any_values:
+            candidates = map(variations.with_plain_values, candidates)
         return self._fails(f"{length:,} {self._unit(axis)}", self._first(candidates, self._traits))
 
     def _boundaries(self) -> Iterator[str]:
@@ -141,10 +143,10 @@ class Inquiry:
 
     def _positions(self) -> Iterator[str]:
         assert self._tensor
-        failures = [self._failure, *(probe.failure for probe in self.probes.values() if probe.failure)]
+        failures = [probe.failure for probe in self.probes.values() if probe.failure]
         wrongs = [failure.wrong for failure in failures if failure.wrong and failure.wrong.shape]
         long = [wrong for wrong in wrongs if max(wrong.shape) > 2]
-        if len(long) < 3:
+        if len(long) < 3 or not self._any_values:  # repeating odd values would show where those are
             return
         for end in ("last", "first"):
             axes = set.intersection(*(wrong.axes_ending(end) for wrong in wrongs))
@@ -200,7 +202,7 @@ class Inquiry:
             case = self._first(variations.with_length(case, view, 0, max(view.size, 2))) or case
             case = self._first(variations.in_rows(case, case.tensors[place])) or case
         case = with_tensors(case, {case.tensors[place]: Tensor.of(case.tensors[place].array)})
-        case = variations.with_plain_values(case)[0]
+        case = variations.with_plain_values(case)
         tensor = case.tensors[place]
         if min(tensor.shape[-2:], default=0) < 2:
             return {}
@@ -213,6 +215,7 @@ class Inquiry:
 
     def _values(self) -> Iterator[str]:
         if not self._needs & traits.VALUE_TRAITS and self._case.elements:
-            verdicts = (case and self._judge(case) for case in map(self._fit, variations.with_plain_values(self._case)))
+            cases = (self._fit(variations.with_plain_values(self._case, step)) for step in (1, -1, 22))
+            verdicts = (case and self._judge(case) for case in cases)
             self._any_values = all(verdict and self._failure.is_like(verdict.failure) for verdict in verdicts)
         yield from ["any values"] * self._any_values

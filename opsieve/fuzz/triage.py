@@ -16,9 +16,11 @@ from opsieve.fuzz.report import Reported, environment
 from opsieve.fuzz.verdict import EXHAUSTED, Failure
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference.case import Case
+from opsieve.reference.dtypes import is_float
 from opsieve.reference.oracle import invalidity
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
+_STREAK = 12  # failures in a row that a flaky fault is unlikely to give
 _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before fewer are tried
 
 
@@ -32,11 +34,13 @@ class _Known:
     def of(cls, finding: Finding) -> "_Known":
         return cls(finding.cause, finding.minimized, finding.facts or Facts())
 
+    def spares(self, case: Case) -> bool:
+        """Whether it leaves the case's dtype alone."""
+        return self.facts.any_values and _sole_dtype(case) in self.facts.passes
+
     def rules_out(self, case: Case, failure: Failure) -> bool:
         """Whether the failure lies where this cause is known to do no harm."""
-        if traits.FLOATS in self.cause.needs and not traits.has_floats(case):
-            return True
-        if self.facts.any_values and (names := _dtype_names(case)) and len(names) == 1 and names <= self.facts.passes:
+        if self.spares(case) or (traits.FLOATS in self.cause.needs and not traits.has_floats(case)):
             return True
         end, wrong = self.facts.only_at, failure.wrong
         return bool(end and wrong and wrong.shape and not wrong.axes_ending(end))
@@ -50,7 +54,8 @@ class _Known:
         """Minimizing can get stuck with a trait to spare, so needing more than a distinctive cause is no new one."""
         needs = self.cause.needs
         alike = needs == new.cause.needs or (traits.is_distinctive(needs) and needs < new.cause.needs)
-        return self.cause.sort == new.cause.sort and alike and not self.rules_out(new.case, new.failure)
+        apart = self.spares(new.case) if needs == new.cause.needs else self.rules_out(new.case, new.failure)
+        return self.cause.sort == new.cause.sort and alike and not apart
 
 
 class Triage:
@@ -146,6 +151,8 @@ class Triage:
 
     def _look_again(self, case: Case, failure: Failure) -> None:
         diagnoser = Diagnoser(self._worker, self._settings, case, failure)
+        if any(traits.FLAKY in known.cause.needs for known in self._known):
+            diagnoser.streak = _STREAK
         with contextlib.suppress(OutOfTime):
             if diagnoser.reproduces() and not diagnoser.is_flaky and (diagnosis := diagnoser.minimize()).complete:
                 self._record(diagnoser, diagnosis, None)
@@ -153,10 +160,10 @@ class Triage:
     def _record(self, diagnoser: Diagnoser, diagnosis: Diagnosis, draft: Stored | None) -> bool:
         """Keeps the diagnosis in place of its draft, unless its cause is kept. True if that is new to this run."""
         count = len(self.findings)
+        if any(known.cause == diagnosis.cause and known.spares(diagnosis.case) for known in self._known):
+            needs = diagnosis.cause.needs | {_sole_dtype(diagnosis.case)}  # only that sets it apart
+            diagnosis = replace(diagnosis, cause=replace(diagnosis.cause, needs=needs))
         if not any(known.covers(diagnosis) for known in self._known):
-            if any(known.cause == diagnosis.cause for known in self._known):  # only its dtype can set it apart
-                needs = diagnosis.cause.needs | _dtype_names(diagnosis.case)
-                diagnosis = replace(diagnosis, cause=replace(diagnosis.cause, needs=needs))
             self._keep(diagnoser, diagnosis, draft)
         if draft and all(reported.stored.path != draft.path for reported in self.findings):
             draft.path.unlink(missing_ok=True)
@@ -215,3 +222,13 @@ class Triage:
 
 def _dtype_names(case: Case) -> set[str]:
     return {dtype.name for dtype in variations.dtypes_of(case)}
+
+
+def _sole_dtype(case: Case) -> str:
+    """The name of the dtype that the case computes in, if there can be no other."""
+    if len(used := variations.dtypes_of(case)) != 1:
+        return ""
+    dtype = used.pop()
+    has_float_scalar = any(type(leaf) is float for call in case.calls for _, leaf in call.leaves())
+    turns_float = not is_float(dtype) and (has_float_scalar or traits.has_floats(case))
+    return "" if turns_float else dtype.name

@@ -1,15 +1,13 @@
 """Cases that differ from a minimized one in one thing."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
-from opsieve.fuzz.minimize.edits import Style, with_args, with_tensors
+from opsieve.fuzz.minimize.edits import Style, data_storages, with_args, with_contents, with_tensors
 from opsieve.fuzz.minimize.forms import recast
 from opsieve.fuzz.minimize.scale import shortened
 from opsieve.fuzz.minimize.shapes import groups_of, refitted, taken
-from opsieve.fuzz.minimize.values import refills
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import FLOAT64, DType, cast
@@ -56,10 +54,11 @@ def in_rows(case: Case, tensor: Tensor, rows: int = 3) -> Iterator[Case]:
         yield with_tensors(case, {t: Tensor.of(np.broadcast_to(t.array, (rows, *t.shape))) for t in alike})
 
 
-def with_plain_values(case: Case) -> list[Case]:
-    """Rising, falling and random ones."""
-    fills = list(islice(refills(case), 9))
-    return [fills[1], fills[2], fills[8]]
+def with_plain_values(case: Case, step: int = 1) -> Case:
+    """Small, positive and each unlike its neighbours, so that a lost or misplaced one shows."""
+    storages = data_storages(case)
+    fills = {s: 1 + (step * np.arange(s.size) + 3 * place) % 53 for place, s in enumerate(storages, 1)}
+    return with_contents(case, {storage: cast(values, storage.dtype) for storage, values in fills.items()})
 
 
 def twists(rank: int) -> dict[str, Style]:
