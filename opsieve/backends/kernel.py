@@ -19,7 +19,7 @@ from opsieve.reference.storage import Storage
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_COMPARED = 2**22  # bytes at a time
+_COMPARED = 2**20  # elements at a time
 
 
 class WrongReturn(Exception):
@@ -39,7 +39,7 @@ class Kernel:
         args, copies = native(self.scope.complete(self.op, call), self.arrays)
         positional, keywords = self.scope.split(self.op, args)
         outputs = downloaded(self.function(*positional, **keywords), self.arrays)
-        changed = {s for s, copy in copies.items() if not _same_bytes(self.arrays.download(copy), s.data)}
+        changed = {s for s, copy in copies.items() if not _is_intact(self.arrays, copy, s)}
         return outputs, [name for name, leaf in call.leaves() if isinstance(leaf, Tensor) and leaf.storage in changed]
 
 
@@ -66,11 +66,12 @@ def downloaded(result: object, arrays: Arrays) -> list[Array]:
     return [arrays.download(output) for output in outputs]
 
 
-def _same_bytes(a: Array, b: Array) -> bool:
-    if a.nbytes <= _COMPARED or a.shape != b.shape:
-        return a.tobytes() == b.tobytes()
-    step = _COMPARED // a.itemsize
-    return all(_same_bytes(a[start : start + step], b[start : start + step]) for start in range(0, a.size, step))
+def _is_intact(arrays: Arrays, copy: Any, storage: Storage) -> bool:
+    if storage.size <= _COMPARED:
+        return arrays.download(copy).tobytes() == storage.data.tobytes()
+    starts = range(0, storage.size, _COMPARED)
+    pieces = (Tensor(storage, (min(_COMPARED, storage.size - start),), (1,), start) for start in starts)
+    return all(arrays.download(arrays.view(copy, piece)).tobytes() == piece.array.tobytes() for piece in pieces)
 
 
 @dataclass

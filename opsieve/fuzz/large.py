@@ -21,12 +21,12 @@ def is_large(call: Call) -> bool:
 
 
 def memory_needed(call: Call) -> int:
-    """Three times the inputs and twice a likely output, and the reference's room for one part."""
+    """Our copy and the backend's of the inputs and of a likely output, and the reference's room for one part."""
     tensors, (_, part) = _tensors(call), next(parts(call))
     inputs = sum(storage.size * storage.dtype.itemsize for storage in {tensor.storage for tensor in tensors})
     output = 0 if is_reduction(call) else max(tensor.size * tensor.dtype.itemsize for tensor in tensors)
     at_once = PART if is_long_row(part) else max(tensor.size for tensor in _tensors(part))
-    return 3 * inputs + 2 * output + _WORKING_BYTES * at_once
+    return 2 * (inputs + output) + _WORKING_BYTES * at_once
 
 
 def oracles_in_parts(call: Call, rules: Rules, room: int = PART) -> Iterator[tuple[Place, Oracle]]:

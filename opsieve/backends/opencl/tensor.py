@@ -68,11 +68,11 @@ class Tensor:
         """Waits for the kernels, and copies the tensor to the host."""
         if not self.size:
             return np.empty(self.shape, self.dtype)
-        reach = sum((extent - 1) * max(stride, 0) for extent, stride in zip(self.shape, self.strides, strict=True))
-        width = self.dtype.itemsize
-        raw = np.empty(min((self.offset + reach + 1) * width, self.buffer.size), np.uint8)
-        cl.enqueue_copy(queue(), raw, self.buffer)
-        return np.ndarray(self.shape, self.dtype, raw, self.offset * width, [s * width for s in self.strides])
+        steps = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        back, width = -sum(step for step in steps if step < 0), self.dtype.itemsize
+        raw = np.empty((sum(map(abs, steps)) + 1) * width, np.uint8)
+        cl.enqueue_copy(queue(), raw, self.buffer, src_offset=(self.offset - back) * width)
+        return np.ndarray(self.shape, self.dtype, raw, back * width, [stride * width for stride in self.strides])
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> Tensor:
