@@ -4,6 +4,7 @@ python -m benchmarks.scale memory    peak memory, against the size of the case's
 python -m benchmarks.scale fault     finds a 32-bit offset blind, and bisects it
 """
 
+import json
 import math
 import os
 import subprocess
@@ -26,6 +27,7 @@ CALLS = [
     ("cumsum", FLOAT32, (2**24 + 1,), {"dim": 0}, 4),
     ("softmax", FLOAT32, (128, 151_936), {"dim": 1}, 4),
     ("sort", FLOAT32, (128, 151_936), {}, 12),
+    ("sort", FLOAT32, (2**24 + 1,), {}, 12),
     ("softmax", FLOAT32, (2**24 + 1,), {"dim": 0}, 4),
     ("argmax", INT8, (2**31 + 257,), {}, 0),
     ("neg", INT8, (2**31 + 257,), {}, 1),
@@ -33,24 +35,27 @@ CALLS = [
 
 
 def peak(backend, op, dtype, shape, args):
-    """The most that any process of a replay holds, in MiB."""
-    storage = Storage(dtype, math.prod(shape), Recipe("integers", -9, 9, period=PERIOD, last=10))
+    """The most that any process of a replay holds, in MiB, and its verdict."""
+    storage = Storage(dtype, math.prod(shape), Recipe("integers", -1, 1, period=PERIOD, last=2))
     with tempfile.TemporaryDirectory() as folder:
         Case((Call(op, {"input": Tensor(storage, shape, dense_strides(shape)), **args}),)).save(f"{folder}/case.json")
         command = [sys.executable, "-m", "opsieve", "replay", folder, "--backend", backend, *CAP]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    return usage.ru_maxrss / 2**10 if status == 0 else math.nan
+        command += ["--json", report := Path(folder, "report")]
+        *_, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        counts = json.loads(report.read_text())["ops"][op]
+    return usage.ru_maxrss / 2**10, next(outcome for outcome, count in counts.items() if count)
 
 
 def memory():
-    print("backend | call | tensors | peak over that of a tiny case | ratio | seconds")
+    print("backend | call | verdict | tensors | peak over that of a tiny case | ratio | seconds")
     for backend in ("torch", "opencl"):
-        least = peak(backend, "exp", FLOAT32, (1,), {})
+        least, _ = peak(backend, "exp", FLOAT32, (1,), {})
         for op, dtype, shape, args, output in CALLS:
             size, started = math.prod(shape) * (dtype.itemsize + output) / 2**20, time.monotonic()
-            grown = peak(backend, op, dtype, shape, args) - least
+            most, verdict = peak(backend, op, dtype, shape, args)
+            grown = most - least
             figures = f"{size:,.0f} MiB | {grown:,.0f} MiB | {grown / size:.1f} | {time.monotonic() - started:.0f}"
-            print(f"{backend} | {op} {dtype} {shape} | {figures}", flush=True)
+            print(f"{backend} | {op} {dtype} {shape} | {verdict} | {figures}", flush=True)
 
 
 def fault():

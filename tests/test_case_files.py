@@ -64,7 +64,16 @@ def test_version_1_sample_opens_whole():
     ]
     assert add.args == {"input": Result(0), "other": 2**60 + 1, "alpha": -1}
     assert total.args["input"].array.sum() == 3297
-    assert write_entry(entry) == json.loads(SAMPLE.read_text())
+    assert write_entry(entry) == json.loads(SAMPLE.read_text()) | {"version": 2}
+
+
+def test_version_2_sample_opens_whole():
+    sample = SAMPLE.with_name("version-2.json")
+    entry = files.load(sample)
+    assert (entry.settings.sanitize, entry.finding.rate, entry.finding.facts.only_at) == (True, 0.25, "last")
+    assert entry.case.calls[0].op == "rotary" and entry.case.elements == 2**31 + 1
+    assert entry.case.tensors[0].values.tolist() == [1, 2, 3, 1, 2, -7]
+    assert write_entry(entry) == json.loads(sample.read_text())
 
 
 def test_recipes_make_the_same_bits_in_every_release():
@@ -100,7 +109,7 @@ def test_file_saved_by_an_editor_reads_the_same(resave, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2 is newer"),
+        ('"version": 1', '"version": 3', "version 3 is newer"),
         ('"version": 1,', "", "no 'version'"),
         ('"note"', '"version"', "appears twice"),
         ('"note"', '"notes"', "did you mean 'note'"),
@@ -113,6 +122,7 @@ def test_file_saved_by_an_editor_reads_the_same(resave, tmp_path):
         ("[1, -2]", "[[[[[1]]]]]", "nested past the limit of 4"),
         pytest.param("[1, -2]", "[" * 100_000, "nested past", id="deep"),
         ('"op": "add"', '"op": "addd"', "did you mean 'add'"),
+        ('"op": "add"', '"op": "../add", "declared": true', "no name for an op"),
         ('"alpha"', '"alfa"', "did you mean 'alpha'"),
         ('"call": 0', '"call": 1', "not an earlier one"),
         ('"storage": "s2"', '"storage": "s9"', "unknown storage"),

@@ -14,7 +14,7 @@ from tests.conftest import FAULTS
     [
         ("index_put_flat_values", [], [("index_put", "value", ["broadcasting"])], 12),
         ("bucketize_input_dtype", [], [("bucketize", "dtype", [])], 12),
-        ("multinomial_index_width", [], [("multinomial_from_uniform", "value", ["int32 indices"])], 12),
+        ("multinomial_index_width", [], [("multinomial_from_uniform", "memory", ["int32 indices"])], 12),
         ("sum_lane_mask", [], [("sum", "value", ["more than 8 elements"])], 40),
         ("sort_grid_axes", ["--limits", "tiny"], [("argsort", "launch", []), ("sort", "launch", [])], 40),
     ],
@@ -41,8 +41,8 @@ def test_shipped_cases_pass_on_opencl_and_each_fault_fails_its_own(here):
 
     faulty = here.run("replay", *(part for path in FAULTS.glob("*.py") for part in ("--backend", path)))
     failing = {finding["id"] for finding in faulty.findings}
-    unrelated = {"add-then-mul-aliased", "exp-float64-near-overflow"}
-    assert failing == {path.stem for path in SHIPPED.glob("*.json")} - unrelated
+    theirs = ("index_put-", "bucketize-", "multinomial-", "sum-", "sort-", "argsort-")
+    assert failing == {path.stem for path in SHIPPED.glob("*.json") if path.stem.startswith(theirs)}
 
 
 @pytest.mark.parametrize(

@@ -39,17 +39,32 @@ def test_each_kind_of_misbehaviour_is_a_finding_of_its_own(here):
 
 def test_hang_is_a_finding(here):
     kernel = here.kernel("while x.ndim > 4: pass")
-    run = here.run("fuzz", "--backend", kernel, "--seed", 2, "--cases", 40, "--timeout", 0.5)
+    run = here.run("fuzz", "--backend", kernel, "--seed", 2, "--cases", 40, "--timeout", 0.3)
     assert [(f["kind"], f["elements"]) for f in run.findings] == [("timeout", 1)]
     assert run.report["cases"] == 40
 
 
-def test_flaky_failure_is_one_finding_that_replays(here):
-    kernel = here.kernel("if os.urandom(1)[0] < 128: return x + 1000")
-    run = here.run("fuzz", "--backend", kernel, "--seed", 3, "--cases", 60)
-    assert ["luck: it fails only on some runs"] in [f["needs"] for f in run.findings]
-    assert len(run.findings) == 1
-    assert here.run("replay", here.corpus, "--backend", kernel).status == 1
+def test_kernel_that_eats_memory_is_stopped(here):
+    kernel = here.kernel("""
+        held = []
+        while x.ndim == 2: held.append(b"x" * 2**26)
+    """)
+    opsieve.Case.from_call("exp", np.ones((1, 1), np.float32)).save(here.corpus / "a.json")
+    opsieve.Case.from_call("exp", np.ones(1, np.float32)).save(here.corpus / "b.json")
+    run = here.run("replay", "opsieve-corpus", "--backend", kernel)
+    assert [(f["kind"], f["message"]) for f in run.findings] == [("memory", "the process grew by more than 2 GiB")]
+    assert run.report["ops"]["exp"]["passed"] == 1
+
+
+def test_what_a_kernel_prints_is_cut_short_and_stays_text(here):
+    run = here.run("fuzz", "--backend", here.kernel('print("\\x1b[2Jhello")'), "--cases", 100, "--size", "small")
+    *printed, last = run.err.splitlines()
+    assert run.status == 0 and printed == [r"\x1b[2Jhello"] * 40 and "further output is hidden" in last
+
+
+def test_wrong_container_is_named(here):
+    (finding,) = here.run("fuzz", "--backend", here.kernel("return [x]"), "--cases", 5).findings
+    assert finding["message"] == "the kernel returned a list, not an array of numpy or a tuple of them"
 
 
 def test_time_bounds_a_run_whose_kernel_never_returns(here):

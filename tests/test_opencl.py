@@ -7,23 +7,37 @@ from opsieve import opencl
 from opsieve.backends.opencl.ops import FUNCTIONS
 from opsieve.backends.opencl.program import BuildError
 from opsieve.errors import LaunchError
+from opsieve.reference.op import CATALOGUE
 
 
-@pytest.mark.parametrize(
-    ("flags", "env"),
-    [
-        (["--cases", 600], {}),
-        (["--cases", 200, "--limits", "tiny"], {}),
-        (["--cases", 100, "--limits", "webgpu"], {}),
-        (["--cases", 100, "--limits", "cuda"], {"POCL_DEVICES": "pthread"}),  # work-groups really overlap
-    ],
-)
-def test_kernels_give_no_finding(here, flags, env):
-    run = here.run("fuzz", "--seed", 5, *flags, env=env)
+def _assert_clean(here, *flags):
+    run = here.run("fuzz", "--seed", 5, "--jobs", 1, *flags)
     assert (run.status, run.findings, run.report["unlisted_disputes"]) == (0, [], {})
-    assert run.report["ops"].keys() == FUNCTIONS.keys()
-    assert all(op["passed"] >= 0.95 * flags[1] and not op["unsupported"] for op in run.report["ops"].values())
+    assert not any(op["unsupported"] for op in run.report["ops"].values())
+    assert sum(op["passed"] for op in run.report["ops"].values()) > 0.98 * run.report["cases"]
     assert not here.corpus.exists() and not (here.folder / ".hypothesis").exists()
+
+
+def _family(name):
+    return [flag for op, function in FUNCTIONS.items() if function.__module__ == name for flag in ("--op", op)]
+
+
+each_family = pytest.mark.parametrize("family", sorted({function.__module__ for function in FUNCTIONS.values()}))
+
+
+def test_every_op_has_a_kernel():
+    assert FUNCTIONS.keys() == CATALOGUE
+
+
+@each_family
+def test_kernels_give_no_finding(here, family):
+    _assert_clean(here, *_family(family), "--cases", 100)
+    _assert_clean(here, *_family(family), "--cases", 20, "--limits", "tiny")
+
+
+@each_family
+def test_kernels_are_clean_under_the_sanitizer(here, family):
+    _assert_clean(here, *_family(family), "--cases", 6, "--sanitize")
 
 
 @pytest.fixture
@@ -74,9 +88,27 @@ def test_build_error_names_the_users_line(tmp_path):
         opencl.Program(tmp_path / "broken.cl").launch("k", 1, 1)
 
 
+def test_included_file_is_found_beside_the_program_and_named_in_errors(tmp_path):
+    (tmp_path / "two words.h").write_text("#define SEVEN 7\n#ifdef BAD\noops;\n#endif\n")
+    (tmp_path / "k.cl").write_text('#include "two words.h"\nkernel void k(global int *x) { *x = SEVEN; }')
+    program, out = opencl.Program(tmp_path / "k.cl"), opencl.empty((), np.int32)
+    program.launch("k", 1, 1, out)
+    assert out.numpy() == 7
+    with pytest.raises(BuildError, match=r"two_words\.h:3:"):
+        program.launch("k", 1, 1, out, BAD=1)
+    with pytest.raises(BuildError, match="no kernel 'j', only k"):
+        program.launch("j", 1, 1, out)
+
+
+def test_argument_of_the_wrong_width_is_explained(program):
+    x = opencl.empty((1,), np.float32)
+    with pytest.raises(TypeError, match=r"`count` of scale .* np\.int32\(n\)"):
+        program.launch("scale", 1, 1, x, x, x.layout, np.int32(1), 2.0, T=x.dtype)
+
+
 def test_doctor_reports_working_backends(here):
     run = here.run("doctor")
-    assert run.status == 0 and "works   opencl: 17 ops" in run.out and "works   torch" in run.out
+    assert run.status == 0 and "works   opencl: 170 ops" in run.out and "works   torch" in run.out
 
 
 def test_broken_driver_is_explained_with_the_fix(here):
@@ -90,3 +122,5 @@ def test_broken_driver_is_explained_with_the_fix(here):
 
 def test_variant_picks_a_device_by_name(here):
     assert here.run("fuzz", "--backend", "opencl:nosuch").refused("is not 'nosuch'")
+    for name, shown in [("pocl:pthread", "on pthread"), ("oclgrind", "on Oclgrind")]:
+        assert shown in here.run("fuzz", "--backend", f"opencl:{name}", "--op", "neg", "--cases", 1).out

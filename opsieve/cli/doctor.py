@@ -3,6 +3,7 @@
 import click
 
 from opsieve.backends.loading import BUILT_IN, installed
+from opsieve.backends.opencl import sanitizer
 from opsieve.backends.opencl.health import remedies, survey
 from opsieve.cli import options, terminal
 from opsieve.config import read_config
@@ -20,6 +21,10 @@ def doctor() -> int:
         terminal.say("  No listed device can run a kernel." if devices else "  No OpenCL driver lists a device.", "red")
         for line in remedies():
             terminal.say(f"  {line}")
+    if sanitizer.driver():
+        terminal.say("  found   Oclgrind, for --sanitize", "green")
+    else:
+        terminal.say(f"  {sanitizer.MISSING}", "yellow")
     terminal.say("Backends", "bold")
     status = 0
     with options.replayer() as replayer:

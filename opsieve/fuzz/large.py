@@ -9,7 +9,7 @@ from opsieve.reference.oracle import Oracle
 from opsieve.reference.parts import PART, Place, is_reduction, parts, whole_shape
 from opsieve.reference.shapes import Shape
 
-_WORKING_BYTES = 512  # that the reference needs for each element that it evaluates at once
+_WORKING_BYTES = 256  # about what the reference needs for each element that it evaluates at once
 
 
 def _tensors(call: Call) -> list[Tensor]:

@@ -50,7 +50,8 @@ def test_generic_mutants_are_caught(op):
 def test_correct_but_different_implementation_passes(name):
     tally = variants.CORRECT[name].fuzz(250)
     assert not tally.complaints, tally.smallest()
-    assert tally.counts["passed"] > max(25, 9 * tally.counts["undecided"])  # some decline most modes
+    assert tally.counts["passed"] > (25 if "interpolate" in name else 125)  # that one declines most modes
+    assert tally.counts["passed"] > 9 * tally.counts["undecided"]
 
 
 @pytest.mark.parametrize("name", sorted(variants.FAULTY))
@@ -71,7 +72,7 @@ def test_unlisted_dispute_is_shown_and_blames_no_backend(monkeypatch):
     x = np.array([1, 2])
     verdict = verdict_on(backend_of("mul", torch.mul, arrays="torch"), "mul", x, x)
     assert (verdict.outcome, verdict.unjudged) == ("passed", 1) and "expected 5, got 4" in verdict.unlisted
-    assert verdict_on(backend_of("mul", lambda a, b: a * b * 0), "mul", x, x).failure.positions == [0]
+    assert verdict_on(backend_of("mul", lambda a, b: a * b * 0), "mul", x, x).failure.wrong.spans == [(0, 0)]
 
 
 def test_intermediate_that_may_overflow_leaves_only_its_element_unjudged():

@@ -118,7 +118,7 @@ def test_channels_last_group_norm_that_cancels_is_a_listed_bug_of_torch():
     x = (4096 + np.sin(np.arange(64, dtype=np.float32))).reshape(1, 4, 4, 4)
     assert verdict_on(TORCH, "group_norm", x, 2).is_plain_pass
     verdict = verdict_on(TORCH, "group_norm", x.transpose(0, 3, 1, 2), 2)
-    assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("undecided", True, "")
+    assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("passed", True, "")  # judged when contiguous
 
 
 def test_float32_mask_in_float64_attention_is_judged_by_the_reference_alone():
@@ -128,3 +128,24 @@ def test_float32_mask_in_float64_attention_is_judged_by_the_reference_alone():
         backend = backend_of("scaled_dot_product_attention", lambda q, k, v, attn_mask, a=answer: np.full_like(q, a))
         verdict = verdict_on(backend, "scaled_dot_product_attention", ones, ones, value, attn_mask=mask)
         assert (verdict.outcome, verdict.unlisted) == (outcome, "")
+
+
+def test_overflowed_variance_leaves_the_bias_but_no_number_on_the_way():
+    x, bias = np.float32([3e38, 0, 0, 0]), np.float32([5, 5, 5, 5])
+    (oracle,) = oracles(Case.from_call("layer_norm", x, (4,), bias=bias))
+    assert oracle.wrong(oracle.values)[0] is None and oracle.wrong([bias])[0] is None and not oracle.unjudged()
+    assert oracle.wrong([(oracle.values[0] + bias) / 2])[0][0].all()
+
+
+def test_fused_attention_may_flush_a_subnormal_weight():
+    query, key = np.zeros((1, 1, 1, 2), np.float32), np.zeros((1, 1, 16, 2), np.float32)
+    value, mask = np.ones_like(key), np.zeros((1, 16), np.float32)
+    value[..., 0, :], mask[0, 0] = 0, 88.7
+    verdict = verdict_on(TORCH, "scaled_dot_product_attention", query, key, value, mask)
+    assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("passed", True, "")
+
+
+def test_empty_attention_that_torch_does_not_broadcast_is_a_listed_bug():
+    query, key = np.ones((1, 0, 5), np.float32), np.ones((3, 2, 5), np.float32)
+    verdict = verdict_on(TORCH, "scaled_dot_product_attention", query, key, key)
+    assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("undecided", True, "")

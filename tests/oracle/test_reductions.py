@@ -227,3 +227,20 @@ def test_mean_whose_sum_may_overflow_is_right_or_infinite():
     x = np.float32([-3e38, -3e38])
     for answer, outcome in ((-3e38, "passed"), (-np.inf, "passed"), (-3.2e38, "failed"), (np.inf, "failed")):
         assert verdict_on(backend_of("mean", lambda x, answer=answer: np.float32(answer)), "mean", x).outcome == outcome
+
+
+def test_16_bit_sum_over_several_axes_may_leave_its_terms_unrounded():
+    x = np.full((2, 2, 5, 3), 257, np.int16)
+    x[0, 0] = x[1, 0] = -256
+    answers = Answers("sum", x, dim=(1, 3), dtype=np.dtype(BF16))
+    assert np.zeros((2, 5), BF16) in answers and answers.torch.disputed
+    assert np.full((2, 5), 3, BF16) not in Answers(
+        "sum", x.transpose(0, 2, 1, 3).reshape(2, 5, 6), 2, dtype=np.dtype(BF16)
+    )
+
+
+def test_median_along_a_zero_stride_is_judged_on_torch_in_a_contiguous_copy():
+    x = np.broadcast_to(f32([[1], [9], [9], [9]]), (4, 3))
+    assert verdict_on(TORCH, "median", x, 1).outcome == "passed"
+    wrong = backend_of("median", lambda x, dim: (x.median(dim)[0] + 1, x.median(dim)[1]), arrays="torch")
+    assert verdict_on(wrong, "median", x, 1).outcome == "failed"

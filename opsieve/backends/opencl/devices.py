@@ -40,8 +40,8 @@ def keeps_subnormals(device: cl.Device) -> bool:
     return bool(device.single_fp_config & cl.device_fp_config.DENORM)
 
 
-def listed() -> list[cl.Device]:
-    """Every device that a driver lists: GPUs first, and the simulator last."""
+def listed(simulator: bool = False) -> list[cl.Device]:
+    """Every device that a driver lists, GPUs first. Oclgrind is too slow to be among them unless asked for."""
     # PoCL's one-thread device launches several times faster, so the threaded one only looks for races.
     os.environ.setdefault("POCL_DEVICES", "basic pthread")
     # Unpinned, its threads mostly take turns on one core, and a race stays hidden.
@@ -51,10 +51,11 @@ def listed() -> list[cl.Device]:
     warnings.filterwarnings("ignore", category=cl.CompilerWarning)
     devices: list[cl.Device] = []
     # An error is the loader's way of saying that there is no driver.
-    with _unregistered_drivers(), contextlib.suppress(cl.Error):
+    with _offering(sanitizer.driver() if simulator else _intel_runtime()), contextlib.suppress(cl.Error):
         for platform in cl.get_platforms():
             devices += _devices_of(platform)
-    return sorted(devices, key=lambda device: (_is_simulator(device), not device.type & cl.device_type.GPU))
+    devices = [device for device in devices if simulator == ("Oclgrind" in device.platform.name)]
+    return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
 
 
 def probe(device: cl.Device) -> list[cl.CommandQueue]:
@@ -77,14 +78,14 @@ def probe(device: cl.Device) -> list[cl.CommandQueue]:
 
 def _open(name: str) -> list[cl.CommandQueue]:
     problems = []
-    for device in listed():
+    for device in listed(simulator="oclgrind" in name.lower()):
         if name and not _answers_to(device, name):
             problems.append(f"{describe(device)} is not {name!r}")
-        elif name or not _is_simulator(device):  # it is too slow to be chosen by default
-            try:
-                return probe(device)
-            except UsageError as error:
-                problems.append(f"{describe(device)}: {error}")
+            continue
+        try:
+            return probe(device)
+        except UsageError as error:
+            problems.append(f"{describe(device)}: {error}")
     raise UsageError(f"no working OpenCL device ({'; '.join(problems) or 'no driver'}); run `opsieve doctor`")
 
 
@@ -95,10 +96,6 @@ def _answers_to(device: cl.Device, name: str) -> bool:
     model = device.name.partition("-")[0] if "PoCL" in driver and device.type & cl.device_type.CPU else device.name
     text = f"{driver} {device.driver_version} {model}".lower()
     return all(word in text for word in re.split(r"[\s:]+", name.lower()))
-
-
-def _is_simulator(device: cl.Device) -> bool:
-    return "Oclgrind" in device.platform.name
 
 
 def _threaded_twins(device: cl.Device) -> list[cl.Device]:
@@ -115,23 +112,26 @@ def _devices_of(platform: cl.Platform) -> list[cl.Device]:
         return []
 
 
+def _intel_runtime() -> Path | None:
+    """The one from pip, whose own .icd file holds a wrong path. A user's choice of drivers stands."""
+    library = Path(sys.prefix, "lib", "libintelocl.so")
+    return library if library.exists() and "OCL_ICD_VENDORS" not in os.environ else None
+
+
 @contextlib.contextmanager
-def _unregistered_drivers() -> Iterator[None]:
-    """Shows the loader Oclgrind, and Intel's pip runtime, whose own .icd file holds a wrong path."""
-    chosen = os.environ.get("OCL_ICD_VENDORS")
-    libraries = [Path(sys.prefix, "lib", "libintelocl.so"), sanitizer.driver()]
-    if chosen is not None and not sanitizer.is_on():
+def _offering(driver: Path | None) -> Iterator[None]:
+    """Shows the loader a driver that is not registered, beside those that are."""
+    if driver is None:
         yield
         return
+    before = os.environ.get("OCL_ICD_VENDORS")
     with tempfile.TemporaryDirectory() as folder:
-        for entry in [] if sanitizer.is_on() else _SYSTEM_VENDORS.glob("*.icd"):
+        for entry in _SYSTEM_VENDORS.glob("*.icd"):
             shutil.copy(entry, folder)
-        for library in libraries[sanitizer.is_on() :]:
-            if library and library.exists():
-                Path(folder, f"{library.stem}.icd").write_text(f"{library}\n")
+        Path(folder, "offered.icd").write_text(f"{driver}\n")
         os.environ["OCL_ICD_VENDORS"] = folder
         try:
             yield
         finally:
             del os.environ["OCL_ICD_VENDORS"]
-            os.environ.update({} if chosen is None else {"OCL_ICD_VENDORS": chosen})
+            os.environ.update({} if before is None else {"OCL_ICD_VENDORS": before})

@@ -10,6 +10,8 @@ from typing import IO
 
 from opsieve.errors import DeviceFault, UsageError
 
+MISSING = "--sanitize needs Oclgrind; on Debian: sudo apt-get install oclgrind"
+
 _PLACE = re.compile(r"At line (\d+) \(column \d+\) of (.+):")
 _KERNEL = re.compile(r"Kernel:\s+(\S+)")
 _START = re.compile(r"^(?=\S)", re.MULTILINE)  # the rest of a report is indented
@@ -30,7 +32,7 @@ def driver() -> Path | None:
 def use_sanitizer() -> None:
     """Makes Oclgrind the device, with all of its checks on. Call it before anything else of OpenCL."""
     if not driver():
-        raise UsageError("--sanitize needs Oclgrind; on Debian: sudo apt-get install oclgrind")
+        raise UsageError(MISSING)
     _logs.append(log := tempfile.TemporaryFile("r", errors="replace"))  # noqa: SIM115 - lives as long as the process
     os.environ.update(
         OCLGRIND_DATA_RACES="1",

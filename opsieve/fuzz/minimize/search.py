@@ -71,7 +71,7 @@ def simplicity(case: Case, found: frozenset[str]) -> tuple[float, ...]:
         len(found),
         case.elements,
         sum(storage.size for storage in case.storages if storage.size > _MOST_LISTED and not storage.recipe),
-        sum(tensor.ndim + sum(tensor.shape) / 2**30 for tensor in tensors),
+        sum(tensor.ndim + sum(tensor.shape) / 2**40 for tensor in tensors),
         len(leaves) + sum(isinstance(value, tuple) for call in case.calls for value in call.args.values()),
         sum(not tensor.is_plain for tensor in tensors),
         sum(storage.size for storage in case.storages),

@@ -10,6 +10,8 @@ import importlib
 import pkgutil
 from collections.abc import Iterator
 
+import numpy as np
+
 from opsieve.reference.disputes.table import DISPUTES, Answers, Dispute
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
@@ -27,9 +29,11 @@ def other_answers(op: Op, args: Args, expected: Answers) -> Iterator[Answers]:
     return filter(None, (dispute.answers(op, op.defaults | args, expected) for dispute in _about(op.name)))
 
 
+@np.errstate(all="ignore")
 def excuses_torch(op: Op, args: Args) -> bool:
     return any(dispute.torch_bug(op, op.defaults | args) for dispute in _about(op.name))
 
 
+@np.errstate(all="ignore")
 def kills_torch(op: Op, args: Args) -> bool:
     return any(dispute.fatal(op, op.defaults | args) for dispute in _about(op.name))

@@ -6,7 +6,7 @@ import numpy as np
 
 from opsieve.backends.opencl.plan import described, working
 from opsieve.backends.opencl.tensor import Tensor
-from opsieve.reference.dtypes import DType
+from opsieve.reference.dtypes import BOOL, DType
 
 __all__: list[str] = []
 
@@ -14,7 +14,7 @@ __all__: list[str] = []
 def scalar(value: float, dtype: DType) -> Any:
     """The argument for a parameter of type T."""
     with np.errstate(over="ignore"):
-        return working(dtype).type(value)
+        return np.array(bool(value) if dtype == BOOL else value).astype(working(dtype))[()]
 
 
 def optional(tensor: Tensor | None, like: Tensor) -> list[Any]:

@@ -1,7 +1,8 @@
 import math
 from collections.abc import Sequence
 
-from opsieve.backends.opencl.ops.maps import MAP, Operand, assign, coefficient, flat, mapped
+from opsieve.backends.opencl.ops.arguments import scalar
+from opsieve.backends.opencl.ops.maps import MAP, Operand, assign, flat, mapped
 from opsieve.backends.opencl.plan import promoted
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.reference.dtypes import FLOAT32, INT64, DType
@@ -18,7 +19,7 @@ def arange(start: float, end: float | None = None, step: float = 1, dtype: DType
     else:  # torch counts in float64, even for the other integers
         count = math.ceil((float(end) - float(start)) / step)
     out = empty((count,), dtype)
-    MAP.run("arange", dtype, count, count, coefficient(start, dtype), coefficient(step, dtype), *flat(out))
+    MAP.run("arange", dtype, count, count, scalar(start, dtype), scalar(step, dtype), *flat(out))
     return out
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.backends.opencl.plan import Kernels, described, on_device, promoted, working
+from opsieve.backends.opencl.ops.arguments import scalar
+from opsieve.backends.opencl.plan import Kernels, described, on_device, promoted
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, empty
 from opsieve.reference.dtypes import BOOL, FLOATS, INT64, INTEGERS, DType
 
@@ -40,12 +41,6 @@ def as_bits(tensor: Tensor) -> Tensor:
     return replace(tensor, dtype=_BY_WIDTH[tensor.dtype.itemsize])
 
 
-def coefficient(number: float, dtype: DType) -> Any:
-    """The value for a kernel's T parameter."""
-    with np.errstate(over="ignore"):
-        return np.array(_fit(number, dtype)).astype(working(dtype))[()]
-
-
 def _fit(number: float, dtype: DType) -> float:
     return bool(number) if dtype == BOOL else number
 
@@ -60,7 +55,7 @@ def _broadcast(dtype: DType, *operands: Operand) -> list[Tensor]:
 
 def _launch(function: str, out: Tensor, *tensors: Tensor, a: float = 0, b: float = 0) -> None:
     kernels = MAP if function in MAP.codes else _FUNCTIONS
-    args = kernels.codes[function], coefficient(a, out.dtype), coefficient(b, out.dtype), *flat(out, *tensors)
+    args = kernels.codes[function], scalar(a, out.dtype), scalar(b, out.dtype), *flat(out, *tensors)
     kernels.run(_BY_ARITY[len(tensors)], out.dtype, out.size, out.size, *args)
 
 
