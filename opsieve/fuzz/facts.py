@@ -168,11 +168,14 @@ class Inquiry:
         by_row = failure and failure.wrong and len(failure.wrong.shape) > 1 and failure.wrong.spans[0] == (0, 2)
         return f"the {end} element{' of each row' * bool(by_row)}"
 
+    def _in_dtype(self, dtype: dtypes.DType) -> bool | None:
+        cases = [self._case, *[variations.with_plain_values(self._case)] * self._any_values]
+        results = (self._fails(dtype.name, self._first(variations.in_dtype(case, dtype))) for case in cases)
+        return next((result for result in results if result is not False), False)
+
     def _dtypes(self) -> Iterator[str]:
         own = variations.dtypes_of(self._case)
-        fails = {
-            dtype: self._fails(dtype.name, self._first(variations.in_dtype(self._case, dtype))) for dtype in dtypes.ALL
-        }
+        fails = {dtype: self._in_dtype(dtype) for dtype in dtypes.ALL}
         failing, passing = ([dtype for dtype, result in fails.items() if result is wanted] for wanted in (True, False))
         if len(own) > 1:
             yield f"with {' and '.join(sorted(dtype.name for dtype in own))}"

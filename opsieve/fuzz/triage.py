@@ -35,8 +35,9 @@ class _Known:
         return cls(finding.cause, finding.minimized, finding.facts or Facts())
 
     def spares(self, case: Case) -> bool:
-        """Whether it leaves the case's dtype alone."""
-        return self.facts.any_values and _sole_dtype(case) in self.facts.passes
+        """Whether it leaves the case's dtype alone. A bool, or a result's dtype, is too often right by chance."""
+        reliable = self.facts.any_values and self.cause.kind != "dtype"
+        return reliable and _sole_dtype(case) in self.facts.passes - {"bool"}
 
     def rules_out(self, case: Case, failure: Failure) -> bool:
         """Whether the failure lies where this cause is known to do no harm."""

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from opsieve import Case
 from opsieve.errors import Invalid
+from opsieve.fuzz.compare import compare, torch_kernel
 from opsieve.reference.case import Case
 from opsieve.reference.oracle import oracles
 from tests.oracle.harness import TORCH, backend_of, kills_torch, verdict_on
@@ -30,8 +32,13 @@ def passes(answer, op, *args, **kwargs):
 
 
 def blames_torch(op, *args, **kwargs):
-    verdict = verdict_on(TORCH, op, *args, **kwargs)
-    return verdict.outcome == "undecided" and verdict.disputed and not verdict.unlisted
+    """Whether torch is wrong, and a listed dispute keeps that from being a finding."""
+    (oracle,), verdict = oracles(Case.from_call(op, *args, **kwargs)), verdict_on(TORCH, op, *args, **kwargs)
+    try:
+        is_wrong = kills_torch(Case((oracle.call,))) or compare(oracle, *torch_kernel(op).run(oracle.call))
+    except RuntimeError:
+        is_wrong = True
+    return is_wrong and verdict.outcome != "failed" and verdict.disputed and not verdict.unlisted
 
 
 def test_squeeze_leaves_a_long_axis_and_takes_a_dim_at_rank_zero():
