@@ -11,6 +11,8 @@ import pytest
 
 import opsieve
 from opsieve.corpus.store import read_all
+from opsieve.fuzz import campaign, diagnose
+from opsieve.fuzz.workers.nursery import Nursery
 
 
 def test_each_kind_of_misbehaviour_is_a_finding_of_its_own(here):
@@ -137,3 +139,14 @@ def test_stopping_mid_minimization_leaves_the_finding_and_no_workers(here, sent,
     _wait_for(lambda: not _processes_in(here.folder))
     stored, problems = read_all([here.corpus])
     assert len(stored) == 1 and not problems and not stored[0].entry.finding.minimized
+
+
+def test_op_that_only_hangs_is_given_up(monkeypatch, here):
+    monkeypatch.setattr(campaign, "_MOST_LOST", 0)
+    monkeypatch.setattr(diagnose, "BUDGET", 0)
+    kernel = str(here.folder / here.kernel("while True: pass"))
+    run = campaign.Campaign(campaign.Plan([kernel], here.corpus, seed=1, cases=1000, timeout=0.2))
+    with Nursery() as nursery:
+        run.run(nursery)
+    assert [finding.kind for finding in run.report.findings] == ["timeout"] and run.report.total() < 5
+    assert any("stopping early" in remark for remark in run.remarks)

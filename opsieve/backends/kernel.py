@@ -62,7 +62,8 @@ def downloaded(result: object, arrays: Arrays) -> list[Array]:
         if not arrays.owns(output):
             kind = type(output)
             got = "None" if output is None else f"a {kind.__module__}.{kind.__name__}".replace("builtins.", "")
-            raise WrongReturn(f"returned {got}, not an array of {arrays.name} or a tuple of them")
+            hint = '; to work on torch tensors, declare arrays="torch"' * (got == "a torch.Tensor")
+            raise WrongReturn(f"returned {got}, not an array of {arrays.name} or a tuple of them{hint}")
     return [arrays.download(output) for output in outputs]
 
 

@@ -201,14 +201,15 @@ class Campaign:
     def _take(self, lane: _Lane, progress: Progress) -> None:
         op, verdict = lane.stream.op, progress.verdict
         self.report.counts[op].update(passed=progress.passed, elements=progress.elements, unjudged=progress.unjudged)
+        if verdict:
+            self.report.count(op, verdict, f"seed {self.plan.seed}, case {progress.index}")
         with self._reporting(lane):
-            try:
-                if verdict and verdict.failure:
-                    if self.plan.seconds:  # leave time to minimize the last failures
-                        reserve = min(self.plan.seconds / 10, 10)
-                        self._generating.at = min(self._generating.at, self._deadline.at - reserve)
-                    if not lane.triage.examine(progress.index, verdict.failure):
-                        verdict = Verdict("undecided")
-            finally:
-                if verdict:
-                    self.report.count(op, verdict, f"seed {self.plan.seed}, case {progress.index}")
+            if verdict and (failure := verdict.failure):
+                if self.plan.seconds:  # leave time to minimize the last failures
+                    reserve = min(self.plan.seconds / 10, 10)
+                    self._generating.at = min(self._generating.at, self._deadline.at - reserve)
+                if failure.is_slow and self.report.counts[op]["failed"] == 1:
+                    self.remarks.append(f"{op}: {failure.message}; confirming and minimizing that takes a while")
+                    self._on_change()
+                if not lane.triage.examine(progress.index, failure):
+                    self.report.counts[op].update(failed=-1, undecided=1)

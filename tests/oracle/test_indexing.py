@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from opsieve import Case
 from opsieve.errors import Invalid
 from opsieve.fuzz.compare import compare, torch_kernel
 from opsieve.reference.case import Case
