@@ -7,14 +7,20 @@ import torch
 
 from opsieve.backends.eager import torch_function
 from opsieve.corpus.entry import Entry
+from opsieve.fuzz.facts import Inquiry, Subject
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.judge import judge
+from opsieve.fuzz.minimize.edits import miniature
 from opsieve.fuzz.minimize.reduce import reduce
+from opsieve.fuzz.minimize.scale import descale
 from opsieve.fuzz.minimize.search import Search
 from opsieve.fuzz.repro import script
 from opsieve.fuzz.text import show_case
+from opsieve.fuzz.traits import traits
+from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.reference.ops import OPS
 from opsieve.reference.oracle import invalidity, oracles
+from opsieve.reference.parts import has_parts
 from tests.oracle.harness import TORCH
 
 each_op = pytest.mark.parametrize("op", sorted(OPS))
@@ -54,6 +60,30 @@ def test_reducer_keeps_a_case_valid_and_makes_it_simpler(op):
     before = search.traits
     reduce(search)
     assert not invalidity(search.best) and search.best is not case and len(search.traits) <= len(before)
+
+
+@each_op
+def test_facts_are_told_of_any_case(op):
+    verdict = Verdict("failed", failure := Failure("value", "wrong"))
+
+    def fit(case):
+        return None if case.elements > 300 or invalidity(case) else case
+
+    for case in _undisputed(op, 2):
+        inquiry = Inquiry(Subject(case, failure, traits(case), fit, lambda _: verdict))
+        assert inquiry.facts().passes == frozenset() and inquiry.probes
+
+
+@each_op
+def test_huge_case_is_cut_to_the_size_that_matters(op):
+    case = Stream(op, size="huge", seed=6).case(0)
+
+    def fails(candidate):
+        return not invalidity(miniature(candidate)) and any(tensor.size > 5000 for tensor in candidate.tensors)
+
+    descale(search := Search(case, fails))
+    assert search.best.elements <= case.elements
+    assert not has_parts(OPS[op]) or not fails(case) or max(tensor.size for tensor in search.best.tensors) < 10_000
 
 
 @pytest.mark.parametrize("op", ["add", "cat", "conv2d", "gather", "layer_norm", "matmul", "topk"])

@@ -53,8 +53,8 @@ def test_kernel_that_eats_memory_is_stopped(here):
     """)
     opsieve.Case.from_call("exp", np.ones((1, 1), np.float32)).save(here.corpus / "a.json")
     opsieve.Case.from_call("exp", np.ones(1, np.float32)).save(here.corpus / "b.json")
-    run = here.run("replay", "opsieve-corpus", "--backend", kernel)
-    assert [(f["kind"], f["message"]) for f in run.findings] == [("memory", "the process grew by more than 2 GiB")]
+    run = here.run("replay", "opsieve-corpus", "--backend", kernel, "--memory", "1G")
+    assert [f["kind"] for f in run.findings] == ["memory"] and "grew by more than 2 GiB" in run.out
     assert run.report["ops"]["exp"]["passed"] == 1
 
 

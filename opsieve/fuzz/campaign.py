@@ -31,7 +31,7 @@ from opsieve.reference.dtypes import DType
 
 _FIRST_UNIT, _LARGEST_UNIT = 4, 256  # cases; units double, so that a slow backend still reaches every op
 _UNITS_AHEAD = 4  # per job
-_MOST_LOST = 60.0  # seconds that hangs may cost an op, or those of two timeouts
+_MOST_LOST = 60.0  # seconds that hangs may cost an op, or three timeouts if that is more
 MOST_LINES = 40  # of what kernels print
 
 
@@ -163,12 +163,8 @@ class Campaign:
         try:
             if lane.backend not in workers:
                 workers[lane.backend] = self._worker(lane.backend, self._generating)
-            since = time.monotonic()
-            for progress in (
-                workers[lane.backend].run(lane.stream, indices, self.plan.settings)
-                if lane.lost <= self._most_lost
-                else ()
-            ):
+            since, indices = time.monotonic(), indices if lane.lost <= self._most_lost else range(0)
+            for progress in workers[lane.backend].run(lane.stream, indices, self.plan.settings):
                 results.put(progress)
                 if progress.verdict and self._is_given_up(lane, progress.verdict, time.monotonic() - since):
                     break

@@ -9,7 +9,7 @@ from opsieve.backends.opencl.trials import Trial, watching
 from opsieve.fuzz.verdict import Failure
 from opsieve.reference.dtypes import Array
 
-TRIALS = (Trial("end", 64), Trial("start", 16), Trial("end", 256), Trial("start", 4))
+TRIALS = (Trial("end", 64), Trial("start", 64), Trial("end", 4), Trial("start", 16), Trial("end", 256))
 _THREADED_ONE_IN = 3  # cases; prime to the number of trials, so that each gets its share
 _OVERLAPPING_GROUPS = 16  # with fewer, one thread is done before another wakes
 

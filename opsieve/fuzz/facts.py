@@ -50,13 +50,13 @@ class Inquiry:
         """Running out of time leaves some unsaid."""
         small = not self._case.is_huge and self._case.elements <= 2**14
         steps = [self._needed, self._boundaries]
-        steps += [self._values, self._lengths, self._positions, self._dtypes, self._layouts] * small
+        steps += [self._values, self._dtypes, self._layouts, self._lengths, self._positions] * small
         told: list[str] = []
         with contextlib.suppress(OutOfTime), np.errstate(all="ignore"):
             for step in steps if self._tensor else [self._needed, self._dtypes]:
                 told += step()
         passes = frozenset(name for name, probe in self.probes.items() if not probe.failure)
-        told.sort(key=lambda fact: (not fact.startswith("needs"), fact == "any values"))
+        told.sort(key=lambda fact: (not fact.startswith("needs"), fact.startswith(("any", "contiguous"))))
         return Facts(tuple(told), passes, self._any_values, self._only_at)
 
     def _first(self, candidates: Iterable[Case], allowed: frozenset[str] | None = None) -> Case | None:
@@ -143,7 +143,7 @@ class Inquiry:
 
     def _positions(self) -> Iterator[str]:
         assert self._tensor
-        failures = [probe.failure for probe in self.probes.values() if probe.failure]
+        failures = [probe.failure for name, probe in self.probes.items() if name[0].isdigit() and probe.failure]
         wrongs = [failure.wrong for failure in failures if failure.wrong and failure.wrong.shape]
         long = [wrong for wrong in wrongs if max(wrong.shape) > 2]
         if len(long) < 3 or not self._any_values:  # repeating odd values would show where those are

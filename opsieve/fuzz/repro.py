@@ -18,7 +18,6 @@ from opsieve.backends.scope import Scope
 from opsieve.corpus.contents import MAX_LISTED
 from opsieve.corpus.entry import Entry
 from opsieve.errors import UsageError
-from opsieve.fuzz import large
 from opsieve.fuzz.text import show_arguments, show_tuple
 from opsieve.fuzz.traits import FLAKY
 from opsieve.fuzz.verdict import Failure
@@ -134,11 +133,10 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
     calls = entry.case.calls
     chosen = [_kernel(call, scopes.get(call.op, ()), backend) for call in calls]
     rules = chosen[0][1].rules(entry.settings.accuracy == "relaxed")
-    is_large, is_invalid = any(map(large.is_large, calls)), not entry.case.is_huge and entry.settings.invalid
-    is_invalid = is_invalid and bool(invalidity(entry.case))
-    if is_large and not (failure and len(calls) == 1):
-        raise UsageError("a script for a large case checks the elements seen to be wrong, and this one passes")
-    evaluated = [] if is_large or is_invalid else oracles(entry.case, rules)
+    is_huge, is_invalid = entry.case.is_huge, bool(invalidity(entry.case))
+    if is_huge and not (failure and len(calls) == 1):
+        raise UsageError("a script for a huge case checks the elements seen to be wrong, and this one passes")
+    evaluated = [] if is_huge or is_invalid else oracles(entry.case, rules)
     libraries = {scope.arrays for _, scope in chosen}
     if len(libraries) > 1:
         raise UsageError(f"the kernels of {backend} for this case take different array libraries")
@@ -171,7 +169,7 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
             lines.append('    sys.exit("answered a call that torch refuses")')
             break
         lines.append(f"out{place} = {text}")
-        if is_large:
+        if is_huge:
             lines += _spot_check(failure)
             break
         # Later calls are judged on what the backend gave; here their bounds hold only after exact outputs.

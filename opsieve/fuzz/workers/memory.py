@@ -8,7 +8,6 @@ from pathlib import Path
 
 from opsieve.errors import UsageError
 
-ORDINARY = 2 * 2**30  # bytes by which a worker may grow on a case that is not large
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -37,7 +36,3 @@ def parse(text: object) -> int:
     if amount < 2**20:
         raise UsageError(f"{text!r} is not an amount of memory from 1M up, such as 512M or 8G")
     return amount
-
-
-def show(amount: float) -> str:
-    return f"{amount / 2**30:.3g} GiB"

@@ -23,6 +23,7 @@ from opsieve.reference.ops import OPS
 DEFAULT_TIMEOUT = 30.0
 _PATIENCE = 120.0  # seconds for an import, a compile, the reference or torch
 _POLL = 0.05
+_LEAST_GROWTH = 2 * 2**30  # bytes; libraries and compilers that load late take this much
 _TIMED_ELEMENTS = 2**22  # a large case gets the timeout once for each this many
 
 
@@ -143,7 +144,7 @@ class Worker:
         done, retried = indices.start, None
         while done < indices.stop:
             self.deadline.check()
-            if self._growth() > memory.ORDINARY / 2:  # it leaks
+            if self._growth() > self._ordinary_growth / 2:  # it leaks
                 self.stop()
             fresh = self._pid is None
             self.start(settings.sanitize)
@@ -180,9 +181,10 @@ class Worker:
     def _growth(self) -> float:
         return memory.resident(self._pid) - self._resident if self._pid else 0
 
-    def _allowed_growth(self) -> int:
-        """An ordinary case needs little, so a kernel that eats memory is stopped early, whatever the cap."""
-        return self.cap if self._board.large else memory.ORDINARY
+    @property
+    def _ordinary_growth(self) -> int:
+        """For a backend on a case that is not large. Half of the cap, since another worker may be minimizing."""
+        return max(self.cap // 2, _LEAST_GROWTH)
 
     def _send(self, message: object) -> None:
         try:
@@ -199,13 +201,11 @@ class Worker:
                     steps, since = self._board.steps, time.monotonic()
                 running = self._board.side >= Side.BACKEND and not self._board.compiling
                 allowed = (timeout if running else max(timeout, _PATIENCE)) * (1 + self._board.large // _TIMED_ELEMENTS)
-                if self._growth() > self._allowed_growth():
+                room = self.cap if self._board.large else self._ordinary_growth * (1 if running else 2)
+                if self._growth() > room:
                     self.stop()
-                    raise _Lost(
-                        Failure(
-                            "memory", f"the process grew by more than {memory.show(self._allowed_growth())}", EXHAUSTED
-                        )
-                    )
+                    message = f"the process grew by more than {room / 2**30:.3g} GiB; --memory raises that limit"
+                    raise _Lost(Failure("memory", message, EXHAUSTED))
                 if time.monotonic() - since > allowed:
                     self.stop()
                     raise _Lost(Failure("timeout", f"no answer within {allowed:g} s"))
