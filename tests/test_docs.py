@@ -24,9 +24,25 @@ def test_readme_kernel_gives_the_finding_shown(here):
 
 
 def test_opencl_example_passes(here):
-    here.write("example.cl", _blocks("docs/backends.md", "c")[0])
-    kernel = here.write("example.py", _blocks("docs/backends.md", "python")[1])
+    here.write("example.cl", _blocks("docs/opencl.md", "c")[0])
+    kernel = here.write("example.py", _blocks("docs/opencl.md", "python")[0])
     assert here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 100).status == 0
+
+
+def test_own_op_example_passes(here):
+    kernel = here.write("example.py", _blocks("docs/own-ops.md", "python")[0])
+    assert here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 200).status == 0
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            assert (target := page.parent / path if path else page).exists(), (page, path)
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
+                page,
+                anchor,
+            )
 
 
 def test_case_file_example_replays(here):

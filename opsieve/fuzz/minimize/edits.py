@@ -126,7 +126,9 @@ def with_counts_cut(case: Case, extent: int, length: int) -> Iterator[Case]:
 
 
 def miniature(case: Case, most: int = 9) -> Case:
-    """The case with no axis longer than `most`. It stands in for a huge one wherever size does not matter."""
-    for extent in {n for tensor in case.tensors for n in tensor.shape if n > most}:
-        case = next(with_counts_cut(case, extent, most), case)
-    return with_tensors(case, {t: remade(t, tuple(min(n, most) for n in t.shape)) for t in case.tensors})
+    """The case with long axes cut to about `most`. It stands in for a huge one wherever size does not matter."""
+    long = sorted({n for tensor in case.tensors for n in tensor.shape if n > most})
+    lengths = {extent: most + place for place, extent in enumerate(long)}  # those that differ still do
+    for extent, length in lengths.items():
+        case = next(with_counts_cut(case, extent, length), case)
+    return with_tensors(case, {t: remade(t, tuple(lengths.get(n, n) for n in t.shape)) for t in case.tensors})
