@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from opsieve.backends.opencl.ops import FUNCTIONS
 from opsieve.reference.disputes.table import DISPUTES, Dispute
 from opsieve.reference.op import Op
 from opsieve.reference.ops import OPS
@@ -20,13 +19,11 @@ def _described(op: Op) -> str:
 
 def ops_page() -> str:
     listed = [op for _, op in sorted(OPS.items())]
-    rows = (
-        _row(f"`{op.usage}`", op.dtypes_in_words, ", ".join(op.aten), "yes" * (op.name in FUNCTIONS)) for op in listed
-    )
+    rows = (_row(f"`{op.usage}`", op.dtypes_in_words, ", ".join(op.aten)) for op in listed)
     return (
         f"# Ops\n\n{_GENERATED} An op has the name and signature of `torch.nn.functional.<op>` where that\n"
-        "exists, else of `torch.<op>`, else of the `Tensor` method. Every op runs on the `torch` backend.\n\n"
-        f"| op | dtypes | Core ATen | on `opencl` |\n|---|---|---|---|\n{''.join(rows)}\n"
+        "exists, else of `torch.<op>`, else of the `Tensor` method. Every op runs on `opencl` and on `torch`.\n\n"
+        f"| op | dtypes | Core ATen |\n|---|---|---|\n{''.join(rows)}\n"
         f"## Ops with a signature of their own\n\n{''.join(_described(op) for op in listed if op.composed)}"
     ).rstrip() + "\n"
 
