@@ -18,6 +18,7 @@ from opsieve.backends.scope import Scope
 from opsieve.corpus.contents import MAX_LISTED
 from opsieve.corpus.entry import Entry
 from opsieve.errors import UsageError
+from opsieve.fuzz.repro_text import CHECK, HEAD, LIBRARIES, TORCH_FUNCTION, USERS_BACKEND
 from opsieve.fuzz.text import show_arguments, show_tuple
 from opsieve.fuzz.traits import FLAKY
 from opsieve.fuzz.verdict import Failure
@@ -30,103 +31,6 @@ from opsieve.reference.oracle import Oracle, invalidity, oracles
 from opsieve.reference.storage import Storage
 
 _MOST_CHECKED = 256  # elements of an output; those seen to be wrong come first
-
-_HEAD = '''\
-"""Reproduces a wrong result found by opsieve. Exits non-zero while the fault is there."""
-
-from __future__ import annotations
-
-import sys
-from math import copysign, inf, isnan, nan
-
-import numpy as np
-'''
-
-_NUMPY_DTYPE = """
-def dtype(name):
-    if name == "bfloat16":
-        import ml_dtypes  # NumPy has none of its own
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
-"""
-
-# For each array library: a storage from its bits, a view of one, and an array's values in NumPy.
-_LIBRARIES = {
-    "numpy": _NUMPY_DTYPE
-    + """
-def storage(bits, name):
-    return bits.view(dtype(name))
-
-def view(flat, shape, strides, offset):
-    return np.ndarray(shape, flat.dtype, flat, offset * flat.itemsize, [s * flat.itemsize for s in strides])
-
-def host(array):
-    return np.array(array)
-""",
-    "torch": """import torch
-
-def dtype(name):
-    return getattr(torch, name)
-
-def storage(bits, name):
-    return torch.tensor(bits).view(dtype(name)).to({device!r})
-
-def view(flat, shape, strides, offset):
-    return flat.as_strided(shape, strides, offset)
-
-def host(tensor):
-    return np.array((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True))
-""",
-    "opencl": """from opsieve import opencl  # the runtime that this backend is written for
-
-opencl.use_limits({limits!r}){sanitize}
-"""
-    + _NUMPY_DTYPE
-    + """
-def storage(bits, name):
-    return opencl.upload(bits.view(dtype(name)))
-
-def view(flat, shape, strides, offset):
-    return flat.view(shape, strides, offset)
-
-def host(tensor):
-    return tensor.numpy()
-""",
-}
-
-_USERS_BACKEND = """import runpy
-
-# Collects the backend's kernels, whether or not opsieve is installed.
-try:
-    import opsieve
-except ImportError:
-    from unittest.mock import MagicMock
-    opsieve = sys.modules["opsieve"] = sys.modules["opsieve.ops"] = MagicMock(Unsupported=Exception)
-kernels = {{}}
-opsieve.implements = lambda op, **_: lambda function: kernels.setdefault(op, []).append(function) or function
-sys.path.append({folder!r})
-runpy.{runner}({target!r})
-"""
-
-_TORCH_FUNCTION = """
-def torch_function(name):
-    return next(getattr(home, name) for home in (torch.nn.functional, torch, torch.Tensor) if hasattr(home, name))
-"""
-
-_CHECK = '''
-def check(output, name, shape, allowed, distinct_along=None):
-    """`allowed` lists, by position, the ranges that a right value lies in."""
-    if str(output.dtype).removeprefix("torch.") != name or tuple(output.shape) != shape:
-        sys.exit(f"expected {name} of shape {shape}, got {output.dtype} of shape {tuple(output.shape)}")
-    values = host(output)
-    order = lambda x: (x, copysign(1, x))  # puts -0.0 before 0.0
-    for index, ranges in allowed.items():
-        got = (values.view("u1") if name == "bool" else values)[index].item()
-        if not any(isnan(got) if isnan(low) else order(low) <= order(got) <= order(high) for low, high in ranges):
-            sys.exit(f"at {list(index)}: got {got}, expected a value in {ranges}")
-    if distinct_along is not None and not np.diff(np.sort(values, distinct_along), axis=distinct_along).all():
-        sys.exit("an index appears twice")
-'''
 
 
 def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], failure: Failure | None) -> str:
@@ -142,7 +46,7 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
         raise UsageError(f"the kernels of {backend} for this case take different array libraries")
     sanitize = "\nopencl.use_sanitizer()" * entry.settings.sanitize
     options = {"device": chosen[0][1].device or "cpu", "limits": entry.settings.limits, "sanitize": sanitize}
-    library = _LIBRARIES[libraries.pop()].format(**options)
+    library = LIBRARIES[libraries.pop()].format(**options)
     names = {storage: f"s{place}" for place, storage in enumerate(entry.case.storages)}
 
     def argument(value: Any) -> str:
@@ -181,7 +85,7 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
     ]
     lines = _under_conditions(lines, entry, failure)
     lines.append('print("right")')
-    return "\n".join([_HEAD + library, _import(backend, calls), _CHECK, *lines, ""]).replace("\n\n\n", "\n\n")
+    return "\n".join([HEAD + library, _import(backend, calls), CHECK, *lines, ""]).replace("\n\n\n", "\n\n")
 
 
 def _under_conditions(lines: list[str], entry: Entry, failure: Failure | None) -> list[str]:
@@ -216,16 +120,16 @@ def _import(backend: str, calls: Sequence[Call]) -> str:
     name, _, variant = backend.partition(":")
     if is_file(backend):
         path = Path(backend).resolve()
-        return _USERS_BACKEND.format(folder=str(path.parent), runner="run_path", target=str(path))
+        return USERS_BACKEND.format(folder=str(path.parent), runner="run_path", target=str(path))
     if not is_built_in(backend):
-        return _USERS_BACKEND.format(
+        return USERS_BACKEND.format(
             folder=str(Path.cwd()), runner="run_module", target=installed().get(backend, backend)
         )
     if name == "opencl":
         device = f"import os\nos.environ['OPSIEVE_DEVICE'] = {variant!r}\n" if variant else ""
         return device + "from opsieve.backends.opencl.ops import FUNCTIONS as kernels\n"
     sources = {inspect.getsource(composed) for call in calls if (composed := ops.named(call.op).composed)}
-    return "\n".join([_TORCH_FUNCTION, *sorted(sources)])
+    return "\n".join([TORCH_FUNCTION, *sorted(sources)])
 
 
 def _callee(backend: str, op: Op, number: int) -> str:

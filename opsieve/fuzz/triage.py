@@ -4,59 +4,24 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from opsieve.backends.loading import label
-from opsieve.corpus.entry import Cause, Entry, Facts, Finding, Settings
+from opsieve.corpus.entry import Entry, Facts, Settings
 from opsieve.corpus.store import Corpus, Stored
 from opsieve.fuzz import traits, variations
 from opsieve.fuzz.diagnose import Diagnoser, Diagnosis
 from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.known import Known, sole_dtype
 from opsieve.fuzz.report import Reported, environment
 from opsieve.fuzz.verdict import EXHAUSTED, Failure
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference.case import Case
-from opsieve.reference.dtypes import is_float
 from opsieve.reference.oracle import invalidity
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
 _STREAK = 12  # failures in a row that a flaky fault is unlikely to give
 _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before fewer are tried
-
-
-@dataclass(frozen=True)
-class _Known:
-    cause: Cause
-    complete: bool  # whether its needs are
-    facts: Facts
-
-    @classmethod
-    def of(cls, finding: Finding) -> "_Known":
-        return cls(finding.cause, finding.minimized, finding.facts or Facts())
-
-    def spares(self, case: Case) -> bool:
-        """Whether it leaves the case's dtype alone. A bool, or a result's dtype, is too often right by chance."""
-        reliable = self.facts.any_values and self.cause.kind != "dtype"
-        return reliable and _sole_dtype(case) in self.facts.passes - {"bool"}
-
-    def rules_out(self, case: Case, failure: Failure) -> bool:
-        """Whether the failure lies where this cause is known to do no harm."""
-        if self.spares(case) or (traits.FLOATS in self.cause.needs and not traits.has_floats(case)):
-            return True
-        end, wrong = self.facts.only_at, failure.wrong
-        return bool(end and wrong and wrong.shape and not wrong.axes_ending(end))
-
-    def explains(self, case: Case, failure: Failure, found: frozenset[str]) -> bool:
-        """Whether the failure could come from this cause. One whose needs are unknown could give any of its sort."""
-        has_needs = not self.complete or self.cause.needs <= found
-        return self.cause.sort == failure.sort and has_needs and not self.rules_out(case, failure)
-
-    def covers(self, new: Diagnosis) -> bool:
-        """Minimizing can get stuck with a trait to spare, so needing more than a distinctive cause is no new one."""
-        needs = self.cause.needs
-        alike = needs == new.cause.needs or (traits.is_distinctive(needs) and needs < new.cause.needs)
-        apart = self.spares(new.case) if needs == new.cause.needs else self.rules_out(new.case, new.failure)
-        return self.cause.sort == new.cause.sort and alike and not apart
 
 
 class Triage:
@@ -72,7 +37,7 @@ class Triage:
             and finding.cause.op == stream.op
             and (finding.backend == self._label or self._label in item.entry.accepted)
         ]
-        self._known: list[_Known] = []
+        self._known: list[Known] = []
         self._seen = Counter[object]()
         self._misses = Counter[object]()
         self.findings: list[Reported] = []
@@ -138,14 +103,14 @@ class Triage:
         return diagnoser.minimize(functools.partial(shrink, stream=self._stream, index=index))
 
     def _worth_a_second_look(
-        self, explained: Sequence[_Known], case: Case, failure: Failure, found: frozenset[str]
+        self, explained: Sequence[Known], case: Case, failure: Failure, found: frozenset[str]
     ) -> bool:
         """A cause that needs nothing unusual, or only luck, may hide another. Looks ever more rarely, by trait."""
         cause = explained[0].cause
         settled = any(traits.is_distinctive(k.cause.needs - {traits.FLAKY}) or not k.complete for k in explained)
         if settled or case.elements > _SECOND_LOOK_ELEMENTS or failure.is_slow:
             return False
-        unusual = found - cause.needs - _dtype_names(case)
+        unusual = found - cause.needs - {dtype.name for dtype in variations.dtypes_of(case)}
         keys = [(cause, trait) for trait in unusual] if failure.kind == "value" else [(cause, "")]
         self._seen.update(keys)
         return any(self._seen[key] in (2, 32, 512) for key in keys)
@@ -162,7 +127,7 @@ class Triage:
         """Keeps the diagnosis in place of its draft, unless its cause is kept. True if that is new to this run."""
         count = len(self.findings)
         if any(known.cause == diagnosis.cause and known.spares(diagnosis.case) for known in self._known):
-            needs = diagnosis.cause.needs | {_sole_dtype(diagnosis.case)}  # only that sets it apart
+            needs = diagnosis.cause.needs | {sole_dtype(diagnosis.case)}  # only that sets it apart
             diagnosis = replace(diagnosis, cause=replace(diagnosis.cause, needs=needs))
         if not any(known.covers(diagnosis) for known in self._known):
             self._keep(diagnoser, diagnosis, draft)
@@ -176,17 +141,17 @@ class Triage:
             name, entry = diagnosis.cause.id(self._label), self._entry(diagnosis, diagnoser.inquire(diagnosis)[0])
             stored = self._corpus.update(draft, entry) if draft and draft.id == name else self._corpus.add(name, entry)
             assert entry.finding
-            known = _Known.of(entry.finding)
+            known = Known.of(entry.finding)
         if all(reported.stored.path != stored.path for reported in self.findings):
             self._known.append(known)
             self.findings.append(Reported(stored, self._worker.backend, failure))
 
-    def _earlier(self, diagnosis: Diagnosis) -> tuple[Stored, Failure, _Known] | None:
+    def _earlier(self, diagnosis: Diagnosis) -> tuple[Stored, Failure, Known] | None:
         """The corpus's case for this cause. If that case now passes, its fault is gone and this is another."""
         found = traits.all_traits(diagnosis.case)
         is_spread = not diagnosis.cause.needs <= found
         for stored, finding in self._stored:
-            known = _Known.of(finding)
+            known = Known.of(finding)
             if not diagnosis.complete:
                 matches = replace(known, complete=True).explains(diagnosis.case, diagnosis.failure, found)
             else:
@@ -219,17 +184,3 @@ class Triage:
         return Entry(
             diagnosis.case, replace(self._settings, invalid=invalid), diagnosis.finding(self._label, found_with, facts)
         )
-
-
-def _dtype_names(case: Case) -> set[str]:
-    return {dtype.name for dtype in variations.dtypes_of(case)}
-
-
-def _sole_dtype(case: Case) -> str:
-    """The name of the dtype that the case computes in, if there can be no other."""
-    if len(used := variations.dtypes_of(case)) != 1:
-        return ""
-    dtype = used.pop()
-    has_float_scalar = any(type(leaf) is float for call in case.calls for _, leaf in call.leaves())
-    turns_float = not is_float(dtype) and (has_float_scalar or traits.has_floats(case))
-    return "" if turns_float else dtype.name

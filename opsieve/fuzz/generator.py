@@ -1,0 +1,211 @@
+"""An op's sampler asks for the valid parts of a call, and the generator answers with interesting ones."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opsieve.backends.scope import Scope
+from opsieve.errors import Invalid
+from opsieve.fuzz.draws import Draws, Odds
+from opsieve.fuzz.layouts import draw_layout
+from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_giant, draw_shape, snapped
+from opsieve.fuzz.values import FAMILIES, draw_recipe, draw_scalar, repeating
+from opsieve.reference import dtypes
+from opsieve.reference.case import Call, Case, Tensor
+from opsieve.reference.dtypes import DType, Scalar
+from opsieve.reference.op import Op
+from opsieve.reference.parts import has_parts
+from opsieve.reference.sampler import ANY, Args, Domain
+from opsieve.reference.shapes import Shape
+from opsieve.reference.storage import HUGE, MAX_HUGE, PERIOD, Storage
+
+T = TypeVar("T")
+
+_LEAST_GIANT = 65_535
+_MOST_HELD = 4096  # values that a huge case may list, to keep its file small
+
+_RARELY = Odds((False, 7), (True, 1))
+_SOMETIMES = Odds((False, 3), (True, 1))
+_OFTEN = Odds((False, 2), (True, 3))
+_ALIASED = Odds((False, 19), (True, 1))
+_BROADCAST = Odds(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
+_NUMBER = Odds((dtypes.INT64, 4), (dtypes.FLOAT32, 4), (dtypes.FLOAT64, 1), (dtypes.BOOL, 1))
+
+
+class Generator:
+    """The `Sampler` for one call."""
+
+    def __init__(self, draws: Draws, op: Op, scope: Scope, size: str, attempt: int = 0) -> None:
+        self._draws, self._op, self._scope, self._attempt = draws, op, scope, attempt
+        self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
+        self._giant = 0  # its elements, once drawn
+        self._fixed = dict(scope.fixed)
+        self._dtype = self.choice(self.allowed(op.dtypes))
+        self._family = FAMILIES(draws)
+        self._tensors: list[Tensor] = []  # those with free values, which a later one may alias
+        self._sources: list[Tensor | Scalar] = []  # whatever a later value may echo
+
+    def call(self) -> Call:
+        return Call(self._op.name, self._op.ordered(self._op.sample(self)))
+
+    def is_giant(self, case: Case) -> bool:
+        """Whether the giant shape went into an input, and not only into the result."""
+        least = HUGE + 1 if self._giant > HUGE else _LEAST_GIANT
+        return any(tensor.size >= least for tensor in case.tensors)
+
+    def integer(self, low: int, high: int) -> int:
+        if high - low > 3 and _SOMETIMES(self._draws):
+            return self.choice((low, low + 1, high - 1, high))
+        return self._draws.integer(low, high)
+
+    def choice(self, options: Sequence[T]) -> T:
+        return options[self._draws.integer(0, len(options) - 1)]
+
+    def flag(self) -> bool:
+        return self._draws.integer(0, 1) == 1
+
+    def rarely(self) -> bool:
+        return _RARELY(self._draws)
+
+    def options(self, **draws: Callable[[], Any]) -> Args:
+        return {
+            name: self._fixed[name] if name in self._fixed else draw()
+            for name, draw in draws.items()
+            if self._gives(name)
+        }
+
+    def _gives(self, keyword: str) -> bool:
+        if keyword in self._fixed or keyword in self._scope.present:
+            return True
+        # A `dtype` keyword hides the usual result dtype and the input dtype's own arithmetic, so it is rarer.
+        return keyword not in self._scope.absent and (_SOMETIMES if keyword == "dtype" else _OFTEN)(self._draws)
+
+    def allowed(self, among: Sequence[DType]) -> Sequence[DType]:
+        return [dtype for dtype in among if dtype in self._scope.dtypes]
+
+    def dtype(self, among: Sequence[DType] | None = None) -> DType:
+        among = among or self._op.dtypes
+        if self._dtype in among and not (self._scope.mixed_dtypes and _SOMETIMES(self._draws)):
+            return self._dtype
+        return self.choice(self.allowed(among))
+
+    def shape(self, min_rank: int = 0, max_rank: int = 6, *, least: int = 0, beside: int = 1) -> Shape:
+        scope, least = self._scope, max(least, int(not self._scope.empty or self._is_huge))
+        ranks = [rank for _, allowed in scope.ranks[:1] for rank in allowed if min_rank <= rank]
+        # Every other attempt goes without, for the samplers that add or merge axes.
+        if self._attempt % 2 == 0 and (ranks := [rank for rank in ranks if rank <= max_rank or max_rank == 6]):
+            min_rank = max_rank = self.choice(ranks)
+        elif scope.extents:
+            min_rank = min(max(min_rank, -scope.extents[0].axis), max_rank)
+        if self._is_huge and not self._giant:
+            shape = draw_giant(self._draws, self._dtype.itemsize, has_parts(self._op), min_rank, max_rank)
+            self._giant = math.prod(shape)
+            return self._snapped(shape, 2 * self._giant)
+        if self._giant:
+            beside = max(beside * 64 // self._giant, 1)
+        shape = draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
+        if scope.tiles and shape and not self._giant and self.flag():
+            shape = aimed(self._draws, shape, scope.tiles, max(self._most // beside, 1))
+        return self._snapped(shape, max(self._most // max(beside, 1), 1))
+
+    def _snapped(self, shape: Shape, room: int) -> Shape:
+        """Most samplers use a shape as it is. For those that deal its axes out, later attempts try others."""
+        rank, declared = len(shape), self._scope.extents
+        if not declared:
+            return shape
+        allowed = {rank + axis: options for axis, options in declared if -axis <= rank}
+        if self._attempt % 3:
+            allowed = {axis: self.choice(declared).allowed for axis in range(rank) if axis in allowed or self.flag()}
+        wanted = 16 * math.prod(options[0] for options in allowed.values())
+        return snapped(shape, allowed, room if self._giant else min(room, max(math.prod(shape), 256, wanted)))
+
+    def broadcastable(self, shape: Shape) -> Shape:
+        pattern = _BROADCAST(self._draws) if self._scope.broadcast else "same"
+        if pattern in ("fewer axes", "both") and shape:
+            shape = shape[self._draws.integer(1, len(shape)) :]
+        if pattern in ("some axes", "both"):
+            shape = tuple(1 if self.flag() else extent for extent in shape)
+        return shape
+
+    def dim(self, rank: int, axis: int | None = None) -> int:
+        rank = rank or 1
+        if axis is None and self._fixed.get("dim") in range(-rank, rank):
+            return int(self._fixed["dim"])
+        if axis is None:
+            axis = self._draws.integer(0, rank - 1)
+        return axis - rank if self.flag() else axis
+
+    def tensor(self, shape: Shape, dtype: DType, domain: Domain = ANY) -> Tensor:
+        free = domain is ANY and not self._is_huge
+        if free and self._tensors and _ALIASED(self._draws) and (alias := self._alias(shape, dtype)):
+            return alias
+        domain = self._declared(domain, dtype)
+        layout = draw_layout(self._draws, shape, not self._is_huge, self._scope.contiguous)
+        family = FAMILIES(self._draws) if _SOMETIMES(self._draws) else self._family
+        recipe = draw_recipe(self._draws, family, dtype, layout.size, domain, self._echo)
+        if layout.size > (HUGE if domain.ascending else MAX_HUGE):
+            raise Invalid("too large")
+        if domain.ascending and 0 not in shape:
+            recipe = replace(recipe, sort=(layout.start, *layout.last_axis))
+        elif self._is_huge and layout.size > PERIOD:
+            recipe = repeating(self._draws, recipe, dtype, domain)
+        tensor = Tensor(Storage(dtype, layout.size, recipe), shape, layout.strides, layout.offset)
+        if tensor.size:
+            self._sources.append(tensor)
+        if free:
+            self._tensors.append(tensor)
+        return tensor
+
+    def _declared(self, domain: Domain, dtype: DType) -> Domain:
+        """The domain within the scope's range. Integers that have a range of their own are indices."""
+        between, own = self._scope.between, domain.between or dtypes.limits(dtype)
+        if not between or dtype == dtypes.BOOL or (domain.between and not dtypes.is_float(dtype)):
+            return domain
+        narrowed = max(between[0], own[0]), min(between[1], own[1])
+        return replace(domain, between=narrowed) if dtypes.is_float(dtype) or narrowed != own else domain
+
+    def holding(self, values: Any) -> Tensor:
+        if self._is_huge and values.size > _MOST_HELD:
+            raise Invalid("too large to list")
+        layout = draw_layout(self._draws, values.shape, False, self._scope.contiguous)
+        tensor = Tensor(Storage.of(np.zeros(layout.size, values.dtype)), values.shape, layout.strides, layout.offset)
+        tensor.array[...] = values
+        return tensor
+
+    def scalar(self, dtype: DType, domain: Domain = ANY) -> Scalar:
+        if self._scope.between and dtypes.is_float(dtype) and not domain.between:
+            domain = replace(domain, between=dtypes.limits(dtype))
+        value = draw_scalar(self._draws, dtype, domain, self._echo)
+        self._sources.append(value)
+        return value
+
+    def number(self, domain: Domain = ANY) -> Scalar:
+        return self.scalar(_NUMBER(self._draws), domain)
+
+    def _alias(self, shape: Shape, dtype: DType) -> Tensor | None:
+        """An earlier tensor again, or another view of its storage."""
+        earlier = self.choice(self._tensors)
+        if earlier.dtype != dtype:
+            return None
+        if earlier.shape == shape and not self.flag():
+            return earlier
+        layout = draw_layout(self._draws, shape, plain=self._scope.contiguous)
+        return (
+            Tensor(earlier.storage, shape, layout.strides, layout.offset)
+            if layout.size <= earlier.storage.size
+            else None
+        )
+
+    def _echo(self) -> Scalar | None:
+        """A value that the call already holds, so that equality and boundaries get hit."""
+        if not self._sources:
+            return None
+        source = self.choice(self._sources)
+        if not isinstance(source, Tensor):
+            return source
+        values = source.values
+        value: Scalar = values.item(self._draws.integer(0, values.size - 1))
+        return value

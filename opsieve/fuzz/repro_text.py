@@ -1,0 +1,98 @@
+"""The fixed parts of a reproducer script."""
+
+HEAD = '''\
+"""Reproduces a wrong result found by opsieve. Exits non-zero while the fault is there."""
+
+from __future__ import annotations
+
+import sys
+from math import copysign, inf, isnan, nan
+
+import numpy as np
+'''
+
+_NUMPY_DTYPE = """
+def dtype(name):
+    if name == "bfloat16":
+        import ml_dtypes  # NumPy has none of its own
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+"""
+
+# For each array library: a storage from its bits, a view of one, and an array's values in NumPy.
+LIBRARIES = {
+    "numpy": _NUMPY_DTYPE
+    + """
+def storage(bits, name):
+    return bits.view(dtype(name))
+
+def view(flat, shape, strides, offset):
+    return np.ndarray(shape, flat.dtype, flat, offset * flat.itemsize, [s * flat.itemsize for s in strides])
+
+def host(array):
+    return np.array(array)
+""",
+    "torch": """import torch
+
+def dtype(name):
+    return getattr(torch, name)
+
+def storage(bits, name):
+    return torch.tensor(bits).view(dtype(name)).to({device!r})
+
+def view(flat, shape, strides, offset):
+    return flat.as_strided(shape, strides, offset)
+
+def host(tensor):
+    return np.array((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True))
+""",
+    "opencl": """from opsieve import opencl  # the runtime that this backend is written for
+
+opencl.use_limits({limits!r}){sanitize}
+"""
+    + _NUMPY_DTYPE
+    + """
+def storage(bits, name):
+    return opencl.upload(bits.view(dtype(name)))
+
+def view(flat, shape, strides, offset):
+    return flat.view(shape, strides, offset)
+
+def host(tensor):
+    return tensor.numpy()
+""",
+}
+
+USERS_BACKEND = """import runpy
+
+# Collects the backend's kernels, whether or not opsieve is installed.
+try:
+    import opsieve
+except ImportError:
+    from unittest.mock import MagicMock
+    opsieve = sys.modules["opsieve"] = sys.modules["opsieve.ops"] = MagicMock(Unsupported=Exception)
+kernels = {{}}
+opsieve.implements = lambda op, **_: lambda function: kernels.setdefault(op, []).append(function) or function
+sys.path.append({folder!r})
+runpy.{runner}({target!r})
+"""
+
+TORCH_FUNCTION = """
+def torch_function(name):
+    return next(getattr(home, name) for home in (torch.nn.functional, torch, torch.Tensor) if hasattr(home, name))
+"""
+
+CHECK = '''
+def check(output, name, shape, allowed, distinct_along=None):
+    """`allowed` lists, by position, the ranges that a right value lies in."""
+    if str(output.dtype).removeprefix("torch.") != name or tuple(output.shape) != shape:
+        sys.exit(f"expected {name} of shape {shape}, got {output.dtype} of shape {tuple(output.shape)}")
+    values = host(output)
+    order = lambda x: (x, copysign(1, x))  # puts -0.0 before 0.0
+    for index, ranges in allowed.items():
+        got = (values.view("u1") if name == "bool" else values)[index].item()
+        if not any(isnan(got) if isnan(low) else order(low) <= order(got) <= order(high) for low, high in ranges):
+            sys.exit(f"at {list(index)}: got {got}, expected a value in {ranges}")
+    if distinct_along is not None and not np.diff(np.sort(values, distinct_along), axis=distinct_along).all():
+        sys.exit("an index appears twice")
+'''
