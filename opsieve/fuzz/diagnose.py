@@ -28,6 +28,7 @@ BUDGET = 30.0  # seconds for minimizing one case
 LARGE_BUDGET = 60  # or, if that is more, this many times what one run of it takes
 FACTS_BUDGET = 10.0  # seconds
 REPEATS = 3  # runs that must all fail for a failure to be minimized as a steady one
+_STEADY_RUNS = 20  # and at the end, since the first few may all have failed by chance
 FLAKY_RUNS = 40  # runs over which the rate of failure is measured
 _HANG = 1.0  # seconds after which a candidate is taken to hang; the result is confirmed in full
 _DESCALED = 2**15  # elements, past which a case is first cut by its recipes
@@ -85,8 +86,7 @@ class Diagnoser:
             return again
         if all(self._run(self._original) for _ in range(max(REPEATS, self.streak))):
             return True
-        self._rate = min(self._measured_rate(self._original), 1 - 1 / FLAKY_RUNS)
-        return self._rate > 1 / (FLAKY_RUNS + 1)
+        return self._measure_rate(self._original) > 0
 
     def minimize(self, first: Callable[[Search], None] | None = None) -> Diagnosis:
         """Runs `first`, then the reducer. Running out of time ends them, and is no error."""
@@ -99,8 +99,10 @@ class Diagnoser:
                 first(self.search)
             if not any(map(large.is_large, self.search.best.calls)) or not self._has_recipes():
                 reduce(self.search)
-            if not self._is_dear(self.search.best):  # the first few runs may all have failed by chance
-                self._rate = min(self._measured_rate(self.search.best), 1 - (self._rate < 1) / FLAKY_RUNS)
+            best = self.search.best
+            runs = 0 if self._is_dear(best) else _STEADY_RUNS if best.elements <= _DESCALED else REPEATS
+            if runs and (self.is_flaky or not all(self._run(best) for _ in range(runs))):
+                self._measure_rate(best)
             return self._confirmed(self._needs(), complete=True)
         except OutOfTime:
             return self.so_far()
@@ -138,10 +140,11 @@ class Diagnoser:
     def _has_recipes(self) -> bool:
         return any(storage.recipe and storage.size > _DESCALED for storage in self.search.best.storages)
 
-    def _measured_rate(self, case: Case) -> float:
-        """The run that first failed counts too."""
-        runs = FLAKY_RUNS if case.elements <= _DESCALED or self.is_flaky else REPEATS
-        return (1 + sum(self._run(case) for _ in range(runs))) / (1 + runs)
+    def _measure_rate(self, case: Case) -> int:
+        """Of a case that is known to have both failed and passed. Gives the number of further failures."""
+        failures = sum(self._run(case) for _ in range(FLAKY_RUNS))
+        self._rate = (1 + failures) / (2 + FLAKY_RUNS)
+        return failures
 
     def _confirmed(self, needs: frozenset[str], complete: bool) -> Diagnosis:
         best = self.search.best

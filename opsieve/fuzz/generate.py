@@ -15,7 +15,7 @@ from opsieve.reference.op import Op
 from opsieve.reference.oracle import invalidity
 
 _ATTEMPTS = 3000
-_GIANT_ATTEMPTS = 30  # after which an op that has no large tensors gets an ordinary case
+_GIANT_ATTEMPTS = 100  # after which an op that has no large tensors gets an ordinary case
 _SPOILED = Odds((False, 3), (True, 1))
 
 
@@ -57,9 +57,7 @@ class Stream:
         """The generator steers the sampler into the scope. What a sampler derives can still miss, and is redrawn."""
         misses = Counter[str]()
         for attempt in range(_ATTEMPTS):
-            size = (
-                "small" if self.size == "huge" and attempt >= _GIANT_ATTEMPTS * (1 + 9 * scope.is_narrow) else self.size
-            )
+            size = "small" if self.size == "huge" and attempt >= _GIANT_ATTEMPTS else self.size
             generator = Generator(draws, op, scope, size, attempt)
             try:
                 case = Case((scope.with_fixed(op, generator.call()),))

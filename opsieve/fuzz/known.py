@@ -39,9 +39,10 @@ class Known:
 
     def covers(self, new: Diagnosis) -> bool:
         """Minimizing can get stuck with a trait to spare, so needing more than a distinctive cause is no new one."""
-        needs = self.cause.needs
-        alike = needs == new.cause.needs or (traits.is_distinctive(needs) and needs < new.cause.needs)
-        apart = self.spares(new.case) if needs == new.cause.needs else self.rules_out(new.case, new.failure)
+        named = {sole_dtype(new.case)} - traits.DTYPE_TRAITS  # among the needs only to set a twin apart
+        needs, others = (cause.needs - named for cause in (self.cause, new.cause))
+        alike = needs == others or (traits.is_distinctive(needs) and needs < others)
+        apart = self.spares(new.case) if needs == others else self.rules_out(new.case, new.failure)
         return self.cause.sort == new.cause.sort and alike and not apart
 
 

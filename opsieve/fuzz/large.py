@@ -1,6 +1,7 @@
 """What it takes to judge a call that is too large to evaluate at once."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from opsieve.reference.case import Call, Tensor
 from opsieve.reference.context import Rules
@@ -36,11 +37,8 @@ def oracles_in_parts(call: Call, rules: Rules, room: int = PART) -> Iterator[tup
             continue
         for within, oracle in along_row(part, rules, room):
             # The part has one item along each free axis, and the row's own cuts are along the others.
-            outer = (*place, *[slice(None)] * (len(within) - len(place)))
-            yield (
-                tuple(cut if cut.start is not None else own for cut, own in zip(outer, within, strict=False)) or place,
-                oracle,
-            )
+            pairs = zip_longest(place, within, fillvalue=slice(None))
+            yield tuple(own if cut == slice(None) else cut for cut, own in pairs), oracle
 
 
 def output_shapes(call: Call, first: Oracle) -> list[Shape]:
