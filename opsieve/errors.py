@@ -49,4 +49,5 @@ def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
     near = difflib.get_close_matches(str(name), names, n=1)
     if near:
         return UsageError(f"unknown {what} {name!r}; did you mean {near[0]!r}?")
-    return UsageError(f"unknown {what} {name!r}" + (f"; choose from {', '.join(names)}" if len(names) < 30 else ""))
+    listed = ", ".join(names)
+    return UsageError(f"unknown {what} {name!r}" + f"; choose from {listed}" * (len(listed) < 200))

@@ -4,6 +4,7 @@ import ctypes
 import json
 import sys
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 from hypothesis import find, given, settings
 
 import opsieve
+from opsieve.backends import parcel
 from opsieve.errors import UsageError
 from tests.conftest import EXAMPLES
 
@@ -126,3 +128,10 @@ def test_plugin_imports_nothing_heavy_for_other_tests(here):
     assert _pytest(here, "-p", "no:hypothesispytest").returncode == 0
     modules = set(json.loads((here.folder / "modules").read_text()))
     assert "opsieve.pytest_plugin" in modules and not modules & {"numpy", "torch", "click", "opsieve.reference"}
+
+
+def test_library_outside_site_packages_is_not_taken_for_the_users_code(monkeypatch):
+    for name, file in [("lib", "/src/lib/__init__.py"), ("lib._C", "/src/lib/_C.so"), ("mine", "/src/mine.py")]:
+        monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
+        module.__file__ = file
+    assert {"lib", "mine", "numpy", "json"} & parcel._users_modules().keys() == {"mine"}

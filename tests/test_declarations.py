@@ -170,3 +170,27 @@ def test_finding_is_minimized_within_the_declaration_and_the_report_names_what_w
     assert (finding["elements"], finding["needs"]) == (72, []) and "48 columns pass, 72 fail" in finding["facts"]
     assert run.report["not_sent"] == {"sum": ["dtype", "keepdim"]} and not run.report["ops"]["sum"]["unsupported"]
     assert "expected a value in" in here.run_repro(finding["case"], kernel).stderr
+
+
+def test_wide_rows_come_several_at_a_time_and_no_larger_than_they_must():
+    shapes = {call["input"].shape for call in _sent("rms_norm", 60, "small", ranks=[2, 3], extents={-1: [768, 4096]})}
+    assert max(map(np.prod, shapes)) == 3 * 768
+
+
+def test_extents_by_argument():
+    calls = _sent("conv2d", 20, "small", ranks=4, extents={"weight": {-1: 3, -2: 3}})
+    assert {call["weight"].shape[-2:] for call in calls} == {(3, 3)} and len({c["input"].shape for c in calls}) > 10
+
+
+def test_norm_without_a_normalized_shape_gets_the_last_axis():
+    def kernel(x, weight, eps):
+        return torch.rms_norm(x, x.shape[-1:], weight, eps)
+
+    tally = fuzz(backend_of("rms_norm", kernel, arrays="torch", present=["weight"]), "rms_norm", 60, size="small")
+    assert not tally.complaints and tally.counts["passed"] > 55
+
+
+def test_module_is_called_by_the_signature_of_its_forward():
+    backend = backend_of("softmax", torch.nn.Softmax(-1), arrays="torch", fixed={"dim": -1})
+    tally = fuzz(backend, "softmax", 60, size="small")
+    assert not tally.complaints and tally.counts["passed"] > 55

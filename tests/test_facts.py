@@ -108,3 +108,24 @@ def test_acceptance_from_format_version_1_still_covers_its_fault(here):
     source = "import opsieve\nopsieve.implements('sum', dtypes=['int64'])(lambda x: x.ravel()[:32].sum())"
     run = here.run("fuzz", "--backend", here.write("k.py", source), "--seed", 2, "--cases", 100)
     assert (run.status, [finding["id"] for finding in run.findings]) == (0, ["old"])
+
+
+def test_accepted_limit_on_columns_does_not_cover_a_later_one_on_rows(here):
+    kernel = here.write(
+        "k.py",
+        """
+        import os, opsieve
+
+        @opsieve.implements("mm", dtypes=["int64"], contiguous=True, empty=False)
+        def mm(a, b):
+            out = a @ b
+            out[:, 16:] = 0
+            out[16:] *= "WORSE" not in os.environ
+            return out
+        """,
+    )
+    fuzz = "fuzz", "--backend", kernel, "--cases", 100, "--size", "small"
+    (finding,) = here.run(*fuzz, "--seed", 1).findings
+    assert {"16 columns pass, 17 fail", "the other axes may be long"} <= set(finding["facts"])
+    here.run("corpus", "accept", finding["id"], "--reason", "known")
+    assert (here.run(*fuzz, "--seed", 2).status, here.run(*fuzz, "--seed", 2, env={"WORSE": "1"}).status) == (0, 1)

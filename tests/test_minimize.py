@@ -62,3 +62,22 @@ def test_shape_argument_follows_the_cut():
     case = opsieve.Case.from_call("layer_norm", np.ones((3, 5, 70)), (5, 70), np.ones((5, 70)))
     args = _reduced(case, lambda args: "weight" in args and args["input"].shape[-1] > 32)
     assert (args["input"].shape, args["normalized_shape"], args["weight"].shape) == ((33,), (33,), (33,))
+
+
+def test_index_follows_its_row_as_the_table_is_cut():
+    table = np.zeros((442, 1), np.float32)
+    table[441] = 1
+
+    def fails(args):
+        index, rows = args["input"].array, args["weight"].array
+        return (rows[index] != rows[index % 256]).any()
+
+    assert _reduced(opsieve.Case.from_call("embedding", np.array([441]), table), fails)["weight"].shape == (257, 1)
+
+
+def test_size_that_only_the_values_at_hand_need_is_lost():
+    def fails(args):
+        x = args["input"].array.ravel()
+        return x.dtype == np.float16 and x.size and np.cumsum(x)[-1] != np.float16(x.sum(dtype=np.float64))
+
+    assert _reduced(opsieve.Case.from_call("sum", np.full(100, 41, np.float16)), fails)["input"].size <= 8

@@ -26,7 +26,7 @@ class Declaration(TypedDict, total=False):
     device: str  # of torch tensors
     ranks: Numbers | Mapping[str, Numbers]  # or by argument
     multiple_of: int | Sequence[int]  # of the last axis, or of the last few
-    extents: Mapping[int, Numbers]  # by axis, counted from the back
+    extents: Mapping[Any, Any]  # by axis, counted from the back; or such a dict by argument
     tiles: Numbers  # sizes to aim at, on and beside their multiples; no limit
     contiguous: bool
     broadcast: bool  # if false, operands are tensors of one shape
@@ -42,6 +42,7 @@ class Declaration(TypedDict, total=False):
     tf32: bool  # whether matrix products cut their float32 operands to TF32
 
 
+_LAST_AXIS = "normalized_shape"  # a kernel that lacks it normalizes the last axis
 _FLAGS = ("contiguous", "broadcast", "mixed_dtypes", "empty", "subnormals", "tf32")
 
 
@@ -68,7 +69,7 @@ def scope_of(op: Op, declared: Declaration) -> Scope:
         present=_names(given.get("present", ()), op.defaults, f"optional argument of {op.name}"),
         fixed=tuple((name, plain_argument(value)) for name, value in fixed.items()),
         ranks=tuple((name, tuple(_numbers(value, "ranks", 0, MAX_RANK))) for name, value in ranks.items()),
-        extents=_extents(given),
+        extents=_extents(op, given),
         tiles=tuple(_numbers(given["tiles"], "tiles")) if "tiles" in given else (),
         between=_between(given),
         relaxed=accuracy == "relaxed",
@@ -86,7 +87,7 @@ def with_signature(scope: Scope, op: Op, function: Callable[..., Any]) -> Scope:
     if not callable(function):
         raise UsageError(f"a kernel must be a function, not a {type(function).__name__}")
     try:
-        signature = inspect.signature(function)
+        signature = inspect.signature(getattr(function, "forward", function))  # that of a torch Module
     except ValueError:  # a built-in, such as torch's own functions
         return scope
     fixed, parameters = dict(scope.fixed), signature.parameters
@@ -94,8 +95,10 @@ def with_signature(scope: Scope, op: Op, function: Callable[..., Any]) -> Scope:
     by_position: list[str] = []
     for name in op.required:
         slot = next(iter(slots[len(by_position) :] or [p for p in slots if p.kind is p.VAR_POSITIONAL]), None)
-        # A fixed argument may be left out: then its place is missing, or has another argument's name.
-        if name not in fixed or (slot and (slot.name == name or slot.name not in op.signature.parameters)):
+        # One that cannot vary may be left out: then its place is missing, or has another argument's name.
+        if name not in (*fixed, _LAST_AXIS) or (
+            slot and (slot.name == name or slot.name not in op.signature.parameters)
+        ):
             by_position.append(name)
     try:
         taken = signature.bind_partial(*by_position).arguments
@@ -109,8 +112,9 @@ def with_signature(scope: Scope, op: Op, function: Callable[..., Any]) -> Scope:
     lacking = set() if any(p.kind is p.VAR_KEYWORD for p in rest.values()) else op.defaults.keys() - named.keys()
     if missing := lacking & scope.present:
         raise UsageError(f"{min(missing)} is declared present, but the kernel has no such parameter")
-    unsent = frozenset(fixed.keys() & (lacking | (set(op.required) - set(by_position))))
-    return replace(scope, absent=scope.absent | (lacking - unsent), always=always, unsent=unsent)
+    unsent = frozenset((fixed.keys() & lacking) | (set(op.required) - set(by_position)))
+    ranks = (*scope.ranks, *[(_LAST_AXIS, (1,))] * (_LAST_AXIS in unsent - fixed.keys()))
+    return replace(scope, absent=scope.absent | (lacking - unsent), always=always, unsent=unsent, ranks=ranks)
 
 
 def _mapping(given: Mapping[str, Any], key: str) -> Mapping[Any, Any]:
@@ -138,17 +142,20 @@ def _numbers(given: Any, key: str, least: int = 1, most: int = sys.maxsize) -> S
     return numbers if isinstance(numbers, range) else tuple(numbers)
 
 
-def _extents(given: Mapping[str, Any]) -> tuple[Extents, ...]:
+def _extents(op: Op, given: Mapping[str, Any]) -> tuple[Extents, ...]:
     steps = given.get("multiple_of", ())
     steps = [_numbers(step, "multiple_of")[0] for step in (steps if isinstance(steps, list | tuple) else [steps])]
-    multiples = {axis: range(step, 2**40, step) for axis, step in enumerate(steps, -len(steps))}
-    listed = {axis: _numbers(allowed, "extents") for axis, allowed in _mapping(given, "extents").items()}
-    for axis in listed:
-        if type(axis) is not int or not -MAX_RANK <= axis < 0:
-            raise UsageError(f"extents counts axes from the back, as -1 or -2, not {axis!r}")
-        if axis in multiples and multiples[axis][0] > 1:
-            raise UsageError(f"axis {axis} is in both multiple_of and extents; a range can say both")
-    return tuple(Extents(*item) for item in sorted((multiples | listed).items()))
+    found = {("", axis): _numbers(range(step, 2**40, step), "") for axis, step in enumerate(steps, -len(steps))}
+    for key, value in _mapping(given, "extents").items():
+        by_argument = isinstance(value, Mapping) and _names([key], op.signature.parameters, f"argument of {op.name}")
+        argument, by_axis = (key, value) if by_argument else ("", {key: value})
+        for axis, allowed in by_axis.items():
+            if type(axis) is not int or not -MAX_RANK <= axis < 0:
+                raise UsageError(f"extents counts axes from the back, as -1 or -2, not {axis!r}")
+            if found.get((argument, axis), [1])[0] > 1:
+                raise UsageError(f"axis {axis} is in both multiple_of and extents; a range can say both")
+            found[argument, axis] = _numbers(allowed, "extents")
+    return tuple(Extents(axis, found[argument, axis], argument) for argument, axis in sorted(found))
 
 
 def _between(given: Mapping[str, Any]) -> tuple[float, float] | None:

@@ -1,11 +1,11 @@
 """Carries users' functions between processes: a kernel to its worker, and a declared op back from there."""
 
 import contextlib
+import importlib.machinery
 import importlib.util
 import io
 import os
 import pickle
-import site
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -15,6 +15,9 @@ from typing import Any, Self
 
 from opsieve.errors import UsageError
 
+_COMPILED = tuple(importlib.machinery.EXTENSION_SUFFIXES)
+_OURS_AND_PYTHONS = (f"{Path(__file__).parents[1]}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}")
+
 _opening: list[bool] = []
 
 
@@ -23,15 +26,19 @@ def is_opening() -> bool:
     return bool(_opening)
 
 
+def is_installed(file: str) -> bool:
+    return file.startswith(_OURS_AND_PYTHONS) or not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
 def _users_modules() -> dict[str, ModuleType]:
-    """The imported Python files that are not installed."""
-    homes = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-    installed = tuple(f"{home}{os.sep}" for home in (*homes, Path(__file__).parents[1]))
-    files = {
-        name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if type(module) is ModuleType
+    """The imported Python files that are no library's: not installed, and in no package with compiled parts."""
+    modules = {name: module for name, module in list(sys.modules.items()) if isinstance(module, ModuleType)}
+    files = {name: file for name, module in modules.items() if isinstance(file := vars(module).get("__file__"), str)}
+    libraries = {
+        name.partition(".")[0] for name, file in files.items() if is_installed(file) or file.endswith(_COMPILED)
     }
-    own = (name for name, file in files.items() if file and file.endswith(".py") and not file.startswith(installed))
-    return {name: sys.modules[name] for name in own if sys.modules[name].__name__ == name}
+    own = (name for name, file in files.items() if file.endswith(".py") and name.partition(".")[0] not in libraries)
+    return {name: modules[name] for name in own if modules[name].__name__ == name}
 
 
 @contextlib.contextmanager
@@ -98,7 +105,8 @@ class Parcel(str):
                 parcel._data, parcel._home = _by_name(contents, home), (home.__name__, str(home.__file__))
         except Exception as error:
             raise UsageError(
-                f"{name} cannot be sent to a worker process ({error}); define what it uses at the top of a Python file"
+                f"{name} cannot be sent to a worker process ({str(error)[:120]}); call it from a function that is "
+                "defined, with what it uses, at the top of a Python file"
             ) from None
         return parcel
 

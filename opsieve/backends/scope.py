@@ -18,6 +18,7 @@ from opsieve.reference.parts import is_pointwise
 class Extents(NamedTuple):
     axis: int  # counted from the back
     allowed: Sequence[int]  # ascending
+    argument: str = ""  # or all the main ones
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Scope:
     arrays: str = "numpy"
     device: str = ""
     always: tuple[str, ...] = ()  # keywords that are optional in torch, but that it needs
-    unsent: frozenset[str] = frozenset()  # fixed arguments that it has no parameter for
+    unsent: frozenset[str] = frozenset()  # arguments that cannot vary, and that it has no parameter for
 
     def rules(self, relaxed: bool) -> Rules:
         return Rules(relaxed or self.relaxed, self.tf32, flush=not self.subnormals)
@@ -81,11 +82,12 @@ class Scope:
     def _narrow_checks(self, op: Op, call: Call, data: set[DType]) -> Iterator[tuple[str, bool]]:
         args = op.defaults | dict(call.args)
         tensors = [(name, leaf) for name, leaf in call.leaves() if isinstance(leaf, Tensor)]
-        main = [tensor for name, tensor in tensors if name in op.main]
         yield "present", all(call.args.get(name) is not None for name in self.present)
         yield "fixed", all(repr(args[name]) == repr(value) for name, value in self.fixed)
         yield "ranks", all(rank in allowed for name, allowed in self.ranks for rank in _ranks(args[name]))
-        yield "extents", all(t.ndim >= -axis and t.shape[axis] in ok for t in main for axis, ok in self.extents)
+        for axis, allowed, argument in self.extents:
+            meant = (tensor for name, tensor in tensors if name in ([argument] if argument else op.main))
+            yield "extents", all(tensor.ndim >= -axis and tensor.shape[axis] in allowed for tensor in meant)
         yield "contiguous", not self.contiguous or all(tensor.is_plain for _, tensor in tensors)
         yield "mixed_dtypes", self.mixed_dtypes or len(data) < 2
         yield "empty", self.empty or all(tensor.size for _, tensor in tensors)

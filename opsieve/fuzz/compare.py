@@ -11,6 +11,7 @@ import numpy as np
 from opsieve.backends import eager
 from opsieve.backends.kernel import Kernel, WrongReturn
 from opsieve.backends.opencl.pages import POISON
+from opsieve.backends.parcel import is_installed
 from opsieve.errors import LaunchError
 from opsieve.fuzz.text import show_ranges, show_value
 from opsieve.fuzz.verdict import Failure, Verdict, Wrong
@@ -118,7 +119,8 @@ def crash(error: BaseException) -> Failure:
     package = Path(__file__).parents[1]
     frames = traceback.extract_tb(error.__traceback__)
     foreign = [frame for frame in frames if not Path(frame.filename).is_relative_to(package)]
-    own = [frame for frame in foreign if frame.filename == foreign[0].filename] or frames
+    first = min(foreign or frames, key=lambda frame: is_installed(frame.filename))  # a Module is entered through torch
+    own = [frame for frame in foreign if frame.filename == first.filename] or frames
     message = f"{headline(error)} ({Path(own[-1].filename).name}, line {own[-1].lineno})"
     # The function and not the line, so that an accepted finding outlives an edit above it.
     return Failure("crash", message, f"{type(error).__name__} in {own[-1].name}")

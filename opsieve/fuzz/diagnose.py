@@ -70,7 +70,9 @@ class Diagnoser:
         self.avoids: Callable[[Case, Failure], bool] = lambda case, failure: False  # failures with another cause
         scopes = worker.scopes.get(self._op, [])
         self._given = _given(self._op, tuple(scopes))
-        lengths = sorted({n for scope in scopes for extents in scope.extents for n in extents.allowed[:12]})
+        lengths = sorted(
+            {n for scope in scopes for extents in scope.extents if not extents.argument for n in extents.allowed[:12]}
+        )
         self.search = Search(case, self._fails, self._fitted, lengths)
 
     @property

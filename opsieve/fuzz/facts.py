@@ -17,6 +17,8 @@ from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.oracle import oracles
 
+_OTHER_LENGTH = 259  # past common blocks, and no multiple of one
+
 
 class Probe(NamedTuple):
     case: Case
@@ -45,12 +47,13 @@ class Inquiry:
         self._traits = traits.traits(self._case)
         self.probes: dict[str, Probe] = {}  # by name, those that passed or failed in the same way
         self._any_values, self._only_at = False, ""
+        self._shorter: Case | None = None  # just short of a size that fails
 
     def facts(self) -> Facts:
         """Running out of time leaves some unsaid."""
         small = not self._case.is_huge and self._case.elements <= 2**14
         steps = [self._needed, self._boundaries]
-        steps += [self._values, self._dtypes, self._layouts, self._lengths, self._positions] * small
+        steps += [self._values, self._dtypes, self._layouts, self._lengths, self._positions, self._other_axes] * small
         told: list[str] = []
         with contextlib.suppress(OutOfTime), np.errstate(all="ignore"):
             for step in steps if self._tensor else [self._needed, self._dtypes]:
@@ -90,6 +93,8 @@ class Inquiry:
                 needs.append(f"{keyword}={value}" if isinstance(value := call.args[keyword], bool) else need)
             else:
                 needs.append(need)
+        lists = [value for value in call.args.values() if isinstance(value, tuple) and len(value) > 2]
+        needs += [f"{len(items)} tensors" for items in lists if all(isinstance(item, Tensor) for item in items)]
         if needs:
             yield f"needs {', '.join(needs)}"
         if self._failure.kind == "value" and (trial := self._failure.trial) and trial.lanes != Trial.lanes:
@@ -125,7 +130,23 @@ class Inquiry:
         for axis, extent in enumerate(self._tensor.shape):
             shorter = extent - (self._step if extent % self._step == 0 else 1)
             if shorter > 1 and self._at_length(axis, shorter) is False:
+                self._shorter = self.probes[f"{shorter:,} {self._unit(axis)}"].case
                 yield f"{shorter:,} {self._unit(axis)} pass, {extent:,} fail"
+            elif extent == 2 and not traits.is_distinctive(self._needs) and self._at_length(axis, 1) is False:
+                yield f"needs 2 {self._unit(axis)}"
+
+    def _other_axes(self) -> Iterator[str]:
+        """Grows the case that just passes along each other axis, to tell a limit on one axis from one on all."""
+        case, results = self._shorter, []
+        for place, tensor in enumerate(case.tensors if case else ()):
+            for axis, extent in enumerate(tensor.shape):
+                if case and extent == self._case.tensors[place].shape[axis]:
+                    longer = map(
+                        variations.with_plain_values, variations.with_length(case, tensor, axis, _OTHER_LENGTH)
+                    )
+                    name = f"axis {axis} of {self._name(self._case.tensors[place])} at {_OTHER_LENGTH}"
+                    results.append(self._fails(name, self._first(longer, self._traits)))
+        yield from ["the other axes may be long"] * (False in results and True not in results)
 
     def _lengths(self) -> Iterator[str]:
         assert self._tensor
@@ -136,7 +157,8 @@ class Inquiry:
         longer = (length for length in LENGTHS if extent < length and length * others <= 2**14)
         fails = {length: self._at_length(axis, length) for length in longer}
         powers = [power for power in POWERS if power in fails]
-        for place, power in enumerate(powers[:-1]):
+        # Repeated odd values may come out right by chance at some length, which says nothing.
+        for place, power in enumerate(powers[:-1] if self._any_values else powers[:-1][:1]):
             if all(fails[p] is False and fails.get(p + 1, True) for p in powers[place:]):
                 yield f"{power}, {2 * power}, {4 * power}, ... {self._unit(axis)} pass"
                 return
@@ -217,8 +239,10 @@ class Inquiry:
         }
 
     def _values(self) -> Iterator[str]:
-        if not self._needs & traits.VALUE_TRAITS and self._case.elements:
-            cases = (self._fit(variations.with_plain_values(self._case, step)) for step in (1, -1, 22))
-            verdicts = (case and self._judge(case) for case in cases)
-            self._any_values = all(verdict and self._failure.is_like(verdict.failure) for verdict in verdicts)
-        yield from ["any values"] * self._any_values
+        if self._needs & traits.VALUE_TRAITS or not self._case.elements:
+            return
+        cases = (self._fit(variations.with_plain_values(self._case, step)) for step in (1, -1, 22))
+        verdicts = [self._judge(case) for case in cases if case]
+        self._any_values = len(verdicts) == 3 and all(self._failure.is_like(verdict.failure) for verdict in verdicts)
+        if self._any_values or any(verdict.outcome == "passed" for verdict in verdicts):
+            yield "any values" if self._any_values else "some other values pass"

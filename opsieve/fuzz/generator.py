@@ -43,6 +43,8 @@ class Generator:
         self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
         self._giant = 0  # its elements, once drawn
         self._fixed = dict(scope.fixed)
+        self._extents = [extents for extents in scope.extents if extents.argument in ("", *op.main[:1])]
+        self._ranks = next((allowed for name, allowed in scope.ranks if name in op.main), ())
         self._dtype = self.choice(self.allowed(op.dtypes))
         self._family = FAMILIES(draws)
         self._tensors: list[Tensor] = []  # those with free values, which a later one may alias
@@ -94,12 +96,12 @@ class Generator:
 
     def shape(self, min_rank: int = 0, max_rank: int = 6, *, least: int = 0, beside: int = 1) -> Shape:
         scope, least = self._scope, max(least, int(not self._scope.empty or self._is_huge))
-        ranks = [rank for _, allowed in scope.ranks[:1] for rank in allowed if min_rank <= rank]
+        ranks = [rank for rank in self._ranks if min_rank <= rank]
         # Every other attempt goes without, for the samplers that add or merge axes.
         if self._attempt % 2 == 0 and (ranks := [rank for rank in ranks if rank <= max_rank or max_rank == 6]):
             min_rank = max_rank = self.choice(ranks)
-        elif scope.extents:
-            min_rank = min(max(min_rank, -scope.extents[0].axis), max_rank)
+        elif self._extents:
+            min_rank = min(max(min_rank, *(-extents.axis for extents in self._extents)), max_rank)
         if self._is_huge and not self._giant:
             shape = draw_giant(self._draws, self._dtype.itemsize, has_parts(self._op), min_rank, max_rank)
             self._giant = math.prod(shape)
@@ -113,14 +115,16 @@ class Generator:
 
     def _snapped(self, shape: Shape, room: int) -> Shape:
         """Most samplers use a shape as it is. For those that deal its axes out, later attempts try others."""
-        rank, declared = len(shape), self._scope.extents
+        rank, declared = len(shape), self._extents
         if not declared:
             return shape
-        allowed = {rank + axis: options for axis, options in declared if -axis <= rank}
+        allowed = {rank + extents.axis: extents.allowed for extents in declared if -extents.axis <= rank}
+        least = math.prod(options[0] for options in allowed.values())
+        room = max(room, 3 * least)  # or a wide row would always be alone
         if self._attempt % 3:
-            allowed = {axis: self.choice(declared).allowed for axis in range(rank) if axis in allowed or self.flag()}
-        wanted = 16 * math.prod(options[0] for options in allowed.values())
-        return snapped(shape, allowed, room if self._giant else min(room, max(math.prod(shape), 256, wanted)))
+            others = {axis: self.choice(declared).allowed for axis in range(rank) if axis in allowed or self.flag()}
+            allowed = others if math.prod(options[0] for options in others.values()) <= room else allowed
+        return snapped(shape, allowed, room if self._giant else min(room, max(math.prod(shape), 256, 16 * least)))
 
     def broadcastable(self, shape: Shape) -> Shape:
         pattern = _BROADCAST(self._draws) if self._scope.broadcast else "same"

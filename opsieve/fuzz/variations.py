@@ -43,7 +43,8 @@ def with_length(case: Case, tensor: Tensor, axis: int, length: int) -> Iterator[
             if case.is_huge:
                 yield shortened(case, group, length)
             else:
-                yield from refitted(taken(case, group, np.arange(length) % extent), extent, length)
+                keep = np.arange(length) % extent
+                yield from refitted(taken(case, group, keep), extent, keep)
 
 
 def in_rows(case: Case, tensor: Tensor, rows: int = 3) -> Iterator[Case]:

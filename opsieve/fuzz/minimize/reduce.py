@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from opsieve.fuzz.minimize import forms, shapes, values
+from opsieve.fuzz.minimize.edits import miniature
 from opsieve.fuzz.minimize.search import Search
 from opsieve.reference.case import Case
 
@@ -30,7 +32,7 @@ def reduce(search: Search) -> None:
     """Applies the moves until none gives a simpler failing case."""
     moves = [functools.partial(shapes.cuts, lengths=search.lengths) if m is shapes.cuts else m for m in _MOVES]
     with np.errstate(all="ignore"):
-        while _sweep(search, moves) or _sweep(search, [values.plainer_elements]) or _shed_a_trait(search):
+        while _sweep(search, moves) or _sweep(search, [values.plainer_elements]) or _with_other_values(search):
             pass
 
 
@@ -42,12 +44,10 @@ def _sweep(search: Search, moves: list[Move]) -> bool:
     return search.best is not before
 
 
-def _shed_a_trait(search: Search) -> bool:
-    """A trait can look needed only because the values at hand hide the fault without it. Tries others."""
+def _with_other_values(search: Search) -> bool:
+    """A trait or a size can look needed only because the values at hand hide the fault without it. Tries others."""
     candidates = (candidate for move in _REFILLED for candidate in move(search.best)) if search.traits else ()
-    return any(
-        search.offer(refilled)
-        for candidate in candidates
-        if search.sheds(candidate)
-        for refilled in values.refills(candidate)
-    )
+    shedding = (candidate for candidate in candidates if search.sheds(candidate))
+    is_long = any(tensor.size > 8 for tensor in search.best.tensors)
+    shorter = [miniature(search.best, most) for most in (2, 4, 7)] if is_long else []
+    return any(search.offer(refilled) for case in chain(shedding, shorter) for refilled in values.refills(case))

@@ -54,14 +54,17 @@ def _narrowed(case: Case, group: Group, start: int, length: int) -> Case:
     return with_tensors(case, views)
 
 
-def refitted(case: Case, extent: int, length: int) -> Iterator[Case]:
-    """The case as it is, then with indices, counts and sizes fitted to an axis cut from `extent` to `length`."""
+def refitted(case: Case, extent: int, keep: Array) -> Iterator[Case]:
+    """The case as it is, then with indices, counts and sizes fitted to an axis of which `keep` is left."""
     yield case
+    length = len(keep)
     indices = [tensor for tensor in index_tensors(case) if tensor.dtype != BOOL]
     if wrapped := {
         t: Style.of(t).lay_out(np.asarray(t.array % length)) for t in indices if (abs(t.array) >= length).any()
     }:
         yield with_tensors(case, wrapped)
+        followed = {t: np.searchsorted(keep, t.array % extent).clip(max=length - 1).astype(t.dtype) for t in wrapped}
+        yield with_tensors(case, {t: Style.of(t).lay_out(np.asarray(array)) for t, array in followed.items()})
         first = case.tensors[0]
         if first.ndim and first.shape == indices[0].shape:  # it may be a permutation that sorts the data
             order = np.argsort(comparable(first.array), kind="stable").astype(indices[0].dtype)
@@ -76,9 +79,9 @@ def cuts(case: Case, lengths: Sequence[int] = ()) -> Iterator[Case]:
         groups = list(groups_of(case, extent))
         for keep in _selections(extent, lengths):
             for group in groups:
-                yield from refitted(taken(case, group, keep), extent, len(keep))
+                yield from refitted(taken(case, group, keep), extent, keep)
                 if delicate and keep[-1] - keep[0] == len(keep) - 1:
-                    yield from refitted(_narrowed(case, group, int(keep[0]), len(keep)), extent, len(keep))
+                    yield from refitted(_narrowed(case, group, int(keep[0]), len(keep)), extent, keep)
 
 
 def squeezes(case: Case) -> Iterator[Case]:

@@ -167,7 +167,9 @@ class Worker:
                 alone = retried == index or (fresh and index == done)
                 if lost.failure == _death(MISALIGNED) and alignment < FULL_ALIGNMENT:
                     self._alignments[source.op] = max(2 * alignment, 16)
-                elif self._board.large and lost.failure.detail in (EXHAUSTED, "SIGKILL"):
+                elif lost.failure.detail in (EXHAUSTED, "SIGKILL") and (
+                    self._board.large or (alone and side < Side.BACKEND)
+                ):
                     yield Progress(0, index, Verdict("skipped", reason="it needs more than --memory"))
                     index += 1
                 elif lost.failure.kind == "timeout" and settings.sanitize:
