@@ -186,7 +186,7 @@ class Inquiry:
         case = next((probe.case for probe in reversed(self.probes.values()) if probe.failure), self._case)
         tensor = variations.subject(case)
         rows = self._first(variations.in_rows(case, tensor)) if tensor else None
-        failure = self.probes["3 rows"].failure if self._fails("3 rows", rows) else None
+        failure = self.probes["stacked"].failure if self._fails("stacked", rows) else None
         by_row = failure and failure.wrong and len(failure.wrong.shape) > 1 and failure.wrong.spans[0] == (0, 2)
         return f"the {end} element{' of each row' * bool(by_row)}"
 
