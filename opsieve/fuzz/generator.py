@@ -150,7 +150,7 @@ class Generator:
         layout = draw_layout(self._draws, shape, not self._is_huge, self._scope.contiguous)
         family = FAMILIES(self._draws) if _SOMETIMES(self._draws) else self._family
         recipe = draw_recipe(self._draws, family, dtype, layout.size, domain, self._echo)
-        if layout.size > (HUGE if domain.ascending else MAX_HUGE):
+        if self._is_huge and layout.size > (HUGE if domain.ascending else MAX_HUGE):
             raise Invalid("too large")
         if domain.ascending and 0 not in shape:
             recipe = replace(recipe, sort=(layout.start, *layout.last_axis))
