@@ -41,7 +41,7 @@ def peak(backend, op, dtype, shape, args):
         Case((Call(op, {"input": Tensor(storage, shape, dense_strides(shape)), **args}),)).save(f"{folder}/case.json")
         command = [sys.executable, "-m", "opsieve", "replay", folder, "--backend", backend, *CAP]
         command += ["--json", report := Path(folder, "report")]
-        *_, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        *_, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid, 0)
         counts = json.loads(report.read_text())["ops"][op]
     return usage.ru_maxrss / 2**10, next(outcome for outcome, count in counts.items() if count)
 

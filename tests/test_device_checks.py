@@ -69,6 +69,14 @@ def test_sanitizer_refuses_to_run_where_it_would_check_nothing(here):
     assert here.run("fuzz", "--sanitize", env={"PATH": ""}).refused("apt-get install oclgrind")
 
 
+def test_kernel_that_the_sanitizer_cannot_run_is_not_blamed(here):
+    here.copy(EXAMPLES / "opencl_kernel.py")
+    source = (EXAMPLES / "opencl_kernel.cl").read_text().replace("float total = 0;", "float total = unknown_to_it();")
+    here.write("opencl_kernel.cl", "float unknown_to_it(void);\n" + source)
+    run = here.run("fuzz", "--backend", "opencl_kernel.py", "--sanitize", "--cases", 3, "--seed", 1)
+    assert not run.findings and "Oclgrind cannot run this kernel: Undefined external function" in run.out + run.err
+
+
 @pytest.mark.parametrize("place", [3, -1])
 def test_canaries_show_a_stray_write_where_there_are_no_guard_pages(tmp_path, place):
     (tmp_path / "k.cl").write_text("kernel void poke(global int *x, long at) { x[at] = 0; }")

@@ -86,10 +86,8 @@ class Judge:
         oracle = None if is_large else Oracle(call, kernel.scope.rules(self.relaxed))
         fatal = buggy = False
         for args in [oracle.args] if oracle else (numpy_args(part) for _, part in parts(call)):
-            fatal, buggy = (
-                fatal or disputes.kills_torch(kernel.op, args),
-                buggy or disputes.excuses_torch(kernel.op, args),
-            )
+            fatal |= disputes.kills_torch(kernel.op, args)
+            buggy |= disputes.excuses_torch(kernel.op, args)
         verdict.disputed = fatal or buggy  # then the reference judges alone
         if fatal and kernel.is_eager_torch:
             verdict.outcome = "undecided"
@@ -105,7 +103,7 @@ class Judge:
         if failure and excused:
             return self._apart_from_torch(call, verdict, is_large)
         if failure:
-            verdict.failing(failure).elements = verdict.unjudged = 0
+            verdict.outcome, verdict.failure, verdict.elements, verdict.unjudged = "failed", failure, 0, 0
         return outputs if verdict.outcome == "passed" else None
 
     def _apart_from_torch(self, call: Call, verdict: Verdict, is_large: bool) -> _Outputs | None:

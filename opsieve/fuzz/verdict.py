@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Literal, NamedTuple, Self, get_args
+from typing import Literal, NamedTuple, get_args
 
 from opsieve.backends.opencl.trials import Trial
 from opsieve.corpus.entry import plain_kind
@@ -79,10 +79,6 @@ class Verdict:
     @property
     def is_plain_pass(self) -> bool:
         return self.outcome == "passed" and not self.disputed
-
-    def failing(self, failure: Failure) -> Self:
-        self.outcome, self.failure = "failed", failure
-        return self
 
     def then(self, step: "Verdict", call: int) -> "Verdict":
         """The verdict of the calls so far, given this one for the latest."""

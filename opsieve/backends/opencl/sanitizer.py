@@ -8,12 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from opsieve.errors import DeviceFault, UsageError
+from opsieve.errors import DeviceFault, Unsupported, UsageError
 
 MISSING = "--sanitize needs Oclgrind; on Debian: sudo apt-get install oclgrind"
 
 _PLACE = re.compile(r"At line (\d+) \(column \d+\) of (.+):")
 _KERNEL = re.compile(r"Kernel:\s+(\S+)")
+_FATAL = re.compile(r"FATAL ERROR.*\n\s*(.*)")
 _START = re.compile(r"^(?=\S)", re.MULTILINE)  # the rest of a report is indented
 
 _MOST_BUFFERS = 30_000  # of the 65,535 that Oclgrind can number
@@ -61,7 +62,10 @@ def is_spent() -> bool:
 
 def reported(quote: Callable[[str, int], str]) -> DeviceFault | None:
     """The fault, if any, since the last call. `quote` gives the text of a file's line."""
-    reports = [report for report in _START.split(_logs[0].read()) if report.strip()]
+    log = _logs[0].read()
+    if gave_up := _FATAL.search(log):
+        raise Unsupported(f"Oclgrind cannot run this kernel: {gave_up[1]}")
+    reports = [report for report in _START.split(log) if report.strip()]
     if not reports:
         return None
     # An unwritten value is often only the consequence of a race or a bad access.
