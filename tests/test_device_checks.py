@@ -74,7 +74,7 @@ def test_kernel_that_the_sanitizer_cannot_run_is_not_blamed(here):
     source = (EXAMPLES / "opencl_kernel.cl").read_text().replace("float total = 0;", "float total = unknown_to_it();")
     here.write("opencl_kernel.cl", "float unknown_to_it(void);\n" + source)
     run = here.run("fuzz", "--backend", "opencl_kernel.py", "--sanitize", "--cases", 3, "--seed", 1)
-    assert not run.findings and "Oclgrind cannot run this kernel: Undefined external function" in run.out + run.err
+    assert not run.findings and "Oclgrind cannot run this kernel" in run.err and "unknown_to_it" in run.err
 
 
 @pytest.mark.parametrize("place", [3, -1])

@@ -154,7 +154,12 @@ class Program:
             raise BuildError(*program.args)
         if name not in (names := program.kernel_names.split(";")):
             raise BuildError(f"the program has no kernel {name!r}, only {', '.join(names)}")
-        return cl.Kernel(program, name)
+        try:
+            return cl.Kernel(program, name)
+        except cl.LogicError:
+            if sanitizer.is_on():
+                raise Unsupported("Oclgrind cannot run this kernel; it gives its reason on standard error") from None
+            raise
 
     def _build(self, defines: dict[str, Any]) -> cl.Program | BuildError:
         device = queue().device
