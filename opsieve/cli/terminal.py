@@ -1,5 +1,6 @@
 """Progress, findings and summaries, for a person."""
 
+import itertools
 import shlex
 import threading
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,7 @@ from opsieve.fuzz import wording
 from opsieve.fuzz.report import COLUMNS, Report, Reported
 from opsieve.reference.op import CATALOGUE
 
-_FIRST_LINE, _PLAIN_INTERVAL = 3.0, 10.0  # seconds to and between progress lines, when there is no terminal
+_FIRST_WAITS, _PLAIN_INTERVAL = (3.0, 3.0), 10.0  # seconds between progress lines, when there is no terminal
 
 out, err = Console(soft_wrap=True), Console(stderr=True, soft_wrap=True)
 
@@ -142,9 +143,8 @@ class Display:
 
     def _tick(self) -> None:
         """By the clock, so that a long build or a hang is not silence."""
-        wait = _FIRST_LINE
-        while not self._ended.wait(wait):
-            wait = _PLAIN_INTERVAL
+        waits = itertools.chain(_FIRST_WAITS, itertools.repeat(_PLAIN_INTERVAL))
+        while not self._ended.wait(next(waits)):
             with self._printing:
                 if not self._ended.is_set():
                     say(f"{self._line} after {self._report.seconds:.0f} s")

@@ -19,6 +19,7 @@ from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import Shape
 
 EPSILONS = (1e-5, 1e-6, 1e-3, 0.5, 2.0)
+LONG_GROUP = 4096  # elements
 
 
 def _parameter_dtype(g: Sampler, dtype: DType) -> DType:
@@ -41,7 +42,11 @@ def _options(g: Sampler, shape: Shape, dtype: DType, *names: str, zero: bool = T
 def _input(g: Sampler, shape: Shape, dtype: DType) -> Tensor:
     """One element whose square overflows leaves its whole group open, so half of the inputs have none."""
     reach = limits(dtype)[1] if dtype == FLOAT16 else 2.0**40
-    return g.tensor(shape, dtype, ANY if g.flag() else Domain((-reach, reach)))
+    while True:
+        input = g.tensor(shape, dtype, ANY if g.flag() else Domain((-reach, reach)))
+        # So does a long group of equal values, whose mean may drift past eps: only one in four is kept.
+        if input.size <= LONG_GROUP or len(set(input.values.flat[:64].tolist())) > 1 or not (g.flag() or g.flag()):
+            return input
 
 
 def _several(g: Sampler, shape: Shape, over: Sequence[int]) -> Shape:
