@@ -69,3 +69,8 @@ def test_repro_fails_only_while_the_fault_is_there(here):
     assert faulty.returncode == 1 and "got 20, expected a value in [(10, 10)]" in faulty.stderr
     assert here.run_repro("index_put-column-values", "opencl").stdout == "right\n"
     assert "16 groups along y" in here.run_repro("sort-grid-y", FAULTS / "sort_grid_axes.py").stderr
+
+
+def test_read_past_a_view_is_one_fault_whether_or_not_its_storage_goes_on(here):
+    run = here.run("fuzz", "--backend", FAULTS / "multinomial_index_width.py", "--seed", 1, "--cases", 1000)
+    assert [finding["kind"] for finding in run.findings] == ["memory"]

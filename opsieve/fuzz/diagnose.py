@@ -15,6 +15,7 @@ from opsieve.errors import Unsupported
 from opsieve.fuzz import large, traits, variations
 from opsieve.fuzz.facts import Inquiry, Probe, Subject
 from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.minimize.forms import plainer_layouts
 from opsieve.fuzz.minimize.reduce import reduce
 from opsieve.fuzz.minimize.scale import descale
 from opsieve.fuzz.minimize.search import Search
@@ -101,6 +102,8 @@ class Diagnoser:
                 first(self.search)
             if not any(map(large.is_large, self.search.best.calls)) or not self._has_recipes():
                 reduce(self.search)
+            if self._turns_into_a_stray_access():
+                reduce(self.search)
             best = self.search.best
             runs = 0 if self._is_dear(best) else _STEADY_RUNS if best.elements <= _DESCALED else REPEATS
             if runs and (self.is_flaky or not all(self._run(best) for _ in range(runs))):
@@ -135,6 +138,18 @@ class Diagnoser:
                 if self._worker.judge(case, replace(self._settings, accuracy="relaxed")).outcome == "passed":
                     facts = replace(facts, told=(*facts.told, "passes under relaxed accuracy"))
         return facts, inquiry.probes
+
+    def _turns_into_a_stray_access(self) -> bool:
+        """A wrong value may come of reading past a view, into a storage that happens to go on."""
+        if self._failure.kind != "value" or not self._failure.trial or self._is_dear(self.search.best):
+            return False
+        tight = self._fitted(next(plainer_layouts(self.search.best)))
+        failure = self._judge(tight).failure if tight else None
+        if not tight or not failure or failure.beneath != "value":
+            return False
+        self._failure, self._failures[id(tight)] = failure, (tight, failure)
+        self.search = Search(tight, self._fails, self._fitted, self.search.lengths)
+        return True
 
     def _is_dear(self, case: Case) -> bool:
         return self._failure.is_slow or any(map(large.is_large, case.calls))

@@ -169,7 +169,7 @@ class Triage:
                 failure = self._worker.judge(stored.entry.case, stored.entry.settings).failure
             except OutOfTime:
                 return as_stored if matches else None
-            if not failure or not failure.is_like(diagnosis.failure):
+            if not failure or (matches and not failure.is_like(diagnosis.failure)):
                 continue
             if not matches:
                 anew = Diagnoser(self._worker, stored.entry.settings, stored.entry.case, failure).minimize()
