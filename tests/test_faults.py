@@ -72,5 +72,5 @@ def test_repro_fails_only_while_the_fault_is_there(here):
 
 
 def test_read_past_a_view_is_one_fault_whether_or_not_its_storage_goes_on(here):
-    run = here.run("fuzz", "--backend", FAULTS / "multinomial_index_width.py", "--seed", 1, "--cases", 1000)
+    run = here.run("fuzz", "--backend", FAULTS / "multinomial_index_width.py", "--seed", 3, "--cases", 1000)
     assert [finding["kind"] for finding in run.findings] == ["memory"]
