@@ -145,8 +145,7 @@ class Diagnoser:
             return False
         tight = self._fitted(next(plainer_layouts(self.search.best)))
         failure = self._judge(tight).failure if tight else None
-        only_shorter = all(tensor.is_plain for tensor in self.search.best.tensors)
-        if not tight or not failure or failure.kind != "memory" or not (failure.beneath or only_shorter):
+        if not tight or not failure or failure.kind != "memory":
             return False
         self._failure, self._failures[id(tight)] = failure, (tight, failure)
         self.search = Search(tight, self._fails, self._fitted, self.search.lengths)
