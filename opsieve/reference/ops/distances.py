@@ -72,7 +72,6 @@ def sample_cdist(g: Sampler) -> Args:
     # The differences of all pairs must fit the size class, or at least be few.
     size = math.prod(n or 1 for n in (*batch, rows, width))
     (others,) = g.shape(1, 1, beside=size if size > 256 else size // max(min(rows, 4), 1))
-    others = min(others, max(2**16 // size, 1))
     dtype = g.dtype(WIDE_FLOATS if g.allowed(WIDE_FLOATS) and not g.rarely() else FLOATS)
     if dtype in HALVES:  # torch has them only in the matrix product
         options = g.options(compute_mode=lambda: MODES[1])
