@@ -45,7 +45,7 @@ class Kernel:
 
 def native(call: Call, arrays: Arrays) -> tuple[dict[str, Any], dict[Storage, Any]]:
     """The call's arguments in an array library, and the copies of its storages that they view."""
-    storages = {leaf.storage: None for _, leaf in call.leaves() if isinstance(leaf, Tensor)}
+    storages = dict.fromkeys(tensor.storage for tensor in call.tensors)
     copies = {storage: arrays.upload(storage.data) for storage in storages}
 
     def convert(leaf: Any) -> Any:

@@ -109,7 +109,7 @@ class Judge:
     def _apart_from_torch(self, call: Call, verdict: Verdict, is_large: bool) -> _Outputs | None:
         """Many of torch's bugs need a layout, so the same values can be judged in contiguous tensors."""
         outputs, verdict.elements, verdict.unjudged = None, 0, 0
-        if is_large or all(leaf.is_plain for _, leaf in call.leaves() if isinstance(leaf, Tensor)):
+        if is_large or all(tensor.is_plain for tensor in call.tensors):
             verdict.outcome = "undecided"
         else:
             outputs = self._call(_compact(call), verdict)

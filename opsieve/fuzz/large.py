@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from opsieve.reference.case import Call, Tensor
+from opsieve.reference.case import Call
 from opsieve.reference.context import Rules
 from opsieve.reference.long_rows import along_row, is_long_row
 from opsieve.reference.oracle import Oracle
@@ -13,20 +13,16 @@ from opsieve.reference.shapes import Shape
 _WORKING_BYTES = 256  # about what the reference needs for each element that it evaluates at once
 
 
-def _tensors(call: Call) -> list[Tensor]:
-    return [leaf for _, leaf in call.leaves() if isinstance(leaf, Tensor)]
-
-
 def is_large(call: Call) -> bool:
-    return any(tensor.size > PART or tensor.storage.is_huge for tensor in _tensors(call))
+    return any(tensor.size > PART or tensor.storage.is_huge for tensor in call.tensors)
 
 
 def memory_needed(call: Call) -> int:
     """Our copy and the backend's of the inputs and of a likely output, and the reference's room for one part."""
-    tensors, (_, part) = _tensors(call), next(parts(call))
+    tensors, (_, part) = call.tensors, next(parts(call))
     inputs = sum(storage.size * storage.dtype.itemsize for storage in {tensor.storage for tensor in tensors})
     output = 0 if is_reduction(call) else max(tensor.size * tensor.dtype.itemsize for tensor in tensors)
-    at_once = PART if is_long_row(part) else max(tensor.size for tensor in _tensors(part))
+    at_once = PART if is_long_row(part) else max(tensor.size for tensor in part.tensors)
     return 2 * (inputs + output) + _WORKING_BYTES * at_once
 
 

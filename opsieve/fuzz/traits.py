@@ -96,7 +96,7 @@ def _of_call(oracle: Oracle) -> Iterator[str]:
     yield from (_DTYPES[dtype] for dtype in data if dtype in _DTYPES)
     if len(data) > 1:
         yield "mixed dtypes"
-    tensors = [leaf for _, leaf in call.leaves() if isinstance(leaf, Tensor)]
+    tensors = call.tensors
     if len({tensor.storage for tensor in tensors}) < len(tensors):
         yield "aliased arguments"
     for name, value in call.args.items():

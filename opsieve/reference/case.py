@@ -100,6 +100,10 @@ class Call:
     def leaves(self) -> Iterator[tuple[str, Any]]:
         return ((name, leaf) for name, value in self.args.items() for leaf in leaves(value))
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [leaf for _, leaf in self.leaves() if isinstance(leaf, Tensor)]
+
 
 @dataclass(frozen=True, slots=True)
 class Case:
@@ -147,7 +151,7 @@ class Case:
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [leaf for call in self.calls for _, leaf in call.leaves() if isinstance(leaf, Tensor)]
+        return [tensor for call in self.calls for tensor in call.tensors]
 
     @property
     def storages(self) -> list[Storage]:

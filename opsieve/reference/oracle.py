@@ -51,7 +51,7 @@ class Oracle:
         for expected in self.expected:
             wide = expected.unjudged()
             if wide and isinstance(expected, Between) and not scale_of(expected.value):
-                inputs = [leaf.array for _, leaf in self.call.leaves() if isinstance(leaf, Tensor)]
+                inputs = [tensor.array for tensor in self.call.tensors]
                 wide = expected.unjudged(scale_of(inputs[0]) if inputs else 0.0)
             count += wide
         return count
