@@ -17,7 +17,7 @@ _KEYS = {
     **dict.fromkeys(("backend", "op", "dtype"), _TEXTS),
     **dict.fromkeys(("corpus", "size", "limits", "accuracy"), _TEXT),
     **dict.fromkeys(("cases", "seed", "jobs"), _NUMBER),
-    **dict.fromkeys(("time", "timeout", "memory"), _AMOUNT),
+    **dict.fromkeys(("time", "timeout", "minimize", "memory"), _AMOUNT),
     **dict.fromkeys(("invalid", "sanitize"), _FLAG),
 }
 _TYPES = {_TEXT: (str,), _NUMBER: (int,), _FLAG: (bool,), _TEXTS: (str,), _AMOUNT: (int, float, str)}

@@ -25,6 +25,18 @@ class LaunchError(Exception):
         self.limit = limit
 
 
+class StageError(Exception):
+    """A compiler raised `error` on a valid program."""
+
+    def __init__(self, stage: str, error: BaseException) -> None:
+        super().__init__(stage, error)
+        self.stage, self.error = stage, error
+
+
+class CompiledOnly(Exception):
+    """The program compiled and its launches are within limits, but nothing here can run it."""
+
+
 class DeviceFault(Exception):
     """A stray access or a race in an OpenCL kernel. `detail` names which, without the figures."""
 

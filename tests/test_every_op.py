@@ -1,6 +1,7 @@
 """What is written for ops in general works for each of them."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -49,7 +50,7 @@ def test_shown_call_is_torch_code(op):
 @each_op
 def test_reproducer_passes_on_torch(op, capsys):
     for case in _undisputed(op, 4):
-        exec(script(Entry(case), "torch", TORCH.scopes, None), {})
+        exec(script(Entry(case), SimpleNamespace(backend="torch", scopes=TORCH.scopes), None), {})
         assert capsys.readouterr().out == "right\n"
 
 

@@ -7,7 +7,8 @@ from opsieve.corpus import files
 from opsieve.corpus.entry import Entry
 from opsieve.fuzz import large
 from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.traits import all_traits
+from opsieve.fuzz.traits import of_failure
+from opsieve.fuzz.verdict import Failure
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.context import Rules
@@ -51,7 +52,7 @@ def test_huge_case_is_drawn_and_saved_without_being_filled(op, tmp_path):
     for index in range(3):
         case = Stream(op, size="huge", seed=5).case(index)
         if case.is_huge:
-            all_traits(case)
+            of_failure(case, Failure("value", ""))
         files.save(Entry(case), tmp_path / "case.json")
         assert all(storage._data is None for storage in case.storages if storage.is_huge)
         assert (tmp_path / "case.json").stat().st_size < 2**16

@@ -1,17 +1,25 @@
-"""Lets a backend say that it is compiling, so that a cold cache is not taken for a hang."""
+"""Lets a backend say which stage it is in, so that compiling is not taken for a hang and a death is placed."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-listeners: list[Callable[[bool], None]] = []
+STAGES = ("", "export", "import", "compile", "run")
+
+listeners: list[Callable[[str], None]] = []
+_entered = [""]
 
 
 @contextmanager
-def compiling() -> Iterator[None]:
-    for listener in listeners:
-        listener(True)
+def stage(name: str) -> Iterator[None]:
+    _entered.append(name)
+    _announce()
     try:
         yield
     finally:
-        for listener in listeners:
-            listener(False)
+        _entered.pop()
+        _announce()
+
+
+def _announce() -> None:
+    for listener in listeners:
+        listener(_entered[-1])

@@ -1,6 +1,6 @@
 """A kernel is a function that claims to compute an op. A backend is a set of kernels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, Unpack
@@ -8,6 +8,8 @@ from typing import Any, TypeVar, Unpack
 import numpy as np
 
 from opsieve.backends.arrays import Arrays, library
+from opsieve.backends.compilers.program import Program
+from opsieve.backends.compilers.route import Route
 from opsieve.backends.declaration import Declaration, scope_of, with_signature
 from opsieve.backends.scope import Scope
 from opsieve.errors import Unsupported, UsageError
@@ -39,8 +41,26 @@ class Kernel:
         args, copies = native(self.scope.complete(self.op, call), self.arrays)
         positional, keywords = self.scope.split(self.op, args)
         outputs = downloaded(self.function(*positional, **keywords), self.arrays)
-        changed = {s for s, copy in copies.items() if not _is_intact(self.arrays, copy, s)}
-        return outputs, [name for name, leaf in call.leaves() if isinstance(leaf, Tensor) and leaf.storage in changed]
+        return outputs, _changed([call], copies, self.arrays)
+
+
+@dataclass(frozen=True)
+class Compiled(Kernel):
+    """An op on one route through a compiler."""
+
+    route: Route = field(kw_only=True)
+
+    def run(self, call: Call) -> tuple[list[Array], list[str]]:
+        program = Program.of([call], self.route.dialect)
+        args, copies = native(Call(call.op, {"inputs": tuple(program.inputs)}), self.arrays)
+        outputs = downloaded(self.function(program, args["inputs"]), self.arrays)
+        return outputs, _changed([call], copies, self.arrays)
+
+
+def _changed(calls: Sequence[Call], copies: Mapping[Storage, Any], arrays: Arrays) -> list[str]:
+    changed = {storage for storage, copy in copies.items() if not _is_intact(arrays, copy, storage)}
+    leaves = (named for call in calls for named in call.leaves()) if changed else ()
+    return [name for name, leaf in leaves if isinstance(leaf, Tensor) and leaf.storage in changed]
 
 
 def native(call: Call, arrays: Arrays) -> tuple[dict[str, Any], dict[Storage, Any]]:
@@ -95,10 +115,17 @@ class Backend:
         except Exception:
             return False
 
-    def kernel_for(self, call: Call) -> Kernel:
-        kernels = self._by_op.get(call.op, ())
+    def routes_for(self, op: str, wanted: str) -> list[str]:
+        """The wanted one if the backend has it, and otherwise all. A plain kernel has one, without a name."""
+        routes = list(dict.fromkeys(kernel.scope.route for kernel in self._by_op.get(op, ())))
+        return [wanted] if wanted in routes or not routes else routes
+
+    def kernel_for(self, call: Call, route: str = "") -> Kernel:
+        kernels = [kernel for kernel in self._by_op.get(call.op, ()) if kernel.scope.route == route]
         for kernel in kernels:
             if kernel.scope.holds(kernel.op, call):
+                if isinstance(kernel, Compiled):
+                    kernel.route.check_conventions(call)
                 return kernel
         broken = {part: None for kernel in kernels for part in kernel.scope.broken(kernel.op, call)}
         raise Unsupported(

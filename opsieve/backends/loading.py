@@ -8,16 +8,24 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from opsieve.backends.kernel import Backend, Kernel, collecting, implements
+from opsieve.backends import compilers
+from opsieve.backends.arrays import library
+from opsieve.backends.kernel import Backend, Compiled, Kernel, collecting, implements
 from opsieve.backends.parcel import Parcel
 from opsieve.errors import UsageError, unknown
 from opsieve.reference.ops import OPS, load_plugins
 
-BUILT_IN = {"opencl": "opsieve.backends.opencl.ops", "torch": "opsieve.backends.eager"}
+_MODULES = {"opencl": "opsieve.backends.opencl.ops", "torch": "opsieve.backends.eager"}
+BUILT_IN = (*_MODULES, *compilers.NAMES)
 
 
 def is_built_in(spec: str) -> bool:
     return spec.partition(":")[0] in BUILT_IN
+
+
+def compiler_of(spec: str) -> str:
+    name = spec.partition(":")[0]
+    return name if name in compilers.NAMES else ""
 
 
 def installed() -> dict[str, str]:
@@ -46,7 +54,9 @@ def label(spec: str) -> str:
 
 def check(spec: str) -> None:
     """Refuses a backend that does not exist, without running any of its code."""
-    if is_file(spec):
+    if compiler_of(spec):
+        compilers.check(*spec.split(":", 1))
+    elif is_file(spec):
         if not Path(spec).is_file():
             folder = Path(spec).parent
             raise unknown("backend file", spec, [str(path) for path in folder.glob("*.py")] or BUILT_IN)
@@ -66,6 +76,7 @@ def load(spec: str) -> tuple[Backend, str]:
         if not kernels:
             raise UsageError("it has no function marked with opsieve.implements")
         devices = ", ".join({arrays.start(): None for arrays in {kernel.arrays: None for kernel in kernels}})
+        devices = kernels[0].route.device if isinstance(kernels[0], Compiled) else devices
         kernels = [
             k if k.arrays.keeps_subnormals else replace(k, scope=replace(k.scope, subnormals=False)) for k in kernels
         ]
@@ -78,7 +89,13 @@ def _kernels(spec: str) -> list[Kernel]:
     if is_built_in(spec):
         load_plugins()
         name, _, variant = spec.partition(":")
-        built_in: list[Kernel] = importlib.import_module(BUILT_IN[name]).kernels(variant)
+        if compiler_of(spec):
+            return [
+                Compiled(OPS[op], route.run, library(route.scope.arrays, route.scope.device), route.scope, route=route)
+                for route in compilers.named(name).routes(variant)
+                for op in route.dialect.spellings
+            ]
+        built_in: list[Kernel] = importlib.import_module(_MODULES[name]).kernels(variant)
         return built_in
     with collecting() as kernels:
         if isinstance(spec, Parcel):

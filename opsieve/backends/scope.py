@@ -45,6 +45,24 @@ class Scope:
     device: str = ""
     always: tuple[str, ...] = ()  # keywords that are optional in torch, but that it needs
     unsent: frozenset[str] = frozenset()  # arguments that cannot vary, and that it has no parameter for
+    # For a compiler.
+    route: str = ""  # its features, with commas between
+    symbolic: bool = False  # whether one compile serves other extents
+    launches: bool = False  # whether its kernels go through our OpenCL runtime
+
+    @property
+    def is_opencl(self) -> bool:
+        return self.arrays == "opencl" or self.launches
+
+    def form(self, tensors: Sequence[Tensor]) -> tuple[object, ...]:
+        """What a compiled program depends on. Extents of 0 and 1 are never symbolic."""
+        storages = [tensor.storage for tensor in tensors]
+        return tuple(
+            (t.dtype, *(min(n, 2) for n in t.shape))
+            if self.symbolic
+            else (t.dtype, t.shape, () if self.contiguous else (t.strides, t.offset, storages.index(t.storage)))
+            for t in tensors
+        )
 
     def rules(self, relaxed: bool) -> Rules:
         return Rules(relaxed or self.relaxed, self.tf32, flush=not self.subnormals)

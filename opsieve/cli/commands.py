@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from opsieve.backends import compilers
 from opsieve.backends.loading import check, is_built_in
 from opsieve.backends.opencl.limits import PROFILES
 from opsieve.cli import options, terminal
@@ -22,6 +23,7 @@ from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.errors import UsageError
 from opsieve.fuzz.campaign import MOST_LINES, Campaign, Plan
+from opsieve.fuzz.diagnose import BUDGET, COMPILER_BUDGET
 from opsieve.fuzz.replay import default_backends
 from opsieve.fuzz.report import Report, Reported
 from opsieve.fuzz.repro import script
@@ -88,6 +90,12 @@ def _finish(report: Report, json_path: Path | None) -> int:
 @click.option("--accuracy", type=click.Choice(ACCURACIES), default="strict", help="relaxed is for fast-math kernels.")
 @click.option("--invalid/--no-invalid", help="Also try calls that torch refuses; answering one is a finding.")
 @click.option("--sanitize/--no-sanitize", help="Run OpenCL kernels in Oclgrind, at --size small by default.")
+@click.option(
+    "--minimize",
+    type=options.seconds_in,
+    metavar="DURATION",
+    help=f"The most for minimizing one case.  [default: {BUDGET:g}s; {COMPILER_BUDGET:g}s on a compiler]",
+)
 @options.timeout
 @options.memory
 @options.corpus
@@ -105,6 +113,7 @@ def fuzz(
     accuracy: str,
     invalid: bool,
     sanitize: bool,
+    minimize: float | None,
     timeout: float,
     memory: int | None,
     corpus: Corpus,
@@ -123,6 +132,7 @@ def fuzz(
         size=size or ("small" if sanitize else "mixed"),
         timeout=timeout,
         settings=Settings(limits, accuracy, invalid, sanitize),
+        minimize=minimize or 0,
         memory=memory or 0,
     )
     for backend in plan.backends:
@@ -213,7 +223,7 @@ def repro(case: str, backend: str | None, timeout: float, memory: int | None, co
     backend = backend or default_backends(stored, read_config().backends)[0]
     with options.replayer(timeout, memory) as replayer:
         failure = replayer.failure(stored, backend)
-        click.echo(script(stored.entry, backend, replayer.worker(backend).scopes, failure), nl=False)
+        click.echo(script(stored.entry, replayer.worker(backend), failure), nl=False)
 
 
 @opsieve.command("ops")
@@ -228,7 +238,9 @@ def list_ops(as_json: bool) -> None:
             "name": name,
             "aten": list(op.aten),
             "dtypes": [dtype.name for dtype in op.dtypes],
-            "backends": ["opencl"] * (name in FUNCTIONS) + ["torch"] * op.is_in_torch,
+            "backends": ["opencl"] * (name in FUNCTIONS)
+            + ["torch"] * op.is_in_torch
+            + [c for c in compilers.NAMES if name in compilers.named(c).OFFERED],
             "signature": op.usage,
         }
         for name, op in sorted(ops.OPS.items())

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from opsieve.backends.loading import check
+from opsieve.backends.loading import BUILT_IN, check
 from opsieve.config import read_config
 from opsieve.corpus.files import write_atomically
 from opsieve.corpus.store import Corpus
@@ -58,7 +58,7 @@ def _checked_output(_: click.Context, __: click.Parameter, path: Path | None) ->
     return path
 
 
-_BACKEND_HELP = "opencl or torch, with an optional :variant; a Python file; or a module."
+_BACKEND_HELP = f"{', '.join(BUILT_IN)}, with an optional :variant; a Python file; or a module."
 
 backends = click.option(
     "--backend", "backends", metavar="B", multiple=True, callback=_checked_backends, help=_BACKEND_HELP

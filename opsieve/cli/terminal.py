@@ -14,7 +14,7 @@ from rich.text import Text
 from opsieve.corpus.store import Stored
 from opsieve.errors import printable
 from opsieve.fuzz import wording
-from opsieve.fuzz.report import COLUMNS, Report, Reported
+from opsieve.fuzz.report import COLUMNS, JUDGED, RARE_COLUMNS, Report, Reported
 from opsieve.reference.op import CATALOGUE
 
 _FIRST_WAITS, _PLAIN_INTERVAL = (3.0, 3.0), 10.0  # seconds between progress lines, when there is no terminal
@@ -63,7 +63,7 @@ def show_finding(reported: Reported) -> None:
 
 def show_summary(report: Report) -> None:
     if report.total():
-        columns = [column for column in COLUMNS if column != "skipped" or report.total(column)]
+        columns = [*COLUMNS, *filter(report.total, RARE_COLUMNS)]
         rows = [
             [
                 op,
@@ -77,10 +77,14 @@ def show_summary(report: Report) -> None:
     for op, counts in sorted(report.counts.items()):
         if (
             (counts["unsupported"] or counts["skipped"])
-            and not counts["passed"] + counts["failed"]
+            and not any(counts[outcome] for outcome in JUDGED)
             and report.seed is not None
         ):
             say(f"{op}: no case was judged: {report.declined[op]}", "yellow")
+        if counts["on_host"]:
+            say(f"{op}: {counts['on_host']:,} cases launched no kernel, and ran in host code", "yellow")
+    if compiled := report.total("compiled"):
+        say(f"{compiled:,} cases were compiled only: their launches are within limits, and no value was checked")
     for op, dispute in report.disputes.items():
         if op in CATALOGUE:
             say(
@@ -101,7 +105,7 @@ def show_summary(report: Report) -> None:
     )
     for problem in report.problems:
         complain(problem)
-    if not (report.total("passed", "failed") or report.problems or report.interrupted):
+    if not (report.total(*JUDGED) or report.problems or report.interrupted):
         complain(report.why_none_was_judged)
 
 

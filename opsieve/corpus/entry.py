@@ -65,6 +65,7 @@ class Settings:
     accuracy: str = "strict"
     invalid: bool = False  # a call that torch refuses is no bad file: the backend must refuse it too
     sanitize: bool = False
+    route: str = ""  # through a compiler; one that lacks it tries all of its own
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from opsieve.reference.op import CATALOGUE, checked_name
 from opsieve.reference.shapes import MAX_ELEMENTS, bounded, dense_strides
 from opsieve.reference.storage import MAX_HUGE, Storage
 
-VERSION = 2  # which only adds keys to version 1
+VERSION = 3  # each version only adds to the one before
 MAX_CALLS = 64
 MAX_NESTING = 4
 MAX_TOTAL_ELEMENTS = 4 * MAX_ELEMENTS
@@ -101,12 +101,12 @@ def read_entry(document: Any) -> Entry:
 
 
 def _read_settings(value: Any) -> Settings:
-    fields = Fields(value, "'settings'", "limits", "accuracy", "invalid", "sanitize")
+    fields = Fields(value, "'settings'", "limits", "accuracy", "invalid", "sanitize", "route")
     accuracy = fields.get("accuracy", str, Settings.accuracy)
     if accuracy not in ACCURACIES:
         raise unknown("accuracy", accuracy, ACCURACIES)
-    flags = (fields.get(name, bool, False) for name in ("invalid", "sanitize"))
-    return Settings(fields.get("limits", str, None), accuracy, *flags)
+    invalid, sanitize = (fields.get(name, bool, False) for name in ("invalid", "sanitize"))
+    return Settings(fields.get("limits", str, None), accuracy, invalid, sanitize, fields.get("route", str, ""))
 
 
 def _read_finding(value: Any, case: Case) -> Finding:

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opsieve.backends.scope import Scope
 from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus
 from opsieve.errors import UsageError
@@ -30,6 +31,7 @@ from opsieve.reference import ops
 from opsieve.reference.dtypes import DType
 
 _FIRST_UNIT, _LARGEST_UNIT = 4, 256  # cases; units double, so that a slow backend still reaches every op
+_FAMILY = 48  # cases that share a compile
 _UNITS_AHEAD = 4  # per job
 _MOST_LOST = 60.0  # seconds that hangs may cost an op, or three timeouts if that is more
 MOST_LINES = 40  # of what kernels print
@@ -48,6 +50,7 @@ class Plan:
     size: str = "mixed"
     timeout: float = DEFAULT_TIMEOUT
     settings: Settings = Settings()
+    minimize: float = 0  # seconds for minimizing one case; zero for the default
     memory: int = 0  # bytes for all jobs together; zero for the default
 
 
@@ -59,6 +62,7 @@ class _Lane:
     stream: Stream
     triage: Triage
     lost: float = 0.0  # seconds spent waiting for hangs
+    next: int = 0  # the first index not yet handed out
 
 
 _Results = queue.SimpleQueue[Progress | Exception | None]
@@ -113,15 +117,17 @@ class Campaign:
         for examiner in examiners:
             backend = examiner.backend
             self.remarks.append(f"Fuzzing {backend} on {examiner.device}, seed {plan.seed}")
-            if plan.settings.sanitize and not any(s.arrays == "opencl" for ss in examiner.scopes.values() for s in ss):
+            if plan.settings.sanitize and not any(s.is_opencl for ss in examiner.scopes.values() for s in ss):
                 raise UsageError(f"--sanitize is for OpenCL kernels, and {backend} has none")
             for name in dict.fromkeys(plan.ops or examiner.scopes):
                 op, wanted = ops.named(name), frozenset(plan.dtypes)
                 scopes = [replace(s, dtypes=s.dtypes & (wanted or s.dtypes)) for s in examiner.scopes.get(name, ())]
                 if scopes := [scope for scope in scopes if not scope.dtypes.isdisjoint(op.dtypes)]:
-                    stream = Stream(name, scopes, plan.size, plan.seed, plan.settings.invalid)
+                    stream = Stream(name, scopes, plan.size, plan.seed, plan.settings.invalid, self._family(scopes))
                     stream.check_drawable()
-                    lanes.append(_Lane(backend, stream, Triage(examiner, stream, plan.settings, corpus, stored)))
+                    lanes.append(
+                        _Lane(backend, stream, Triage(examiner, stream, plan.settings, corpus, stored, plan.minimize))
+                    )
                     if absent := sorted(frozenset.intersection(*(scope.absent for scope in scopes))):
                         self.report.not_sent[name] = absent
                         self.remarks.append(f"{name}: not sending {', '.join(absent)}, which {backend} lacks")
@@ -134,12 +140,20 @@ class Campaign:
         self._on_change()
         return lanes
 
+    def _family(self, scopes: Sequence[Scope]) -> int:
+        """A short run has small families, so that it still tries several forms."""
+        if not scopes[0].route or self.plan.size == "huge":
+            return 1
+        return max(min(self.plan.cases // 10, _FAMILY), 1) if self.plan.cases else _FAMILY
+
     def _units(self, lanes: Sequence[_Lane]) -> Iterator[tuple[_Lane, range]]:
-        start, size, end = 0, _FIRST_UNIT, self.plan.cases or math.inf
-        while start < end and (lanes := [lane for lane in lanes if lane.lost <= self._most_lost]):
-            stop = int(min(start + (1 if self.plan.size == "huge" else size), end))
-            yield from ((lane, range(start, stop)) for lane in lanes)
-            start, size = stop, min(2 * size, _LARGEST_UNIT)
+        end, size = self.plan.cases or math.inf, _FIRST_UNIT
+        while lanes := [lane for lane in lanes if lane.lost <= self._most_lost and lane.next < end]:
+            for lane in lanes:
+                length = lane.stream.family if lane.stream.scopes[0].route else 1 if self.plan.size == "huge" else size
+                start, lane.next = lane.next, int(min(lane.next + length, end))
+                yield lane, range(start, lane.next)
+            size = min(2 * size, _LARGEST_UNIT)
 
     def _drive(self, pool: ThreadPoolExecutor, lanes: Sequence[_Lane]) -> None:
         units = itertools.takewhile(lambda _: not self._generating.passed, self._units(lanes))

@@ -1,6 +1,7 @@
 """Holds outputs, torch's or a backend's, against an oracle, and says what is wrong with them."""
 
 import functools
+import re
 import traceback
 import warnings
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from opsieve.backends import eager
 from opsieve.backends.kernel import Kernel, WrongReturn
 from opsieve.backends.opencl.pages import POISON
 from opsieve.backends.parcel import is_installed
-from opsieve.errors import LaunchError
+from opsieve.errors import LaunchError, StageError
 from opsieve.fuzz.text import show_ranges, show_value
 from opsieve.fuzz.verdict import Failure, Verdict, Wrong
 from opsieve.reference import ops
@@ -24,6 +25,9 @@ from opsieve.reference.shapes import Shape
 
 _MOST_SHOWN = 64  # elements of an output
 _MOST_ALLOWED = 8  # wrong elements whose right values a failure keeps
+_TELLING_WORDS = 8
+_PARTICULARS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\"[^\"]*\"|'[^' ]*'")
+_DTYPE_WORD = re.compile(r"^(bool|float|double|half|int|long|short|char|byte)\W*$", re.IGNORECASE)
 
 
 @functools.cache
@@ -116,6 +120,8 @@ def crash(error: BaseException) -> Failure:
         return Failure("launch", str(error), error.limit)
     if isinstance(error, WrongReturn):
         return Failure("crash", f"the kernel {error}", "wrong return")
+    if isinstance(error, StageError):
+        return _compiler_crash(error.stage, error.error)
     package = Path(__file__).parents[1]
     frames = traceback.extract_tb(error.__traceback__)
     foreign = [frame for frame in frames if not Path(frame.filename).is_relative_to(package)]
@@ -124,3 +130,15 @@ def crash(error: BaseException) -> Failure:
     message = f"{headline(error)} ({Path(own[-1].filename).name}, line {own[-1].lineno})"
     # The function and not the line, so that an accepted finding outlives an edit above it.
     return Failure("crash", message, f"{type(error).__name__} in {own[-1].name}")
+
+
+def _compiler_crash(stage: str, error: BaseException) -> Failure:
+    """A compiler raises most errors from a few places, so their first words tell them apart."""
+    text = " ".join(str(error).split())
+    place = "".join(
+        f" ({Path(f.filename).name}, line {f.lineno})" for f in traceback.extract_tb(error.__traceback__)[-1:]
+    )
+    bare = _PARTICULARS.sub(" ", text[:1000])
+    words = [word for word in bare.split() if word.strip(".,:").isalpha() and not _DTYPE_WORD.search(word)]
+    detail = f"{stage}: {type(error).__name__}: {' '.join(words[:_TELLING_WORDS])}"
+    return Failure("crash", f"in {stage}, {type(error).__name__}: {text[:500]}{place}", detail)

@@ -17,7 +17,7 @@ from opsieve.fuzz.facts import Inquiry, Probe, Subject
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.minimize.forms import plainer_layouts
 from opsieve.fuzz.minimize.reduce import reduce
-from opsieve.fuzz.minimize.scale import descale
+from opsieve.fuzz.minimize.scale import COMPILED_UNTIL, USUALLY_UNTIL, descale
 from opsieve.fuzz.minimize.search import Search
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
@@ -26,6 +26,7 @@ from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity
 
 BUDGET = 30.0  # seconds for minimizing one case
+COMPILER_BUDGET = 90.0  # where each new shape is a compile
 LARGE_BUDGET = 60  # or, if that is more, this many times what one run of it takes
 FACTS_BUDGET = 10.0  # seconds
 REPEATS = 3  # runs that must all fail for a failure to be minimized as a steady one
@@ -61,8 +62,9 @@ def _given(op: str, scopes: tuple[Scope, ...]) -> frozenset[str]:
 
 
 class Diagnoser:
-    def __init__(self, worker: Worker, settings: Settings, case: Case, failure: Failure) -> None:
-        self._worker, self._settings, self._failure = worker, settings, failure
+    def __init__(self, worker: Worker, settings: Settings, case: Case, failure: Failure, budget: float = 0) -> None:
+        self._worker, self._settings, self._failure = worker, replace(settings, route=failure.route), failure
+        self._budget = budget or (COMPILER_BUDGET if failure.route else BUDGET)
         self._original, self._op = case, case.calls[failure.call].op
         self._failures = {id(case): (case, failure)}  # holding the case keeps its id its own
         self._rate, self._run_time = 1.0, 0.0
@@ -70,7 +72,8 @@ class Diagnoser:
         self.streak = 1  # runs in a row that a candidate must fail
         self.avoids: Callable[[Case, Failure], bool] = lambda case, failure: False  # failures with another cause
         scopes = worker.scopes.get(self._op, [])
-        self._given = _given(self._op, tuple(scopes))
+        self._routes = list(dict.fromkeys(scope.route for scope in scopes))
+        self._given = frozenset[str]() if failure.route else _given(self._op, tuple(scopes))
         lengths = sorted(
             {n for scope in scopes for extents in scope.extents if not extents.argument for n in extents.allowed[:12]}
         )
@@ -94,16 +97,18 @@ class Diagnoser:
     def minimize(self, first: Callable[[Search], None] | None = None) -> Diagnosis:
         """Runs `first`, then the reducer. Running out of time ends them, and is no error."""
         slow = self._failure.is_slow
-        self._stop_at = time.monotonic() + (BUDGET if slow else max(BUDGET, LARGE_BUDGET * self._run_time))
+        self._stop_at = time.monotonic() + (self._budget if slow else max(self._budget, LARGE_BUDGET * self._run_time))
         try:
-            if self._has_recipes() and len(self._original.calls) == 1:
-                descale(self.search)
+            self._take_plainer_route()
+            if len(self._original.calls) == 1 and (self._has_recipes() or self._failure.route):
+                descale(self.search, COMPILED_UNTIL if self._failure.route else USUALLY_UNTIL)
             if first and self.search.best is self._original and not self._is_dear(self._original):
                 first(self.search)
             if not any(map(large.is_large, self.search.best.calls)) or not self._has_recipes():
                 reduce(self.search)
             if self._turns_into_a_stray_access():
                 reduce(self.search)
+            self._take_plainer_route()
             best = self.search.best
             runs = 0 if self._is_dear(best) else _STEADY_RUNS if best.elements <= _DESCALED else REPEATS
             if runs and (self.is_flaky or not all(self._run(best) for _ in range(runs))):
@@ -124,7 +129,7 @@ class Diagnoser:
         case, failure = diagnosis.case, diagnosis.failure
         if not diagnosis.complete or self.is_flaky or failure.kind == "missed-error":
             return Facts(), {}
-        self._stop_at = time.monotonic() + max(FACTS_BUDGET, 2 * self._run_time)
+        self._stop_at = time.monotonic() + max(min(FACTS_BUDGET, self._budget / 3), 2 * self._run_time)
 
         def fit(candidate: Case) -> Case | None:
             fitted = self._fitted(candidate)
@@ -138,6 +143,17 @@ class Diagnoser:
                 if self._worker.judge(case, replace(self._settings, accuracy="relaxed")).outcome == "passed":
                     facts = replace(facts, told=(*facts.told, "passes under relaxed accuracy"))
         return facts, inquiry.probes
+
+    def _take_plainer_route(self) -> None:
+        route = self._settings.route
+        for plainer in self._routes[: self._routes.index(route)] if route else ():
+            self._settings = replace(self._settings, route=plainer)
+            if self._fails(self.search.best):
+                return
+        self._settings = replace(self._settings, route=route)
+
+    def _route_needs(self, failure: Failure) -> frozenset[str]:
+        return traits.of_route(failure.route) - traits.of_route(self._routes[0]) if failure.route else frozenset()
 
     def _turns_into_a_stray_access(self) -> bool:
         """A wrong value may come of reading past a view, into a storage that happens to go on."""
@@ -173,7 +189,7 @@ class Diagnoser:
         failure = self._failures[id(case)][1]
         if self.is_flaky and failure.sort == ("value", ""):
             failure = replace(failure, kind="race" if failure.trial else "nondeterminism")
-        cause = Cause(self._op, failure.kind, failure.detail, needs)
+        cause = Cause(self._op, failure.kind, failure.detail, needs | self._route_needs(failure))
         return Diagnosis(case, failure, cause, complete, round(self._rate, 3))
 
     def _needs(self) -> frozenset[str]:
@@ -198,6 +214,7 @@ class Diagnoser:
         calls = []
         for call in case.calls:
             op, scopes = ops.named(call.op), self._worker.scopes.get(call.op, ())
+            scopes = [scope for scope in scopes if scope.route == self._settings.route]
             taken = ((scope, fixed) for scope in scopes if scope.holds(op, fixed := scope.with_fixed(op, call)))
             scope, fixed = next(taken, (None, call))
             if not scope or (not scope.broadcast and traits.BROADCASTING in traits.traits(case)):

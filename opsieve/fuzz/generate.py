@@ -1,21 +1,24 @@
 """Draws the cases of a run, each inside what its kernel declares."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from opsieve.backends.scope import Scope
 from opsieve.errors import Unsupported, UsageError
 from opsieve.fuzz.draws import Draws, Odds, RandomDraws
 from opsieve.fuzz.generator import Generator
+from opsieve.fuzz.sizes import MOST
 from opsieve.fuzz.spoil import spoil
 from opsieve.reference import ops
-from opsieve.reference.case import Call, Case
+from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.op import Op
 from opsieve.reference.oracle import invalidity
 
 _ATTEMPTS = 3000
 _GIANT_ATTEMPTS = 100  # after which an op that has no large tensors gets an ordinary case
+_RESIZINGS = 2  # tries at other extents that leave the other arguments as they are
 _SPOILED = Odds((False, 3), (True, 1))
 
 
@@ -28,12 +31,31 @@ class Stream:
     size: str = "mixed"
     seed: int = 0
     invalid: bool = False  # whether some calls are spoiled
+    family: int = 1  # cases in a row that one compile serves
+
+    def kin(self, index: int) -> range:
+        start = index - index % self.family
+        return range(start, start + self.family)
 
     def draws(self, index: int) -> RandomDraws:
-        return RandomDraws(f"{self.seed} {self.op} {index}")
+        return RandomDraws(f"{self.seed} {self.op} {index // self.family}")
+
+    def route(self, index: int) -> str:
+        return self._scope(self.draws(index)).route if self.scopes[0].route else ""
 
     def case(self, index: int) -> Case:
-        return self.draw(self.draws(index))
+        """A family differs in values. Where shapes are symbolic, its second half differs in extents too."""
+        if self.family == 1:
+            return self.draw(self.draws(index))
+        own, scope = RandomDraws(f"{self.seed} {self.op} {index} own"), self._scope(self.draws(index))
+        case = self.draw(self.draws(index), own)
+        for _ in range(_RESIZINGS * (scope.symbolic and index % self.family >= self.family / 2)):
+            with contextlib.suppress(Unsupported):
+                other = self.draw(self.draws(index), own, resize=True)
+                is_within = all(tensor.size <= MOST[self.size] for tensor in other.tensors)
+                if is_within and _form(other, scope) == _form(case, scope):
+                    return other
+        return case
 
     def check_drawable(self) -> None:
         """Refuses a declaration that no call fits."""
@@ -44,21 +66,27 @@ class Stream:
         except Unsupported as error:
             raise UsageError(str(error)) from None
 
-    def draw(self, draws: Draws) -> Case:
-        op = ops.named(self.op)
-        scope = self.scopes[draws.integer(0, len(self.scopes) - 1)]
-        if scope.is_narrow or self.size == "huge":
-            call = self._fitting(draws, op, scope)
-        else:
-            call = Generator(draws, op, scope, self.size).call()
+    def draw(self, draws: Draws, own: Draws | None = None, resize: bool = False) -> Case:
+        op, scope = ops.named(self.op), self._scope(draws)
+
+        def generator(size: str, attempt: int = 0) -> Generator:
+            made = Generator(draws, op, scope, size, attempt, own)
+            made.resized = {} if resize else None
+            return made
+
+        is_free = not scope.is_narrow and self.size != "huge"
+        call = generator(self.size).call() if is_free else self._fitting(generator, op, scope)
         return Case((spoil(draws, op, scope, call) if self.invalid and _SPOILED(draws) else call,))
 
-    def _fitting(self, draws: Draws, op: Op, scope: Scope) -> Call:
+    def _scope(self, draws: Draws) -> Scope:
+        return self.scopes[draws.integer(0, len(self.scopes) - 1)]
+
+    def _fitting(self, make: Callable[[str, int], Generator], op: Op, scope: Scope) -> Call:
         """The generator steers the sampler into the scope. What a sampler derives can still miss, and is redrawn."""
         misses = Counter[str]()
         for attempt in range(_ATTEMPTS):
             size = "small" if self.size == "huge" and attempt >= _GIANT_ATTEMPTS else self.size
-            generator = Generator(draws, op, scope, size, attempt)
+            generator = make(size, attempt)
             try:
                 case = Case((scope.with_fixed(op, generator.call()),))
             except Exception as error:  # a sampler need not expect a fixed value, or a giant
@@ -73,3 +101,7 @@ class Stream:
                 return case.calls[0]
             misses.update(missed)
         raise Unsupported(f"no valid call of {op.name} fits what the kernel declares ({misses.most_common(1)[0][0]})")
+
+
+def _form(case: Case, scope: Scope) -> object:
+    return repr(case.map(lambda leaf: None if isinstance(leaf, Tensor) else leaf)), scope.form(case.tensors)

@@ -11,7 +11,7 @@ from opsieve.backends.scope import Scope
 from opsieve.errors import Invalid
 from opsieve.fuzz.draws import Draws, Odds
 from opsieve.fuzz.layouts import draw_layout
-from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_giant, draw_shape, snapped
+from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_giant, draw_near, draw_shape, snapped
 from opsieve.fuzz.values import FAMILIES, draw_recipe, draw_scalar, repeating
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Case, Tensor
@@ -38,7 +38,12 @@ _NUMBER = Odds((dtypes.INT64, 4), (dtypes.FLOAT32, 4), (dtypes.FLOAT64, 1), (dty
 class Generator:
     """The `Sampler` for one call."""
 
-    def __init__(self, draws: Draws, op: Op, scope: Scope, size: str, attempt: int = 0) -> None:
+    def __init__(
+        self, draws: Draws, op: Op, scope: Scope, size: str, attempt: int = 0, own: Draws | None = None
+    ) -> None:
+        """With `own`, `draws` decide only what a compile depends on, and `own` the rest."""
+        self._own, self._values = own, own or draws
+        self.resized: dict[int, int] | None = None  # if set, `own` changes extents, and equal ones stay equal
         self._draws, self._op, self._scope, self._attempt = draws, op, scope, attempt
         self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
         self._giant = 0  # its elements, once drawn
@@ -46,7 +51,7 @@ class Generator:
         self._extents = [extents for extents in scope.extents if extents.argument in ("", *op.main[:1])]
         self._ranks = next((allowed for name, allowed in scope.ranks if name in op.main), ())
         self._dtype = self.choice(self.allowed(op.dtypes))
-        self._family = FAMILIES(draws)
+        self._family = FAMILIES(self._values)
         self._tensors: list[Tensor] = []  # those with free values, which a later one may alias
         self._sources: list[Tensor | Scalar] = []  # whatever a later value may echo
 
@@ -111,6 +116,10 @@ class Generator:
         shape = draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
         if scope.tiles and shape and not self._giant and self.flag():
             shape = aimed(self._draws, shape, scope.tiles, max(self._most // beside, 1))
+        if self.resized is not None:
+            for extent in set(shape) - {0, 1} - self.resized.keys():
+                self.resized[extent] = draw_near(self._values, extent)
+            shape = tuple(self.resized.get(extent, extent) for extent in shape)
         return self._snapped(shape, max(self._most // max(beside, 1), 1))
 
     def _snapped(self, shape: Shape, room: int) -> Shape:
@@ -148,14 +157,14 @@ class Generator:
             return alias
         domain = self._declared(domain, dtype)
         layout = draw_layout(self._draws, shape, not self._is_huge, self._scope.contiguous)
-        family = FAMILIES(self._draws) if _SOMETIMES(self._draws) else self._family
-        recipe = draw_recipe(self._draws, family, dtype, layout.size, domain, self._echo)
+        family = FAMILIES(self._values) if _SOMETIMES(self._values) else self._family
+        recipe = draw_recipe(self._values, family, dtype, layout.size, domain, self._echo)
         if self._is_huge and layout.size > (HUGE if domain.ascending else MAX_HUGE):
             raise Invalid("too large")
         if domain.ascending and 0 not in shape:
             recipe = replace(recipe, sort=(layout.start, *layout.last_axis))
         elif self._is_huge and layout.size > PERIOD:
-            recipe = repeating(self._draws, recipe, dtype, domain)
+            recipe = repeating(self._values, recipe, dtype, domain)
         tensor = Tensor(Storage(dtype, layout.size, recipe), shape, layout.strides, layout.offset)
         if tensor.size:
             self._sources.append(tensor)
@@ -182,7 +191,7 @@ class Generator:
     def scalar(self, dtype: DType, domain: Domain = ANY) -> Scalar:
         if self._scope.between and dtypes.is_float(dtype) and not domain.between:
             domain = replace(domain, between=dtypes.limits(dtype))
-        value = draw_scalar(self._draws, dtype, domain, self._echo)
+        value = draw_scalar(self._draws, dtype, domain, (lambda: None) if self._own else self._echo)
         self._sources.append(value)
         return value
 
@@ -207,9 +216,9 @@ class Generator:
         """A value that the call already holds, so that equality and boundaries get hit."""
         if not self._sources:
             return None
-        source = self.choice(self._sources)
+        source = self._sources[self._values.integer(0, len(self._sources) - 1)]
         if not isinstance(source, Tensor):
             return source
         values = source.values
-        value: Scalar = values.item(self._draws.integer(0, values.size - 1))
+        value: Scalar = values.item(self._values.integer(0, values.size - 1))
         return value

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opsieve.backends.kernel import Backend, Kernel
-from opsieve.errors import Unsupported
+from opsieve.backends.opencl.trials import Watch
+from opsieve.errors import CompiledOnly, Unsupported
 from opsieve.fuzz import compare, large
 from opsieve.fuzz.conditions import Conditions
 from opsieve.fuzz.verdict import Failure, Side, Verdict
@@ -21,6 +22,7 @@ from opsieve.reference.oracle import Oracle, numpy_args, resolved
 from opsieve.reference.parts import parts
 
 _Outputs = Sequence[Array]
+_Check = Callable[[_Outputs, Sequence[str]], Failure | None]  # given the outputs, and the arguments that changed
 
 
 def judge(case: Case, backend: Backend, relaxed: bool = False) -> Verdict:
@@ -34,6 +36,7 @@ class Judge:
     enter: Callable[[Side], None] = lambda side: None  # hears which side is next, so that a crash is traced to it
     conditions: Conditions = Conditions()
     memory: float = math.inf  # bytes
+    route: str = ""  # through a compiler
 
     def verdict(self, case: Case) -> Verdict:
         """A later call is judged on what the backend gave for the earlier ones, so no error carries over."""
@@ -44,6 +47,8 @@ class Judge:
                 outputs = self._call(resolved(call, results), step)
             except Unsupported as reason:
                 step.outcome, step.reason, outputs = "unsupported", str(reason), None
+            except CompiledOnly:
+                step.outcome, outputs = "compiled", None
             if step.outcome == "passed" and 0 < step.elements == step.unjudged:
                 step.outcome = "undecided"
             verdict = verdict.then(step, place)
@@ -57,7 +62,7 @@ class Judge:
         call = case.calls[-1]
         self.enter(Side.TORCH_MAY_DIE)
         try:
-            kernel = self.backend.kernel_for(call)
+            kernel = self.backend.kernel_for(call, self.route)
             refusal = f"the reference refuses it ({reason})"
             if kernel.op.is_in_torch:
                 compare.torch_kernel(call.op).run(call)
@@ -71,6 +76,8 @@ class Judge:
             kernel.run(call)
         except Unsupported as declined:
             return Verdict("unsupported", reason=str(declined))
+        except CompiledOnly:
+            return Verdict("compiled")
         except Exception:
             return Verdict("passed")
         rule = re.sub(r"-?\d+|\[.*?\]", "N", reason)
@@ -79,7 +86,7 @@ class Judge:
     def _call(self, call: Call, verdict: Verdict) -> _Outputs | None:
         """Fills in the verdict. Gives the backend's outputs, if later calls can go on from them."""
         self.enter(Side.REFERENCE)
-        kernel, is_large = self.backend.kernel_for(call), large.is_large(call)
+        kernel, is_large = self.backend.kernel_for(call, self.route), large.is_large(call)
         if is_large and (needed := large.memory_needed(call)) > self.memory:
             verdict.outcome, verdict.reason = "skipped", f"it needs {needed / 2**30:.1f} GiB, which is past --memory"
             return None
@@ -117,23 +124,26 @@ class Judge:
         return outputs
 
     def _run(
-        self, kernel: Kernel, call: Call, side: Side, check: Callable[[_Outputs, Sequence[str]], Failure | None]
+        self, kernel: Kernel, call: Call, side: Side, check: _Check, verdict: Verdict
     ) -> tuple[Failure | None, _Outputs]:
         def attempt() -> tuple[Failure | None, _Outputs]:
             self.enter(side)
             try:
                 with np.errstate(all="ignore"):
                     outputs, changed = kernel.run(call)
-            except Unsupported:
+            except (Unsupported, CompiledOnly):
                 raise
             except BaseException as error:  # sys.exit in a kernel is its crash, not ours
                 return compare.crash(error), ()
             self.enter(Side.JUDGING)
             return check(outputs, changed), outputs
 
-        if kernel.scope.arrays != "opencl":
+        if not kernel.scope.is_opencl:
             return attempt()
-        return self.conditions.run_large(attempt) if large.is_large(call) else self.conditions.run(attempt)
+        before = Watch.launches
+        result = self.conditions.run_large(attempt) if large.is_large(call) else self.conditions.run(attempt)
+        verdict.on_host = kernel.scope.launches and Watch.launches == before and any(o.size for o in result[1])
+        return result
 
     def _whole(
         self, kernel: Kernel, oracle: Oracle, side: Side, asks_torch: bool, verdict: Verdict
@@ -144,7 +154,7 @@ class Judge:
             verdict.outcome, verdict.disputed = "undecided", True
             return None, ()
         check = functools.partial(compare.compare, oracle, contested=contested)
-        result = self._run(kernel, oracle.call, side, check)
+        result = self._run(kernel, oracle.call, side, check, verdict)
         _count(verdict, oracle, contested)
         return result
 
@@ -169,7 +179,7 @@ class Judge:
                 _count(verdict, oracle, contested)
             return None
 
-        return self._run(kernel, call, side, check)
+        return self._run(kernel, call, side, check, verdict)
 
 
 def _compact(call: Call) -> Call:

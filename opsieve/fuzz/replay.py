@@ -111,4 +111,5 @@ class Replayer(ExitStack):
         diagnosis = diagnoser.minimize() if diagnoser.reproduces() else diagnoser.so_far()
         found_with = {**(entry.finding.found_with if entry.finding else {}), **environment(worker.device)}
         finding = diagnosis.finding(label(backend), found_with, diagnoser.inquire(diagnosis)[0])
-        return replace(entry, case=diagnosis.case, finding=finding), diagnosis.failure
+        settings = replace(entry.settings, route=diagnosis.failure.route)
+        return replace(entry, case=diagnosis.case, settings=settings, finding=finding), diagnosis.failure

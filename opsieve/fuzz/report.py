@@ -18,8 +18,16 @@ from opsieve.fuzz.traits import FLAKY
 from opsieve.fuzz.verdict import OUTCOMES, Failure, Verdict
 from opsieve.reference.op import CATALOGUE
 
-COLUMNS = (*OUTCOMES[:-1], "disputed", OUTCOMES[-1])
-_JSON_COLUMNS = (*COLUMNS, "elements", "unjudged")  # the last two count output elements, not cases
+COLUMNS = (*OUTCOMES[:4], "disputed")
+RARE_COLUMNS = OUTCOMES[4:]
+JUDGED = ("passed", "failed", "compiled")
+_JSON_COLUMNS = (
+    *COLUMNS,
+    *RARE_COLUMNS,
+    "on_host",
+    "elements",
+    "unjudged",
+)  # the last two count output elements, not cases
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,7 @@ class Report:
     def count(self, op: str, verdict: Verdict, where: str) -> None:
         self.counts[op][verdict.outcome] += 1
         self.counts[op]["disputed"] += verdict.disputed
+        self.counts[op]["on_host"] += verdict.on_host
         if verdict.unlisted and op not in self.disputes:
             self.disputes[op] = f"{verdict.unlisted} ({where})"
             if op not in CATALOGUE:
@@ -98,7 +107,7 @@ class Report:
             return 1
         if self.interrupted:
             return 130
-        return 0 if self.total("passed", "failed") else 2
+        return 0 if self.total(*JUDGED) else 2
 
     def as_json(self) -> dict[str, Any]:
         return {

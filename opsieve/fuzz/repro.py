@@ -4,15 +4,19 @@ Whatever comes from a case file or a path enters the script through `repr`, so i
 """
 
 import base64
+import functools
 import inspect
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from opsieve.backends.compilers.program import Program
+from opsieve.backends.compilers.standalone import standalone
+from opsieve.backends.kernel import Backend, Compiled
 from opsieve.backends.loading import installed, is_built_in, is_file
 from opsieve.backends.scope import Scope
 from opsieve.corpus.contents import MAX_LISTED
@@ -22,6 +26,7 @@ from opsieve.fuzz.repro_text import CHECK, HEAD, LIBRARIES, TORCH_FUNCTION, USER
 from opsieve.fuzz.text import show_arguments, show_tuple
 from opsieve.fuzz.traits import FLAKY
 from opsieve.fuzz.verdict import Failure
+from opsieve.fuzz.workers.worker import Worker
 from opsieve.reference import ops
 from opsieve.reference.case import Call, Result, Tensor
 from opsieve.reference.dtypes import FLOAT64, Array, cast
@@ -33,9 +38,11 @@ from opsieve.reference.storage import Storage
 _MOST_CHECKED = 256  # elements of an output; those seen to be wrong come first
 
 
-def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], failure: Failure | None) -> str:
-    calls = entry.case.calls
-    chosen = [_kernel(call, scopes.get(call.op, ()), backend) for call in calls]
+def script(entry: Entry, worker: Worker, failure: Failure | None) -> str:
+    calls, backend = entry.case.calls, worker.backend
+    route = failure.route if failure else entry.settings.route
+    chosen = [_kernel(call, worker.scopes.get(call.op, ()), route, backend) for call in calls]
+    route = chosen[0][1].route
     rules = chosen[0][1].rules(entry.settings.accuracy == "relaxed")
     is_huge, is_invalid = entry.case.is_huge, bool(invalidity(entry.case))
     if is_huge and not (failure and len(calls) == 1):
@@ -68,6 +75,10 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
         op = ops.named(call.op)
         texts = {name: argument(value) for name, value in scope.complete(op, call).args.items()}
         text = f"{_callee(backend, op, number)}{show_arguments(*scope.split(op, texts))})"
+        if route:
+            lines.append(f"given = {argument(tuple(dict.fromkeys(entry.case.tensors)))}")
+            several = is_invalid or is_huge or evaluated[place].context.several
+            text = "tuple(compiled(given)(*given))" + "[0]" * (not several)
         if is_invalid:
             lines += ["try:", f"    {text}", "except Exception:", "    pass", "else:"]
             lines.append('    sys.exit("answered a call that torch refuses")')
@@ -83,9 +94,10 @@ def script(entry: Entry, backend: str, scopes: Mapping[str, Sequence[Scope]], fa
         "if before != [host(flat).tobytes() for flat in inputs]:",
         '    sys.exit("an input was changed")',
     ]
-    lines = _under_conditions(lines, entry, failure)
+    lines = _under_conditions(lines, entry, None if route else failure)
     lines.append('print("right")')
-    return "\n".join([HEAD + library, _import(backend, calls), CHECK, *lines, ""]).replace("\n\n\n", "\n\n")
+    source = worker.ask(functools.partial(_compiler, entry, route)) if route else _import(backend, calls)
+    return "\n".join([HEAD + library, source, CHECK, *lines, ""]).replace("\n\n\n", "\n\n")
 
 
 def _under_conditions(lines: list[str], entry: Entry, failure: Failure | None) -> list[str]:
@@ -109,8 +121,15 @@ def _spot_check(failure: Failure | None) -> list[str]:
     return [f"check({output}, {wrong.dtype!r}, {wrong.shape}, {dict(wrong.allowed)})"]
 
 
-def _kernel(call: Call, scopes: Sequence[Scope], backend: str) -> tuple[int, Scope]:
-    for number, scope in enumerate(scopes):
+def _compiler(entry: Entry, route: str, backend: Backend) -> str:
+    """Runs in the worker."""
+    kernel = backend.kernel_for(entry.case.calls[0], route)
+    assert isinstance(kernel, Compiled)
+    return standalone(kernel.route, Program.of(entry.case.calls, kernel.route.dialect), entry.settings.limits)
+
+
+def _kernel(call: Call, scopes: Sequence[Scope], route: str, backend: str) -> tuple[int, Scope]:
+    for number, scope in sorted(enumerate(scopes), key=lambda numbered: numbered[1].route != route):
         if scope.holds(ops.named(call.op), call):
             return number, scope
     raise UsageError(f"{backend} has no kernel for this call of {call.op}")

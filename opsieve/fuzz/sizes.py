@@ -64,6 +64,11 @@ def draw_giant(draws: Draws, itemsize: int, in_parts: bool, min_rank: int, max_r
     return (*[1] * (min_rank - len(extents)), *extents)
 
 
+def draw_near(draws: Draws, extent: int) -> int:
+    """Another extent of about this size, and at least 2."""
+    return draws.integer(2, 9) if extent < 10 else max(_edge(draws, 2 * extent, 2 * extent), 2)
+
+
 def aimed(draws: Draws, shape: Shape, tiles: Sequence[int], room: int) -> Shape:
     """The shape with an axis or two on or beside a multiple of a tile."""
     extents, last = list(shape), len(shape) - 1

@@ -11,6 +11,7 @@ import numpy as np
 
 from opsieve.errors import Invalid
 from opsieve.fuzz.minimize.edits import index_tensors, miniature
+from opsieve.fuzz.verdict import Failure
 from opsieve.reference import dtypes
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import FLOAT64, Array
@@ -72,9 +73,19 @@ def shape_traits(case: Case) -> frozenset[str]:
     return frozenset(found | {MANY_ELEMENTS for tensor in tensors if tensor.size > 8})
 
 
-def all_traits(case: Case) -> frozenset[str]:
+def of_route(route: str) -> frozenset[str]:
+    return frozenset(route.split(", ")) - {""}
+
+
+def of_failure(case: Case, failure: Failure) -> frozenset[str]:
     """Everything that a cause could need of this case."""
-    found = traits(case) | shape_traits(case) | {FLAKY} | {tensor.dtype.name for tensor in case.tensors}
+    found = (
+        of_route(failure.route)
+        | traits(case)
+        | shape_traits(case)
+        | {FLAKY}
+        | {tensor.dtype.name for tensor in case.tensors}
+    )
     return found | {FLOATS} if has_floats(case) else found
 
 

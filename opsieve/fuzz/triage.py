@@ -26,8 +26,15 @@ _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before 
 
 class Triage:
     def __init__(
-        self, worker: Worker, stream: Stream, settings: Settings, corpus: Corpus, stored: Sequence[Stored]
+        self,
+        worker: Worker,
+        stream: Stream,
+        settings: Settings,
+        corpus: Corpus,
+        stored: Sequence[Stored],
+        budget: float = 0,
     ) -> None:
+        self._diagnoser = functools.partial(Diagnoser, worker, budget=budget)
         self._worker, self._stream, self._settings, self._corpus = worker, stream, settings, corpus
         self._label = label(worker.backend)
         self._stored = [
@@ -45,7 +52,7 @@ class Triage:
     def examine(self, index: int, failure: Failure) -> bool:
         """Adds to `findings` if the cause is new. False if the failure was the machine's doing."""
         case = self._stream.case(index)
-        found = traits.all_traits(case)
+        found = traits.of_failure(case, failure)
         if explained := [known for known in self._known if known.explains(case, failure, found)]:
             if self._worth_a_second_look(explained, case, failure, found):
                 self._look_again(case, failure)
@@ -54,9 +61,9 @@ class Triage:
         if self._misses[failure.sort] > _FREE_MISSES and self._seen[failure.sort].bit_count() > 1:
             return True
 
-        diagnoser = Diagnoser(self._worker, self._settings, case, failure)
+        diagnoser = self._diagnoser(self._settings, case, failure)
         if apart := [known for known in self._known if known.rules_out(case, failure)]:
-            diagnoser.avoids = lambda c, f: any(known.explains(c, f, traits.all_traits(c)) for known in apart)
+            diagnoser.avoids = lambda c, f: any(known.explains(c, f, traits.of_failure(c, f)) for known in apart)
         raw = diagnoser.so_far()
         draft = self._corpus.add(raw.cause.id(self._label), self._entry(raw, None))
         try:
@@ -78,17 +85,17 @@ class Triage:
             entry = reported.stored.entry
             if not reported.acceptance or not known.facts.passes:
                 continue
-            diagnoser = Diagnoser(self._worker, entry.settings, entry.case, reported.failure)
+            diagnoser = self._diagnoser(entry.settings, entry.case, reported.failure)
             _, probes = diagnoser.inquire(Diagnosis(entry.case, reported.failure, known.cause, True))
             for name, (case, failure) in probes.items():
                 if not failure or name not in known.facts.passes:
                     continue
                 others = (other for other in self._known if other is not known)
-                if not any(other.explains(case, failure, traits.all_traits(case) | {name}) for other in others):
+                if not any(
+                    other.explains(case, failure, traits.of_failure(case, failure) | {name}) for other in others
+                ):
                     cause = replace(known.cause, needs=known.cause.needs | {name})
-                    self._keep(
-                        Diagnoser(self._worker, entry.settings, case, failure), Diagnosis(case, failure, cause, True)
-                    )
+                    self._keep(self._diagnoser(entry.settings, case, failure), Diagnosis(case, failure, cause, True))
                 break
 
     def _diagnose(self, diagnoser: Diagnoser, index: int, failure: Failure) -> Diagnosis | None:
@@ -98,7 +105,8 @@ class Triage:
             # A busy machine, a slow leak or someone's kill is no fault of this case. A wrong answer always is.
             return None if failure.kind == "timeout" or failure.detail in ("SIGKILL", EXHAUSTED) else diagnoser.so_far()
         # Hypothesis takes many small steps: too dear when the cause is likely known, or each step is many draws.
-        if self._misses[failure.sort] or self._stream.size == "huge" or any(s.is_narrow for s in self._stream.scopes):
+        is_dear = self._stream.size == "huge" or any(scope.is_narrow or scope.route for scope in self._stream.scopes)
+        if self._misses[failure.sort] or is_dear:
             return diagnoser.minimize()
         return diagnoser.minimize(functools.partial(shrink, stream=self._stream, index=index))
 
@@ -108,7 +116,7 @@ class Triage:
         """A cause that needs nothing unusual, or only luck, may hide another. Looks ever more rarely, by trait."""
         cause = explained[0].cause
         settled = any(traits.is_distinctive(k.cause.needs - {traits.FLAKY}) or not k.complete for k in explained)
-        if settled or case.elements > _SECOND_LOOK_ELEMENTS or failure.is_slow:
+        if settled or case.elements > _SECOND_LOOK_ELEMENTS or failure.is_slow or failure.route:
             return False
         unusual = found - cause.needs - {dtype.name for dtype in variations.dtypes_of(case)}
         keys = [(cause, trait) for trait in unusual] if failure.kind == "value" else [(cause, "")]
@@ -116,7 +124,7 @@ class Triage:
         return any(self._seen[key] in (2, 32, 512) for key in keys)
 
     def _look_again(self, case: Case, failure: Failure) -> None:
-        diagnoser = Diagnoser(self._worker, self._settings, case, failure)
+        diagnoser = self._diagnoser(self._settings, case, failure)
         if any(traits.FLAKY in known.cause.needs for known in self._known):
             diagnoser.streak = _STREAK
         with contextlib.suppress(OutOfTime):
@@ -148,7 +156,7 @@ class Triage:
 
     def _earlier(self, diagnosis: Diagnosis) -> tuple[Stored, Failure, Known] | None:
         """The corpus's case for this cause. If that case now passes, its fault is gone and this is another."""
-        found = traits.all_traits(diagnosis.case)
+        found = traits.of_failure(diagnosis.case, diagnosis.failure)
         is_spread = not diagnosis.cause.needs <= found
         for stored, finding in self._stored:
             known = Known.of(finding)
@@ -172,7 +180,7 @@ class Triage:
             if not failure or (matches and not failure.is_like(diagnosis.failure)):
                 continue
             if not matches:
-                anew = Diagnoser(self._worker, stored.entry.settings, stored.entry.case, failure).minimize()
+                anew = self._diagnoser(stored.entry.settings, stored.entry.case, failure).minimize()
                 known = replace(known, cause=anew.cause)
             if matches or known.covers(diagnosis):
                 return stored, failure, known
@@ -181,6 +189,5 @@ class Triage:
     def _entry(self, diagnosis: Diagnosis, facts: Facts | None) -> Entry:
         found_with = {**environment(self._worker.device), "seed": str(self._stream.seed)}
         invalid = self._settings.invalid and bool(invalidity(diagnosis.case))
-        return Entry(
-            diagnosis.case, replace(self._settings, invalid=invalid), diagnosis.finding(self._label, found_with, facts)
-        )
+        settings = replace(self._settings, invalid=invalid, route=diagnosis.failure.route)
+        return Entry(diagnosis.case, settings, diagnosis.finding(self._label, found_with, facts))

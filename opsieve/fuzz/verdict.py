@@ -11,7 +11,7 @@ from opsieve.reference.dtypes import Array
 from opsieve.reference.expected import Range
 from opsieve.reference.shapes import Shape
 
-Outcome = Literal["passed", "failed", "unsupported", "undecided", "skipped"]
+Outcome = Literal["passed", "failed", "unsupported", "undecided", "compiled", "skipped"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 EXHAUSTED = "exhausted"  # the detail of a `memory` failure that passes the cap
 
@@ -52,6 +52,7 @@ class Failure:
     shown: tuple[Array, Array] | None = None  # a small output whole: expected, got
     beneath: str = ""  # the kind that it would have without the device's checks
     trial: Trial | None = None  # what an OpenCL kernel ran under
+    route: str = ""  # through a compiler
 
     @property
     def sort(self) -> tuple[str, str]:
@@ -75,10 +76,11 @@ class Verdict:
     unlisted: str = ""  # how torch disagreed, if no listed dispute covers it
     elements: int = 0  # of the outputs
     unjudged: int = 0
+    on_host: bool = False  # whether a compiler for a device launched no kernel
 
     @property
     def is_plain_pass(self) -> bool:
-        return self.outcome == "passed" and not self.disputed
+        return self.outcome == "passed" and not self.disputed and not self.on_host
 
     def then(self, step: "Verdict", call: int) -> "Verdict":
         """The verdict of the calls so far, given this one for the latest."""

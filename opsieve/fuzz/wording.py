@@ -27,6 +27,8 @@ def headline(reported: Reported) -> str:
 def call_lines(entry: Entry) -> Iterator[str]:
     yield from (f"    {line}" for line in show_case(entry.case))
     changed = {name: value for name, value in vars(entry.settings).items() if value != getattr(Settings, name)}
+    if route := changed.pop("route", ""):
+        yield f"    through {route}"
     if changed:
         yield "    with " + " ".join(f"--{name} {value}".removesuffix(" True") for name, value in changed.items())
 

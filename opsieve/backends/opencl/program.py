@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
-from opsieve.backends.compiling import compiling
+from opsieve.backends.compiling import stage
 from opsieve.backends.opencl import pages, sanitizer
 from opsieve.backends.opencl.devices import queue
 from opsieve.backends.opencl.limits import PROFILES, Limits, profile_in_use
@@ -113,12 +113,13 @@ class Program:
         items = tuple(g * n for g, n in zip(grid, group, strict=True))
         arenas = [arg.block.arena for arg in args if isinstance(arg, Tensor) and arg.block.arena]
         with (
-            compiling() if is_first and self._trusted_to_end else _NOTHING,
+            stage("compile") if is_first and self._trusted_to_end else _NOTHING,
             pages.catching(arenas) if arenas else _NOTHING,
         ):
             cl.enqueue_nd_range_kernel(line, built, items, tuple(group))
             line.finish()
         if watch:
+            Watch.launches += 1
             watch.most_groups = max(watch.most_groups, int(np.prod(grid)) if rank > 1 else grid[0])
             self._inspect(built, args, watch)
 
@@ -171,7 +172,7 @@ class Program:
         )
         program: cl.Program = cl.Program(queue().context, head + self._source)
         try:
-            with compiling():
+            with stage("compile"):
                 program.build(f"-w -cl-kernel-arg-info {self._options}".strip(), [device])
                 if not self._trusted_to_end:
                     program.get_info(cl.program_info.BINARY_SIZES)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from opsieve.errors import DeviceFault, unknown
 
@@ -26,6 +27,7 @@ class Watch:
     trial: Trial
     faults: list[DeviceFault] = field(default_factory=list)
     most_groups: int = 0
+    launches: ClassVar[int] = 0  # so far in this process
 
 
 _watches: list[Watch] = []

@@ -20,21 +20,22 @@ from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity
 from opsieve.reference.storage import Recipe, Storage
 
-_HANDED_OVER = 2**12  # elements, from where the usual reducer is quick
+# Elements, from where the usual reducer is quick. It tries many shapes, and a compiler takes long over each.
+USUALLY_UNTIL, COMPILED_UNTIL = 2**12, 16
 _PLAIN_RECIPES = (Recipe("integers", 1, 1), Recipe("ramp", 1, 61), Recipe("integers", 0, 9))
 
 
-def descale(search: Search) -> None:
+def descale(search: Search, until: int = USUALLY_UNTIL) -> None:
     any(search.offer(miniature(search.best, most)) for most in (2, 9, 65))
     done: set[object] = set()
-    while search.best.elements > _HANDED_OVER:
+    while search.best.elements > until:
         before = search.best
         search.offer(_flattened(search.best))
         for extent in sorted({n for tensor in search.best.tensors for n in tensor.shape if n > 1}, reverse=True):
             if (shapes := tuple(tensor.shape for tensor in search.best.tensors), extent) not in done:
                 done.add((shapes, extent))
                 _bisect(search, extent)
-        while search.best.elements > _HANDED_OVER and any(map(search.offer, _plainer(search.best))):
+        while search.best.elements > until and any(map(search.offer, _plainer(search.best))):
             pass
         if search.best is before:
             return

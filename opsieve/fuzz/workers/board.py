@@ -5,15 +5,17 @@ A crash or hang is then traced to one case and one side without a message per ca
 
 import mmap
 
+from opsieve.backends.compiling import STAGES
 from opsieve.fuzz.verdict import Side
 
-SIZE = 40
-_INDEX, _SIDE, _COMPILING, _STEPS, _ELEMENTS = range(5)
+_CELLS, SIZE = 40, 160  # bytes: numbers, then the name of a route
+_INDEX, _SIDE, _STAGE, _STEPS, _ELEMENTS = range(5)
 
 
 class Board:
     def __init__(self, descriptor: int) -> None:
-        self._cells = memoryview(mmap.mmap(descriptor, SIZE)).cast("q")
+        shared = memoryview(mmap.mmap(descriptor, SIZE))
+        self._cells, self._route = shared[:_CELLS].cast("q"), shared[_CELLS:]
 
     def begin(self, index: int) -> None:
         self._cells[_INDEX], self._cells[_ELEMENTS] = index, 0
@@ -26,8 +28,11 @@ class Board:
         self._cells[_SIDE] = side
         self._cells[_STEPS] += 1
 
-    def set_compiling(self, compiling: bool) -> None:
-        self._cells[_COMPILING] = compiling
+    def set_route(self, route: str) -> None:
+        self._route[:] = route.encode().ljust(SIZE - _CELLS)
+
+    def set_stage(self, stage: str) -> None:
+        self._cells[_STAGE] = STAGES.index(stage)
         self._cells[_STEPS] += 1
 
     @property
@@ -44,8 +49,12 @@ class Board:
         return Side(self._cells[_SIDE])
 
     @property
-    def compiling(self) -> bool:
-        return bool(self._cells[_COMPILING])
+    def route(self) -> str:
+        return bytes(self._route).decode().strip(" \0")
+
+    @property
+    def stage(self) -> str:
+        return STAGES[self._cells[_STAGE]]
 
     @property
     def steps(self) -> int:

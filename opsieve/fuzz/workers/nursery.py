@@ -1,10 +1,13 @@
 """A process that imports torch once and forks the workers, so that replacing a crashed one is quick.
 
-It also ends them: when its parent goes, even by kill -9, the control socket closes.
+For a compiler it first forks another of its kind, which imports that. It also ends the workers: when
+its parent goes, even by kill -9, the control socket closes.
 """
 
 import contextlib
 import ctypes
+import functools
+import gc
 import math
 import os
 import resource
@@ -17,11 +20,13 @@ import traceback
 from pathlib import Path
 from typing import Self
 
+from opsieve.backends import compilers
+from opsieve.backends.loading import compiler_of
 from opsieve.errors import UsageError, printable
 from opsieve.fuzz.workers import ONE_THREAD
 
 _WORD = struct.Struct("=q")
-_SPAWN = 0  # any other request is the pid of a worker to end
+_SPAWN = 0  # above it, a request is the pid of a worker to end; below it, a compiler's number, counted from -1
 _PR_SET_PDEATHSIG = 1
 _SILENCED = "opsieve: the backend's further output is hidden; `opsieve replay` shows all of a case's"
 
@@ -33,6 +38,7 @@ class Nursery:
         With `fork` it inherits our imports. That is safe only in a process that has no threads, GPU or OpenCL.
         """
         self.lines_left, self._lock = most_lines, threading.Lock()
+        self._branches: dict[str, socket.socket] = {}  # by compiler
         (self._control, theirs), (reading, writing) = socket.socketpair(), os.pipe()
         streams = [(theirs.fileno(), 0), (writing, 1), (writing, 2)]
         if not fork:
@@ -66,29 +72,38 @@ class Nursery:
                     with contextlib.suppress(OSError, ValueError):  # reading must go on, or workers would block
                         print(text, file=sys.stderr, flush=True)
 
-    def spawn(self, *descriptors: int) -> int:
-        return self._ask(_SPAWN, descriptors)
+    def spawn(self, backend: str, *descriptors: int) -> int:
+        return self._ask(backend, _SPAWN, descriptors)
 
-    def end(self, pid: int) -> int:
+    def end(self, backend: str, pid: int) -> int:
         """Kills the worker if it still runs. Gives its exit code, or minus its signal."""
-        return self._ask(pid, ())
+        return self._ask(backend, pid, ())
 
-    def _ask(self, request: int, descriptors: tuple[int, ...]) -> int:
+    def _ask(self, backend: str, request: int, descriptors: tuple[int, ...]) -> int:
         with self._lock:
-            try:
-                socket.send_fds(self._control, [_WORD.pack(request)], descriptors)
-                (answer,) = _WORD.unpack(self._control.recv(_WORD.size))
-            except (OSError, struct.error):
-                raise UsageError("the process that starts workers has died; does `import torch` work?") from None
-        return int(answer)
+            if (compiler := compiler_of(backend)) and compiler not in self._branches:
+                self._branches[compiler], theirs = socket.socketpair()
+                with theirs:
+                    _exchange(self._control, -1 - compilers.NAMES.index(compiler), (theirs.fileno(),))
+            return _exchange(self._branches.get(compiler, self._control), request, descriptors)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._control.close()
+        for control in (*self._branches.values(), self._control):
+            control.close()
         self._relay.join(1)  # it ends with the last worker, unless the nursery is still importing
         _end(self._pid)
+
+
+def _exchange(control: socket.socket, request: int, descriptors: tuple[int, ...]) -> int:
+    try:
+        socket.send_fds(control, [_WORD.pack(request)], descriptors)
+        (answer,) = _WORD.unpack(control.recv(_WORD.size))
+    except (OSError, struct.error):
+        raise UsageError("the process that starts workers has died; can torch and the backend be imported?") from None
+    return int(answer)
 
 
 def main() -> None:
@@ -101,14 +116,18 @@ def main() -> None:
 
     import torch  # noqa: F401
 
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _obey(control)
+
+
+def _obey(control: socket.socket) -> None:
     from opsieve.fuzz.workers.serve import serve
 
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     workers: set[int] = set()
     with contextlib.suppress(OSError):
         while (received := socket.recv_fds(control, _WORD.size, 2))[0]:
             (request,), descriptors = _WORD.unpack(received[0]), received[1]
-            if request != _SPAWN:
+            if request > _SPAWN:
                 workers.discard(request)
                 answer = _end(request)
             elif answer := os.fork():
@@ -119,7 +138,7 @@ def main() -> None:
                 try:
                     control.close()
                     _detach(descriptors)
-                    serve(*descriptors)
+                    (serve if request == _SPAWN else functools.partial(_branch, -1 - request))(*descriptors)
                 except (EOFError, ConnectionError):
                     pass
                 except BaseException:
@@ -130,6 +149,13 @@ def main() -> None:
     for pid in workers:
         _end(pid)
     os._exit(0)  # torch takes half a second to shut down
+
+
+def _branch(number: int, descriptor: int) -> None:
+    with contextlib.suppress(Exception):  # the worker meets the same error, and reports it
+        compilers.named(compilers.NAMES[number]).preload()
+    gc.freeze()  # or each collection would walk, and so copy, all that was imported
+    _obey(socket.socket(fileno=descriptor))
 
 
 def _detach(descriptors: list[int]) -> None:

@@ -1,9 +1,11 @@
 """The inside of a worker: loads one backend, then judges the cases that it is asked for."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from opsieve.backends import compiling
+from opsieve.backends.compilers.route import Route
 from opsieve.backends.kernel import Backend
 from opsieve.backends.loading import load
 from opsieve.backends.opencl import sanitizer
@@ -21,10 +23,12 @@ from opsieve.fuzz.workers.worker import Progress, Request
 from opsieve.reference.op import CATALOGUE, OPS
 from opsieve.reference.oracle import invalidity
 
+_COMPILES_A_FAMILY = 3  # a compiler may fix extents that were meant to be symbolic
+
 
 def serve(connection_descriptor: int, board_descriptor: int) -> None:
     connection, board = Connection(connection_descriptor), Board(board_descriptor)
-    compiling.listeners.append(board.set_compiling)
+    compiling.listeners.append(board.set_stage)
     spec, sanitize = connection.recv()
     try:
         if sanitize:
@@ -35,9 +39,12 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
         connection.send(error)
         return
 
-    has_crashed = False
+    has_crashed, most_compiles = False, 0
     while True:
-        request: Request = connection.recv()
+        request: Request | Callable[[Backend], object] = connection.recv()
+        if not isinstance(request, Request):
+            connection.send(_answer(request, backend))
+            continue
         use_limits(request.settings.limits)
         progress = Progress()
         for index in request.indices:
@@ -45,7 +52,12 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
             # An end before the backend's turn blames nobody, and the case goes to a new worker.
             if sanitizer.is_spent() or (has_crashed and not backend.still_works()):
                 return
-            verdict = _verdict(request, index, backend, board)
+            if index in (request.source.kin(index).start, request.indices.start):
+                most_compiles = Route.compiles + _COMPILES_A_FAMILY
+            if Route.compiles < most_compiles:
+                verdict = _verdict(request, index, backend, board)
+            else:
+                verdict = Verdict("skipped", reason="its shapes need a compile of their own")
             has_crashed = verdict.failure is not None and verdict.failure.kind == "crash"
             progress.elements += verdict.elements
             progress.unjudged += verdict.unjudged
@@ -55,6 +67,13 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
                 connection.send(replace(progress, index=index, verdict=verdict))
                 progress = Progress()
         connection.send(progress)
+
+
+def _answer(question: Callable[[Backend], object], backend: Backend) -> object:
+    try:
+        return question(backend)
+    except (UsageError, Unsupported) as error:
+        return UsageError(str(error))
 
 
 def _declared_ops() -> bytes:
@@ -75,9 +94,16 @@ def _verdict(request: Request, index: int, backend: Backend, board: Board) -> Ve
         case = source.case(index)
         if any(map(large.is_large, case.calls)):
             board.set_large(case.elements)
-        if settings.invalid and (reason := invalidity(case)):
-            return judge.refusal(case, reason)
-        return judge.verdict(case)
+        reason, verdicts = settings.invalid and invalidity(case), []
+        for route in backend.routes_for(case.calls[-1].op, source.route(index)):
+            if route:
+                board.set_route(route)
+                judge = replace(judge, route=route)
+            verdicts.append(verdict := judge.refusal(case, reason) if reason else judge.verdict(case))
+            if verdict.failure:
+                verdict.failure = replace(verdict.failure, route=route)
+                return verdict
+        return min(verdicts, key=lambda verdict: verdict.outcome == "unsupported")
     except Unsupported as reason:
         return Verdict("unsupported", reason=str(reason))
     except Exception as error:  # not the backend's, so it must not be blamed

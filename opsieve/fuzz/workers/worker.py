@@ -5,11 +5,12 @@ import pickle
 import signal
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from multiprocessing import Pipe
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from opsieve.backends.kernel import Backend
 from opsieve.backends.opencl.trials import FULL_ALIGNMENT, MISALIGNED
 from opsieve.backends.scope import Scope
 from opsieve.corpus.entry import Settings
@@ -19,6 +20,8 @@ from opsieve.fuzz.workers import board, memory
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.reference.case import Case
 from opsieve.reference.ops import OPS
+
+T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 30.0
 _PATIENCE = 120.0  # seconds for an import, a compile, the reference or torch
@@ -50,10 +53,15 @@ class Source(Protocol):
 
     def case(self, index: int) -> Case: ...
 
+    def route(self, index: int) -> str: ...
+
+    def kin(self, index: int) -> range: ...
+
 
 @dataclass(frozen=True)
 class _Single:
     only: Case
+    only_route: str
 
     @property
     def op(self) -> str:
@@ -61,6 +69,12 @@ class _Single:
 
     def case(self, index: int) -> Case:
         return self.only
+
+    def route(self, index: int) -> str:
+        return self.only_route
+
+    def kin(self, index: int) -> range:
+        return range(1)
 
 
 @dataclass
@@ -110,7 +124,7 @@ class Worker:
         with theirs, tempfile.TemporaryFile() as shared:
             shared.truncate(board.SIZE)
             self._board = board.Board(shared.fileno())
-            self._pid = self._nursery.spawn(theirs.fileno(), shared.fileno())
+            self._pid = self._nursery.spawn(self.backend, theirs.fileno(), shared.fileno())
         try:
             self._send((self.backend, sanitize))
             hello = self._receive(self.timeout)
@@ -130,13 +144,26 @@ class Worker:
         if self._pid is None:
             return 0
         pid, self._pid = self._pid, None
-        code = self._nursery.end(pid)
+        code = self._nursery.end(self.backend, pid)
         self._connection.close()
         return code
 
     def judge(self, case: Case, settings: Settings, timeout: float | None = None) -> Verdict:
-        verdicts = [progress.verdict for progress in self.run(_Single(case), range(1), settings, timeout)]
+        source = _Single(case, settings.route)
+        verdicts = [progress.verdict for progress in self.run(source, range(1), settings, timeout)]
         return next(filter(None, verdicts), Verdict("passed"))
+
+    def ask(self, question: Callable[[Backend], T]) -> T:
+        """Calls a function on the loaded backend."""
+        self.start(self._sanitize)
+        try:
+            self._send(question)
+            answer: T | UsageError = self._receive(self.timeout)
+        except _Lost as lost:
+            answer = UsageError(f"backend {self.backend}: {lost.failure.message}")
+        if isinstance(answer, UsageError):
+            raise answer
+        return answer
 
     def run(
         self, source: Source, indices: range, settings: Settings, timeout: float | None = None
@@ -176,9 +203,17 @@ class Worker:
                     yield Progress(0, index, Verdict("undecided", reason="too slow under the sanitizer"))
                     index += 1
                 elif side >= Side.BACKEND or alone:
-                    yield Progress(0, index, _verdict_on(lost.failure, side))
-                    index += 1
+                    yield Progress(0, index, _verdict_on(self._placed(lost.failure), side))
+                    # Its kin would each pay for a new process and the same compile.
+                    for spared in range(index + 1, index := min(source.kin(index).stop, indices.stop)):
+                        yield Progress(0, spared, Verdict("skipped", reason="a case like it ended the process"))
                 done = retried = index
+
+    def _placed(self, failure: Failure) -> Failure:
+        """Adds the route and the stage that a compiler was in."""
+        if not (route := self._board.route) or not (stage := self._board.stage):
+            return failure
+        return replace(failure, message=f"in {stage}, {failure.message}", route=route)
 
     def _growth(self) -> float:
         return memory.resident(self._pid) - self._resident if self._pid else 0
@@ -201,7 +236,7 @@ class Worker:
                 self.deadline.check()
                 if steps != self._board.steps:
                     steps, since = self._board.steps, time.monotonic()
-                running = self._board.side >= Side.BACKEND and not self._board.compiling
+                running = self._board.side >= Side.BACKEND and self._board.stage in ("", "run")
                 allowed = (timeout if running else max(timeout, _PATIENCE)) * (1 + self._board.large // _TIMED_ELEMENTS)
                 room = self.cap if self._board.large else self._ordinary_growth * (1 if running else 2)
                 if self._growth() > room:

@@ -1,0 +1,56 @@
+"""torch.export, the first step to TVM and to ONNX Runtime."""
+
+import functools
+import importlib
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+# What torch.export says of a program that it cannot trace.
+DECLINES = r"GuardOnDataDependentSymNode|DataDependentOutputException|PendingUnbackedSymbolNotFound"
+
+
+def export(program: Callable[..., Any], inputs: Sequence[Any], symbolic: bool = False) -> Any:
+    class Module(torch.nn.Module):
+        def forward(self, *inputs: Any) -> Any:
+            return program(*inputs)
+
+    axes = tuple(dict.fromkeys(range(x.ndim), torch.export.Dim.AUTO) for x in inputs)
+    return torch.export.export(Module(), examples(inputs), dynamic_shapes=(axes,) if symbolic and inputs else None)
+
+
+def examples(inputs: Sequence[Any]) -> tuple[torch.Tensor, ...]:
+    return tuple(torch.empty(x.shape, dtype=getattr(torch, x.dtype.name)) for x in inputs)
+
+
+def fits(exported: Any, inputs: Sequence[Any]) -> bool:
+    """Whether the shapes meet all that was assumed in tracing."""
+    try:
+        _guards(exported)(*examples(inputs))
+    except AssertionError:
+        return False
+    return True
+
+
+@functools.lru_cache(4)
+def _guards(exported: Any) -> Any:
+    return getattr(exported.module(), "_guards_fn", lambda: None)
+
+
+def remember(owner: Any, name: str) -> None:
+    """Makes a function run once. torch rebuilds its tables of ops for each program, which is most of its time."""
+    if hasattr(owner, name):
+        setattr(owner, name, functools.cache(getattr(owner, name)))
+
+
+@functools.cache
+def warm_up() -> None:
+    """Does the imports that torch puts off, and quiets its advice."""
+    warnings.filterwarnings("ignore")
+    logging.disable(logging.ERROR)
+    tables = importlib.import_module("torch._export.utils")
+    remember(tables, "_collect_all_valid_cia_ops_for_namespace")
+    export(lambda x: (x + 1,), [torch.ones(2).numpy()], symbolic=True).run_decompositions()

@@ -1,0 +1,39 @@
+"""torch.compile with Inductor. It takes tensors in any layout."""
+
+from functools import partial
+
+from opsieve.backends.compilers.route import Convention, Route
+from opsieve.backends.scope import Scope
+from opsieve.reference.op import CATALOGUE
+
+OFFERED = CATALOGUE
+NEEDS: dict[str, dict[str, str]] = {"": {}, "cuda": {"triton": "triton"}, "mps": {}}
+CONVENTIONS: list[Convention] = []
+
+_DECLINES = r"^Unsupported\(|^UserError\(|GuardOnDataDependentSymNode"
+
+
+def preload() -> None:
+    from opsieve.backends.compilers.inductor import steps
+
+    steps.warm_up()
+
+
+def routes(variant: str) -> list[Route]:
+    from opsieve.backends.compilers.inductor import steps
+    from opsieve.backends.compilers.torch_ops import TORCH
+
+    preload()
+    steps.check_toolchain()
+    return [
+        Route(
+            f"{steps.VERSION}, {variant or 'cpu'}",
+            Scope(arrays="torch", device=variant, route=name, symbolic=symbolic),
+            TORCH,
+            [("compile", partial(steps.Compiled, symbolic=symbolic))],
+            _DECLINES,
+            CONVENTIONS,
+            steps.Compiled.fits,
+        )
+        for name, symbolic in [("static shapes", False), ("symbolic shapes", True)]
+    ]

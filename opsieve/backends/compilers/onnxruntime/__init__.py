@@ -1,0 +1,43 @@
+"""ONNX Runtime on the CPU, through torch's exporter."""
+
+from functools import partial
+
+from opsieve.backends.compilers.route import Convention, Route
+from opsieve.backends.scope import Scope
+from opsieve.reference.op import CATALOGUE
+
+OFFERED = CATALOGUE
+NEEDS = {"": {"onnxruntime": "onnxruntime", "onnxscript": "onnxscript"}}
+CONVENTIONS: list[Convention] = []
+
+_DECLINES = r"No ONNX function found|NOT_IMPLEMENTED"
+
+
+def preload() -> None:
+    from opsieve.backends.compilers.onnxruntime import steps
+
+    steps.warm_up()
+
+
+def routes(variant: str) -> list[Route]:
+    from opsieve.backends.compilers import exporting
+    from opsieve.backends.compilers.onnxruntime import steps
+    from opsieve.backends.compilers.torch_ops import TORCH
+
+    preload()
+    return [
+        Route(
+            steps.VERSION,
+            Scope(contiguous=True, route=name, symbolic=symbolic),
+            TORCH,
+            [
+                ("export", partial(exporting.export, symbolic=symbolic)),
+                ("import", steps.to_onnx),
+                ("compile", steps.load),
+            ],
+            f"{exporting.DECLINES}|{_DECLINES}",
+            CONVENTIONS,
+            exporting.fits,
+        )
+        for name, symbolic in [("static shapes", False), ("symbolic shapes", True)]
+    ]

@@ -1,0 +1,4 @@
+"""tinygrad on its OpenCL device."""
+
+OFFERED: dict[str, str] = {}
+NEEDS = {"": {"tinygrad": "tinygrad"}}
