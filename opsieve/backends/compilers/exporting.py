@@ -43,7 +43,7 @@ def _guards(exported: Any) -> Any:
 def remember(owner: Any, name: str) -> None:
     """Makes a function run once. torch rebuilds its tables of ops for each program, which is most of its time."""
     if hasattr(owner, name):
-        setattr(owner, name, functools.cache(getattr(owner, name)))
+        setattr(owner, name, staticmethod(functools.cache(getattr(owner, name))))
 
 
 @functools.cache
