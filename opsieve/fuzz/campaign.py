@@ -22,6 +22,7 @@ from opsieve.corpus.store import Corpus
 from opsieve.errors import UsageError
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.report import Report
+from opsieve.fuzz.schedule import Lane, Unit, adaptive_units, fixed_units
 from opsieve.fuzz.triage import Triage
 from opsieve.fuzz.verdict import Verdict
 from opsieve.fuzz.workers import memory
@@ -30,7 +31,6 @@ from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, OutOfTime, Pr
 from opsieve.reference import ops
 from opsieve.reference.dtypes import DType
 
-_FIRST_UNIT, _LARGEST_UNIT = 4, 256  # cases; units double, so that a slow backend still reaches every op
 _FAMILY = 48  # cases that share a compile
 _UNITS_AHEAD = 4  # per job
 _MOST_LOST = 60.0  # seconds that hangs may cost an op, or three timeouts if that is more
@@ -52,17 +52,6 @@ class Plan:
     settings: Settings = Settings()
     minimize: float = 0  # seconds for minimizing one case; zero for the default
     memory: int = 0  # bytes for all jobs together; zero for the default
-
-
-@dataclass
-class _Lane:
-    """One op on one backend."""
-
-    backend: str
-    stream: Stream
-    triage: Triage
-    lost: float = 0.0  # seconds spent waiting for hangs
-    next: int = 0  # the first index not yet handed out
 
 
 _Results = queue.SimpleQueue[Progress | Exception | None]
@@ -106,7 +95,7 @@ class Campaign:
         self._workers.append(worker := Worker(self._nursery, backend, self.plan.timeout, deadline, self._cap))
         return worker
 
-    def _lanes(self, corpus: Corpus) -> list[_Lane]:
+    def _lanes(self, corpus: Corpus) -> list[Lane]:
         plan, lanes, lacking = self.plan, [], []
         stored, self.report.problems = corpus.read()
         examiners = [self._worker(backend, self._deadline) for backend in dict.fromkeys(plan.backends)]
@@ -126,7 +115,12 @@ class Campaign:
                     stream = Stream(name, scopes, plan.size, plan.seed, plan.settings.invalid, self._family(scopes))
                     stream.check_drawable()
                     lanes.append(
-                        _Lane(backend, stream, Triage(examiner, stream, plan.settings, corpus, stored, plan.minimize))
+                        Lane(
+                            backend,
+                            stream,
+                            Triage(examiner, stream, plan.settings, corpus, stored, plan.minimize),
+                            end=plan.cases or math.inf,
+                        )
                     )
                     if absent := sorted(frozenset.intersection(*(scope.absent for scope in scopes))):
                         self.report.not_sent[name] = absent
@@ -146,61 +140,62 @@ class Campaign:
             return 1
         return max(min(self.plan.cases // 10, _FAMILY), 1) if self.plan.cases else _FAMILY
 
-    def _units(self, lanes: Sequence[_Lane]) -> Iterator[tuple[_Lane, range]]:
-        end, size = self.plan.cases or math.inf, _FIRST_UNIT
-        while lanes := [lane for lane in lanes if lane.lost <= self._most_lost and lane.next < end]:
-            for lane in lanes:
-                length = lane.stream.family if lane.stream.scopes[0].route else 1 if self.plan.size == "huge" else size
-                start, lane.next = lane.next, int(min(lane.next + length, end))
-                yield lane, range(start, lane.next)
-            size = min(2 * size, _LARGEST_UNIT)
-
-    def _drive(self, pool: ThreadPoolExecutor, lanes: Sequence[_Lane]) -> None:
-        units = itertools.takewhile(lambda _: not self._generating.passed, self._units(lanes))
-        running: deque[tuple[_Lane, _Results]] = deque()
+    def _drive(self, pool: ThreadPoolExecutor, lanes: Sequence[Lane]) -> None:
+        scheduled = (fixed_units if self.plan.cases else adaptive_units)(lanes)
+        units = itertools.takewhile(lambda _: not self._generating.passed, scheduled)
+        running: deque[tuple[Unit, _Results]] = deque()
         # A huge failure is minimized in the memory of the job that found it, so that one must wait.
         ahead = self.plan.jobs * (1 if self.plan.size == "huge" else _UNITS_AHEAD)
         while True:
-            for lane, indices in itertools.islice(units, ahead - len(running)):
-                running.append((lane, results := _Results()))
-                pool.submit(self._work, lane, indices, results)
+            for unit in itertools.islice(units, ahead - len(running)):
+                running.append((unit, results := _Results()))
+                pool.submit(self._work, unit, results)
             if not running:
                 return
-            lane, results = running.popleft()
+            unit, results = running.popleft()
             while result := results.get():
                 if isinstance(result, Exception):
                     raise result
-                self._take(lane, result)
+                since = time.monotonic()
+                self._take(unit, result)
+                unit.lane.clock += time.monotonic() - since
+            unit.settle()
 
-    def _work(self, lane: _Lane, indices: range, results: _Results) -> None:
-        workers = self._local.__dict__
+    def _work(self, unit: Unit, results: _Results) -> None:
+        lane, workers = unit.lane, self._local.__dict__
         try:
+            self._generating.check()
             if lane.backend not in workers:
                 workers[lane.backend] = self._worker(lane.backend, self._generating)
-            since, indices = time.monotonic(), indices if lane.lost <= self._most_lost else range(0)
-            for progress in workers[lane.backend].run(lane.stream, indices, self.plan.settings):
+                workers[lane.backend].start(self.plan.settings.sanitize)
+            began = since = time.monotonic()
+            for progress in (
+                workers[lane.backend].run(lane.stream, unit.indices, self.plan.settings) if not lane.is_given_up else ()
+            ):
                 results.put(progress)
-                if progress.verdict and self._is_given_up(lane, progress.verdict, time.monotonic() - since):
+                if progress.verdict and self._gives_up(lane, progress.verdict, time.monotonic() - since):
                     break
                 since = time.monotonic() if progress.verdict else since
+            unit.seconds = time.monotonic() - began
         except OutOfTime:
             pass
         except Exception as error:
             results.put(error)
         results.put(None)
 
-    def _is_given_up(self, lane: _Lane, verdict: Verdict, waited: float) -> bool:
+    def _gives_up(self, lane: Lane, verdict: Verdict, waited: float) -> bool:
         if not verdict.failure or not verdict.failure.is_slow:
             return False
-        before, lane.lost = lane.lost, lane.lost + waited
-        if before <= self._most_lost < lane.lost:
+        lane.lost += waited
+        if lane.lost > self._most_lost and not lane.is_given_up:
+            lane.is_given_up = True
             self.remarks.append(
                 f"{lane.stream.op}: stopping early, with {lane.lost:.0f} s lost to runs that did not end"
             )
-        return lane.lost > self._most_lost
+        return lane.is_given_up
 
     @contextlib.contextmanager
-    def _reporting(self, lane: _Lane) -> Iterator[None]:
+    def _reporting(self, lane: Lane) -> Iterator[None]:
         known = len(lane.triage.findings)
         try:
             yield
@@ -208,8 +203,13 @@ class Campaign:
             self.report.findings += lane.triage.findings[known:]
             self._on_change()
 
-    def _take(self, lane: _Lane, progress: Progress) -> None:
-        op, verdict = lane.stream.op, progress.verdict
+    def _take(self, unit: Unit, progress: Progress) -> None:
+        lane, verdict = unit.lane, progress.verdict
+        op, known = lane.stream.op, len(lane.tried)
+        lane.tried |= progress.tried.keys()
+        unit.novel += len(lane.tried) - known
+        unit.cases += progress.passed + bool(verdict)
+        unit.passed += progress.passed + bool(verdict and verdict.outcome in ("passed", "compiled"))
         self.report.counts[op].update(passed=progress.passed, elements=progress.elements, unjudged=progress.unjudged)
         if verdict:
             self.report.count(op, verdict, f"seed {self.plan.seed}, case {progress.index}")

@@ -49,6 +49,11 @@ class Triage:
         self._misses = Counter[object]()
         self.findings: list[Reported] = []
 
+    @property
+    def needs(self) -> list[frozenset[str]]:
+        """Of each cause found so far."""
+        return [known.cause.needs for known in self._known]
+
     def examine(self, index: int, failure: Failure) -> bool:
         """Adds to `findings` if the cause is new. False if the failure was the machine's doing."""
         case = self._stream.case(index)

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 from opsieve.backends.opencl.trials import Trial
 from opsieve.corpus.entry import plain_kind
+from opsieve.fuzz.combinations import UNKNOWN, Combination
 from opsieve.reference.dtypes import Array
 from opsieve.reference.expected import Range
 from opsieve.reference.shapes import Shape
@@ -77,6 +78,7 @@ class Verdict:
     elements: int = 0  # of the outputs
     unjudged: int = 0
     on_host: bool = False  # whether a compiler for a device launched no kernel
+    combination: Combination = UNKNOWN
 
     @property
     def is_plain_pass(self) -> bool:

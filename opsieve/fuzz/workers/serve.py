@@ -13,6 +13,7 @@ from opsieve.backends.opencl.limits import use_limits
 from opsieve.backends.parcel import by_value
 from opsieve.errors import Invalid, Unsupported, UsageError
 from opsieve.fuzz import large
+from opsieve.fuzz.combinations import combination
 from opsieve.fuzz.compare import crash
 from opsieve.fuzz.conditions import Conditions
 from opsieve.fuzz.generate import Stream
@@ -20,6 +21,7 @@ from opsieve.fuzz.judge import Judge
 from opsieve.fuzz.verdict import Verdict
 from opsieve.fuzz.workers.board import Board
 from opsieve.fuzz.workers.worker import Progress, Request
+from opsieve.reference.case import Case
 from opsieve.reference.op import CATALOGUE, OPS
 from opsieve.reference.oracle import invalidity
 
@@ -63,6 +65,7 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
             progress.unjudged += verdict.unjudged
             if verdict.is_plain_pass:
                 progress.passed += 1
+                progress.tried[verdict.combination] += 1
             else:
                 connection.send(replace(progress, index=index, verdict=verdict))
                 progress = Progress()
@@ -85,6 +88,19 @@ def _declared_ops() -> bytes:
         raise UsageError(f"the sampler or reference of {', '.join(declared)} cannot be pickled: {error}") from None
 
 
+def _on_routes(judge: Judge, case: Case, wanted: str, may_be_invalid: bool, board: Board) -> Verdict:
+    reason, verdicts = may_be_invalid and invalidity(case), []
+    for route in judge.backend.routes_for(case.calls[-1].op, wanted):
+        if route:
+            board.set_route(route)
+            judge = replace(judge, route=route)
+        verdict = judge.refusal(case, reason) if reason else judge.verdict(case)
+        if verdict.failure:
+            return replace(verdict, failure=replace(verdict.failure, route=route))
+        verdicts.append(verdict)
+    return min(verdicts, key=lambda verdict: verdict.outcome == "unsupported")
+
+
 def _verdict(request: Request, index: int, backend: Backend, board: Board) -> Verdict:
     source, settings = request.source, request.settings
     stream = source if isinstance(source, Stream) else None
@@ -94,16 +110,9 @@ def _verdict(request: Request, index: int, backend: Backend, board: Board) -> Ve
         case = source.case(index)
         if any(map(large.is_large, case.calls)):
             board.set_large(case.elements)
-        reason, verdicts = settings.invalid and invalidity(case), []
-        for route in backend.routes_for(case.calls[-1].op, source.route(index)):
-            if route:
-                board.set_route(route)
-                judge = replace(judge, route=route)
-            verdicts.append(verdict := judge.refusal(case, reason) if reason else judge.verdict(case))
-            if verdict.failure:
-                verdict.failure = replace(verdict.failure, route=route)
-                return verdict
-        return min(verdicts, key=lambda verdict: verdict.outcome == "unsupported")
+        verdict = _on_routes(judge, case, source.route(index), settings.invalid, board)
+        verdict.combination = combination(case)
+        return verdict
     except Unsupported as reason:
         return Verdict("unsupported", reason=str(reason))
     except Exception as error:  # not the backend's, so it must not be blamed

@@ -5,8 +5,9 @@ import pickle
 import signal
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from multiprocessing import Pipe
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -15,6 +16,7 @@ from opsieve.backends.opencl.trials import FULL_ALIGNMENT, MISALIGNED
 from opsieve.backends.scope import Scope
 from opsieve.corpus.entry import Settings
 from opsieve.errors import UsageError
+from opsieve.fuzz.combinations import Combination
 from opsieve.fuzz.verdict import EXHAUSTED, Failure, Side, Verdict
 from opsieve.fuzz.workers import board, memory
 from opsieve.fuzz.workers.nursery import Nursery
@@ -86,6 +88,7 @@ class Progress:
     verdict: Verdict | None = None
     elements: int = 0  # output elements of all these cases, and those left unjudged
     unjudged: int = 0
+    tried: Counter[Combination] = field(default_factory=Counter)  # the plain passes
 
 
 class Request(NamedTuple):

@@ -1,0 +1,114 @@
+"""Which cases a run tries next.
+
+With `--cases`, all of them in fixed rounds. With `--time` alone it adapts: ops share the time, and
+where a case is dear, one is picked from several.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from opsieve.errors import Unsupported
+from opsieve.fuzz import traits
+from opsieve.fuzz.combinations import Combination, combination
+from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.triage import Triage
+
+_FIRST_UNIT, _LARGEST_UNIT = 4, 512  # cases; units double, so that a slow backend still reaches every op
+_UNIT_SECONDS = 0.2
+_DEAR = 0.02  # seconds a case, from where picking one costs little beside running it
+_CANDIDATES = 8
+_UNPICKED_ONE_IN = 4  # so that no kind of case is left out for good
+_LEAST_SHARE = 0.25  # of an op whose cases all fail or are declined
+
+
+@dataclass
+class Lane:
+    """One op on one backend."""
+
+    backend: str
+    stream: Stream
+    triage: Triage
+    done: int = 0  # the index up to which results have been taken
+    end: float = math.inf
+    clock: float = 0.0  # seconds that it has had, weighted against it
+    lost: float = 0.0  # seconds spent waiting for hangs
+    is_given_up: bool = False
+    tried: set[Combination] = field(default_factory=set)
+    handed: int = 0  # the index up to which units have been handed out
+    length: int = _FIRST_UNIT  # of its next unit
+    cost: float = 0.0  # seconds a case, lately
+    pairs: set[tuple[object, object]] = field(default_factory=set)  # of features, in the cases that were picked
+
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self.stream.scopes[0].route)
+
+
+@dataclass
+class Unit:
+    lane: Lane
+    indices: range
+    advance: float = 0.0  # put on the lane's clock until the real time is known
+    seconds: float = 0.0
+    cases: int = 0
+    passed: int = 0
+    novel: int = 0  # combinations tried for the first time
+
+    def settle(self) -> None:
+        """An op gets more time while its cases are new in kind, and less while they tell nothing."""
+        lane, forms = self.lane, math.ceil(self.cases / self.lane.stream.family) or 1
+        usable = self.passed / (self.cases or 1)
+        share = (_LEAST_SHARE + (1 - _LEAST_SHARE) * usable) * (1 + min(self.novel / forms, 1))
+        lane.clock += self.seconds / share - self.advance
+        lane.cost = self.seconds / (self.cases or 1)
+
+
+def fixed_units(lanes: Sequence[Lane]) -> Iterator[Unit]:
+    while lanes := [lane for lane in lanes if not lane.is_given_up and lane.handed < lane.end]:
+        yield from (_next_unit(lane, _LARGEST_UNIT) for lane in lanes)
+
+
+def adaptive_units(lanes: Sequence[Lane]) -> Iterator[Unit]:
+    while lanes := [lane for lane in lanes if not lane.is_given_up]:
+        lane = min(lanes, key=lambda lane: lane.clock)
+        if lane.is_compiled or lane.cost > _DEAR:
+            unit = _picked_unit(lane)
+        else:
+            unit = _next_unit(lane, int(min(_UNIT_SECONDS / (lane.cost or 1e-9), _LARGEST_UNIT)))
+        unit.advance = max(lane.cost * len(unit.indices), 1e-3)
+        lane.clock += unit.advance
+        yield unit
+
+
+def _next_unit(lane: Lane, most: int) -> Unit:
+    start, length = lane.handed, min(lane.length, most)
+    lane.length = 2 * length
+    stop = lane.stream.kin(start).stop if lane.is_compiled or lane.stream.size == "huge" else start + length
+    lane.handed = int(min(stop, lane.end))
+    return Unit(lane, range(start, lane.handed))
+
+
+def _picked_unit(lane: Lane) -> Unit:
+    """Of the next few families, one that no known cause foredooms, with the most pairs of features untried."""
+    stream, start = lane.stream, lane.stream.kin(lane.handed - 1).stop
+    starts = range(start, start + _CANDIDATES * stream.family, stream.family)
+    lane.handed = starts.stop
+    if starts.stop // stream.family // _CANDIDATES % _UNPICKED_ONE_IN == 0:
+        return Unit(lane, stream.kin(start))
+    # Values change within a family, so a cause that needs some does not doom it.
+    doomed = [needs for needs in lane.triage.needs if traits.is_distinctive(needs) and not needs & traits.VALUE_TRAITS]
+
+    def rated(index: int) -> tuple[bool, int, int, set[tuple[object, object]]]:
+        try:
+            case, route = stream.case(index), stream.route(index)
+        except Unsupported:
+            return False, 0, index, set()
+        found = traits.traits(case) | traits.of_route(route) if doomed else frozenset()
+        pairs: set[tuple[object, object]] = set(combinations(enumerate([route, *combination(case)]), 2))
+        return not any(needs <= found for needs in doomed), len(pairs - lane.pairs), index, pairs
+
+    *_, index, pairs = max(map(rated, starts))
+    lane.pairs |= pairs
+    return Unit(lane, stream.kin(index))
