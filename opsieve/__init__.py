@@ -8,14 +8,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from opsieve.backends.compilers.declared import compiler
     from opsieve.backends.kernel import implements
     from opsieve.checking import check
     from opsieve.errors import Unsupported
     from opsieve.reference.case import Case
 
-__all__ = ["Case", "Unsupported", "check", "implements"]
+__all__ = ["Case", "Unsupported", "check", "compiler", "implements"]
 
-_HOMES = {"Case": "reference.case", "Unsupported": "errors", "check": "checking", "implements": "backends.kernel"}
+_HOMES = {
+    "Case": "reference.case",
+    "Unsupported": "errors",
+    "check": "checking",
+    "compiler": "backends.compilers.declared",
+    "implements": "backends.kernel",
+}
 
 
 def __getattr__(name: str) -> Any:

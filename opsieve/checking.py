@@ -15,12 +15,13 @@ from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus
 from opsieve.errors import UsageError, printable, unknown
 from opsieve.fuzz import wording
-from opsieve.fuzz.campaign import MOST_LINES, Campaign, Plan
+from opsieve.fuzz.campaign import MOST_LINES, Campaign
+from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.replay import Replayer
 from opsieve.fuzz.report import Report
 from opsieve.fuzz.sizes import SIZES
 from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT
+from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Worker
 from opsieve.reference import ops
 
 PREFIX = "check:"  # of the name that the corpus knows such a function by
@@ -69,7 +70,7 @@ def check(
         folder = Path(corpus or scratch)
         replayed = _replayed(Corpus(folder), op, backend, timeout, nursery)
         plan = Plan([backend], folder, seed, [op], (), cases, seconds, 1, size, timeout, settings)
-        (campaign := Campaign(plan)).run(nursery)
+        (campaign := Campaign(plan)).run(functools.partial(Worker, nursery))
     report = campaign.report
     if report.interrupted:
         raise KeyboardInterrupt

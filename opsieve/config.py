@@ -16,7 +16,7 @@ _TEXTS, _AMOUNT = "a string or a list of them", "a number or a string"
 _KEYS = {
     **dict.fromkeys(("backend", "op", "dtype"), _TEXTS),
     **dict.fromkeys(("corpus", "size", "limits", "accuracy"), _TEXT),
-    **dict.fromkeys(("cases", "seed", "jobs"), _NUMBER),
+    **dict.fromkeys(("cases", "seed", "jobs", "chain"), _NUMBER),
     **dict.fromkeys(("time", "timeout", "minimize", "memory"), _AMOUNT),
     **dict.fromkeys(("invalid", "sanitize"), _FLAG),
 }

@@ -13,6 +13,7 @@ MAY_IMPORT = {
     "reference": {"errors"},
     "backends": {"errors", "reference"},
     "corpus": {"errors", "reference"},
+    "reports": {"errors", "reference", "backends", "corpus", "fuzz"},
     "fuzz": {"errors", "reference", "backends", "corpus"},
 }
 CASE_METHODS = {

@@ -43,6 +43,7 @@ class Declaration(TypedDict, total=False):
 
 
 _LAST_AXIS = "normalized_shape"  # a kernel that lacks it normalizes the last axis
+_PRESENCE = ("absent", "present")
 _FLAGS = ("contiguous", "broadcast", "mixed_dtypes", "empty", "subnormals", "tf32")
 
 
@@ -63,10 +64,13 @@ def scope_of(op: Op, declared: Declaration) -> Scope:
     fixed, ranks = _mapping(given, "fixed"), given.get("ranks", {})
     ranks = ranks if isinstance(ranks, Mapping) else dict.fromkeys(op.main, ranks)
     _names([*fixed, *ranks], op.signature.parameters, f"argument of {op.name}")
+    optional = [*op.defaults, *["out"] * op.takes_out]
+    absent, present = (_names(given.get(key, ()), optional, f"optional argument of {op.name}") for key in _PRESENCE)
     scope = Scope(
         dtypes=frozenset(listed_dtypes(given.get("dtypes", ALL))),
-        absent=_names(given.get("absent", ()), op.defaults, f"optional argument of {op.name}"),
-        present=_names(given.get("present", ()), op.defaults, f"optional argument of {op.name}"),
+        absent=absent,
+        present=present - {"out"} if op.takes_out else present,
+        out="always" if op.takes_out and "out" in present else "",
         fixed=tuple((name, plain_argument(value)) for name, value in fixed.items()),
         ranks=tuple((name, tuple(_numbers(value, "ranks", 0, MAX_RANK))) for name, value in ranks.items()),
         extents=_extents(op, given),
@@ -77,7 +81,7 @@ def scope_of(op: Op, declared: Declaration) -> Scope:
         device=str(given.get("device", "")),
         **{flag: given[flag] for flag in _FLAGS if flag in given},
     )
-    if clash := scope.absent & (scope.present | fixed.keys()):
+    if clash := absent & (present | fixed.keys()):
         raise UsageError(f"{min(clash)} cannot be absent and also given")
     return scope
 
@@ -105,7 +109,10 @@ def with_signature(scope: Scope, op: Op, function: Callable[..., Any]) -> Scope:
         rest = {name: p for name, p in parameters.items() if name not in taken}
         named = {name: p for name, p in rest.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         always = tuple(name for name in op.defaults if name in named and named[name].default is named[name].empty)
-        signature.bind(*by_position, **dict.fromkeys(always))
+        out = scope.out
+        if op.takes_out and "out" in named and "out" not in scope.absent:
+            out = "always" if named["out"].default is named["out"].empty else out or "optionally"
+        signature.bind(*by_position, **dict.fromkeys([*always, *["out"] * bool(out)]))
     except TypeError as error:
         hint = "; an argument that it does without can be declared `fixed`" * ("too many" in str(error))
         raise UsageError(f"the kernel cannot be called as {op.usage}: {error}{hint}") from None
@@ -114,7 +121,7 @@ def with_signature(scope: Scope, op: Op, function: Callable[..., Any]) -> Scope:
         raise UsageError(f"{min(missing)} is declared present, but the kernel has no such parameter")
     unsent = frozenset((fixed.keys() & lacking) | (set(op.required) - set(by_position)))
     ranks = (*scope.ranks, *[(_LAST_AXIS, (1,))] * (_LAST_AXIS in unsent - fixed.keys()))
-    return replace(scope, absent=scope.absent | (lacking - unsent), always=always, unsent=unsent, ranks=ranks)
+    return replace(scope, absent=scope.absent | (lacking - unsent), always=always, unsent=unsent, ranks=ranks, out=out)
 
 
 def _mapping(given: Mapping[str, Any], key: str) -> Mapping[Any, Any]:

@@ -8,7 +8,7 @@ from opsieve.backends.arrays import library
 from opsieve.backends.kernel import Kernel
 from opsieve.backends.scope import Scope
 from opsieve.reference.op import Op
-from opsieve.reference.ops import OPS
+from opsieve.reference.ops import every_op
 
 
 def torch_function(op: Op) -> Callable[..., Any]:
@@ -22,8 +22,10 @@ def torch_function(op: Op) -> Callable[..., Any]:
 
 
 def kernel(op: Op, device: str = "") -> Kernel:
-    return Kernel(op, torch_function(op), library("torch", device), Scope(arrays="torch", device=device), True)
+    return Kernel(
+        op, torch_function(op), library("torch", device), Scope(arrays="torch", device=device, out="optionally"), True
+    )
 
 
 def kernels(device: str = "") -> list[Kernel]:
-    return [kernel(op, device) for op in OPS.values() if op.is_in_torch]
+    return [kernel(op, device) for op in every_op() if op.is_in_torch]

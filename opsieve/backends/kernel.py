@@ -1,31 +1,23 @@
 """A kernel is a function that claims to compute an op. A backend is a set of kernels."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, Unpack
 
-import numpy as np
-
 from opsieve.backends.arrays import Arrays, library
-from opsieve.backends.compilers.program import Program
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.declaration import Declaration, scope_of, with_signature
+from opsieve.backends.live import Live, downloaded
 from opsieve.backends.scope import Scope
 from opsieve.errors import Unsupported, UsageError
 from opsieve.reference import ops
-from opsieve.reference.case import Call, Tensor
+from opsieve.reference.case import Call
 from opsieve.reference.dtypes import Array
 from opsieve.reference.op import Op
-from opsieve.reference.storage import Storage
+from opsieve.reference.state import destination
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_COMPARED = 2**20  # elements at a time
-
-
-class WrongReturn(Exception):
-    """A kernel returned something other than arrays of its library."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +28,17 @@ class Kernel:
     scope: Scope
     is_eager_torch: bool = False
 
-    def run(self, call: Call) -> tuple[list[Array], list[str]]:
-        """Calls the function on copies of the inputs. Gives its outputs, and the arguments it changed."""
-        args, copies = native(self.scope.complete(self.op, call), self.arrays)
-        positional, keywords = self.scope.split(self.op, args)
-        outputs = downloaded(self.function(*positional, **keywords), self.arrays)
-        return outputs, _changed([call], copies, self.arrays)
+    def run(self, call: Call, live: Live | None = None) -> tuple[list[Array], list[str]]:
+        """Calls the function on copies of the inputs. Gives its outputs, and what it changed that it must not."""
+        live = live or Live(self.arrays)
+        live.returned = self._call(call, live)
+        if written := self.op.written(call):
+            live.returned = live.view(call.args[written])
+        return downloaded(live.returned, self.arrays), live.changed([call])
+
+    def _call(self, call: Call, live: Live) -> Any:
+        positional, keywords = self.scope.split(self.op, live.arguments(self.scope.complete(self.op, call)))
+        return self.function(*positional, **keywords)
 
 
 @dataclass(frozen=True)
@@ -50,49 +47,19 @@ class Compiled(Kernel):
 
     route: Route = field(kw_only=True)
 
-    def run(self, call: Call) -> tuple[list[Array], list[str]]:
-        program = Program.of([call], self.route.dialect)
-        args, copies = native(Call(call.op, {"inputs": tuple(program.inputs)}), self.arrays)
-        outputs = downloaded(self.function(program, args["inputs"]), self.arrays)
-        return outputs, _changed([call], copies, self.arrays)
+    def run_whole(self, calls: Sequence[Call]) -> tuple[list[Array], list[str]]:
+        """As one program. After its outputs come the storages that it writes."""
+        live = Live(self.arrays)
+        outputs = self._program(calls, live)
+        written = dict.fromkeys(target.storage for call in calls if (target := destination(call)))
+        return downloaded((*outputs, *map(live.flat, written)), self.arrays), live.changed(calls)
 
+    def _call(self, call: Call, live: Live) -> Any:
+        return self._program([call], live)
 
-def _changed(calls: Sequence[Call], copies: Mapping[Storage, Any], arrays: Arrays) -> list[str]:
-    changed = {storage for storage, copy in copies.items() if not _is_intact(arrays, copy, storage)}
-    leaves = (named for call in calls for named in call.leaves()) if changed else ()
-    return [name for name, leaf in leaves if isinstance(leaf, Tensor) and leaf.storage in changed]
-
-
-def native(call: Call, arrays: Arrays) -> tuple[dict[str, Any], dict[Storage, Any]]:
-    """The call's arguments in an array library, and the copies of its storages that they view."""
-    storages = dict.fromkeys(tensor.storage for tensor in call.tensors)
-    copies = {storage: arrays.upload(storage.data) for storage in storages}
-
-    def convert(leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            return arrays.view(copies[leaf.storage], leaf)
-        return arrays.dtype(leaf) if isinstance(leaf, np.dtype) else leaf
-
-    return dict(call.map(convert).args), copies
-
-
-def downloaded(result: object, arrays: Arrays) -> list[Array]:
-    outputs = result if isinstance(result, tuple) else (result,)
-    for output in outputs:
-        if not arrays.owns(output):
-            kind = type(output)
-            got = "None" if output is None else f"a {kind.__module__}.{kind.__name__}".replace("builtins.", "")
-            hint = '; to work on torch tensors, declare arrays="torch"' * (got == "a torch.Tensor")
-            raise WrongReturn(f"returned {got}, not an array of {arrays.name} or a tuple of them{hint}")
-    return [arrays.download(output) for output in outputs]
-
-
-def _is_intact(arrays: Arrays, copy: Any, storage: Storage) -> bool:
-    if storage.size <= _COMPARED:
-        return arrays.download(copy).tobytes() == storage.data.tobytes()
-    starts = range(0, storage.size, _COMPARED)
-    pieces = (Tensor(storage, (min(_COMPARED, storage.size - start),), (1,), start) for start in starts)
-    return all(arrays.download(arrays.view(copy, piece)).tobytes() == piece.array.tobytes() for piece in pieces)
+    def _program(self, calls: Sequence[Call], live: Live) -> tuple[Any, ...]:
+        program = self.route.program(calls)
+        return self.route.run(program, [live.native(value) for value in program.inputs])
 
 
 @dataclass
@@ -106,7 +73,10 @@ class Backend:
 
     @property
     def scopes(self) -> dict[str, list[Scope]]:
-        return {op: [kernel.scope for kernel in kernels] for op, kernels in self._by_op.items()}
+        return {op: self.scopes_of(op) for op in self._by_op}
+
+    def scopes_of(self, op: str) -> list[Scope]:
+        return [kernel.scope for kernel in self._by_op.get(op, ())]
 
     def still_works(self) -> bool:
         """After a bad access, CUDA refuses all further work in the process."""
@@ -117,7 +87,7 @@ class Backend:
 
     def routes_for(self, op: str, wanted: str) -> list[str]:
         """The wanted one if the backend has it, and otherwise all. A plain kernel has one, without a name."""
-        routes = list(dict.fromkeys(kernel.scope.route for kernel in self._by_op.get(op, ())))
+        routes = list(dict.fromkeys(scope.route for scope in self.scopes_of(op)))
         return [wanted] if wanted in routes or not routes else routes
 
     def kernel_for(self, call: Call, route: str = "") -> Kernel:
@@ -147,6 +117,11 @@ def collecting() -> Iterator[list[Kernel]]:
         _collectors.pop()
 
 
+def collect(kernels: Iterable[Kernel]) -> None:
+    if _collectors:
+        _collectors[-1].extend(kernels)
+
+
 def implements(op: str, **declared: Unpack[Declaration]) -> Callable[[F], F]:
     """Marks a function in a backend file as a kernel for `op`, and returns it unchanged.
 
@@ -162,7 +137,7 @@ def implements(op: str, **declared: Unpack[Declaration]) -> Callable[[F], F]:
         full = with_signature(scope, known, function)
         _declarations.append((op, function, declared))
         if _collectors:
-            _collectors[-1].append(Kernel(known, function, library(scope.arrays, scope.device), full))
+            collect([Kernel(known, function, library(scope.arrays, scope.device), full)])
         return function
 
     return declare

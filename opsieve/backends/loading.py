@@ -13,7 +13,7 @@ from opsieve.backends.arrays import library
 from opsieve.backends.kernel import Backend, Compiled, Kernel, collecting, implements
 from opsieve.backends.parcel import Parcel
 from opsieve.errors import UsageError, unknown
-from opsieve.reference.ops import OPS, load_plugins
+from opsieve.reference.ops import OPS, load_plugins, named
 
 _MODULES = {"opencl": "opsieve.backends.opencl.ops", "torch": "opsieve.backends.eager"}
 BUILT_IN = (*_MODULES, *compilers.NAMES)
@@ -74,7 +74,9 @@ def load(spec: str) -> tuple[Backend, str]:
     try:
         kernels = _kernels(spec)
         if not kernels:
-            raise UsageError("it has no function marked with opsieve.implements")
+            raise UsageError("it has no function marked with opsieve.implements or opsieve.compiler")
+        if len({type(kernel) for kernel in kernels}) > 1:
+            raise UsageError("it has both kernels and a compiler; give each a file")
         devices = ", ".join({arrays.start(): None for arrays in {kernel.arrays: None for kernel in kernels}})
         devices = kernels[0].route.device if isinstance(kernels[0], Compiled) else devices
         kernels = [
@@ -91,7 +93,9 @@ def _kernels(spec: str) -> list[Kernel]:
         name, _, variant = spec.partition(":")
         if compiler_of(spec):
             return [
-                Compiled(OPS[op], route.run, library(route.scope.arrays, route.scope.device), route.scope, route=route)
+                Compiled(
+                    named(op), route.run, library(route.scope.arrays, route.scope.device), route.scope, route=route
+                )
                 for route in compilers.named(name).routes(variant)
                 for op in route.dialect.spellings
             ]
@@ -101,7 +105,8 @@ def _kernels(spec: str) -> list[Kernel]:
         if isinstance(spec, Parcel):
             with collecting():  # the modules that it imports may mark other functions
                 op, function, declarations = spec.open()
-            OPS.setdefault(op.name, op)
+            if not op.is_built_in:
+                OPS.setdefault(op.name, op)
             for declared in declarations:
                 implements(op.name, **declared)(function)
         elif is_file(spec):

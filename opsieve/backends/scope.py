@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opsieve.reference import dtypes
-from opsieve.reference.case import Call, Tensor, leaves
+from opsieve.reference.case import Call, Result, Tensor, leaves
 from opsieve.reference.context import Rules
 from opsieve.reference.dtypes import FLOAT16, FLOAT64, DType, cast, finfo, is_float
 from opsieve.reference.op import Op
@@ -40,6 +40,7 @@ class Scope:
     subnormals: bool = True
     relaxed: bool = False
     tf32: bool = False
+    out: str = ""  # whether it takes `out`: "" for never, "optionally" or "always"
     # How the function is called.
     arrays: str = "numpy"
     device: str = ""
@@ -88,6 +89,8 @@ class Scope:
             yield "dtypes"
         if not self.absent.isdisjoint(call.args):
             yield f"no {', '.join(sorted(self.absent & call.args.keys()))}"
+        if op.takes_out and (not self.out if "out" in call.args else self.out == "always"):
+            yield "out" if self.out else "no out"
         if self.is_narrow:
             yield from (name for name, holds in self._narrow_checks(op, call, data) if not holds)
 
@@ -111,9 +114,9 @@ class Scope:
         yield "empty", self.empty or all(tensor.size for _, tensor in tensors)
         if not self.broadcast:
             operands = (name for name in op.operands if name in op.main and name not in dict(self.fixed))
-            yield "broadcast", all(isinstance(args[name], Tensor) for name in operands)
+            yield "broadcast", all(isinstance(args[name], Tensor | Result) for name in operands)
             shapes = {tensor.shape for name, tensor in tensors if name != "value"}
-            yield "broadcast", len(shapes) < 2 or not is_pointwise(op)
+            yield "broadcast", len(shapes) < 2 or not is_pointwise(op.plain)
         if self.between or not self.subnormals:
             with np.errstate(all="ignore"):
                 yield from self._value_checks(op, call, tensors)

@@ -1,8 +1,6 @@
 """The top-level commands."""
 
 import json
-import os
-import secrets
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,27 +10,18 @@ from typing import NoReturn
 import click
 
 from opsieve.backends import compilers
-from opsieve.backends.loading import check, is_built_in
-from opsieve.backends.opencl.limits import PROFILES
 from opsieve.cli import options, terminal
 from opsieve.cli.corpus import corpus_group
 from opsieve.cli.doctor import doctor
+from opsieve.cli.fuzz import fuzz
 from opsieve.config import read_config
 from opsieve.corpus import files
-from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.errors import UsageError
-from opsieve.fuzz.campaign import MOST_LINES, Campaign, Plan
-from opsieve.fuzz.diagnose import BUDGET, COMPILER_BUDGET
 from opsieve.fuzz.replay import default_backends
 from opsieve.fuzz.report import Report, Reported
 from opsieve.fuzz.repro import script
-from opsieve.fuzz.sizes import SIZES
-from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.reference import dtypes, ops
-from opsieve.reference.context import ACCURACIES
-
-DEFAULT_CASES, HUGE_CASES = 1000, 20
+from opsieve.reference import ops
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -50,110 +39,7 @@ def opsieve(context: click.Context) -> None:
 
 opsieve.add_command(corpus_group)
 opsieve.add_command(doctor)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _finish(report: Report, json_path: Path | None) -> int:
-    with report.noting_problems():
-        options.write_report(report, json_path)
-    terminal.show_summary(report)
-    return report.status
-
-
-@opsieve.command()
-@options.backends
-@click.option("--op", "op_names", metavar="NAME", multiple=True, help="[default: all that the backend offers]")
-@click.option("--dtype", "dtype_names", metavar="D", multiple=True, help="Limit data tensors to these dtypes.")
-@click.option(
-    "--cases",
-    type=click.IntRange(1),
-    help=f"Per op and backend.  [default without --time: {DEFAULT_CASES}; {HUGE_CASES} huge]",
-)
-@click.option(
-    "--time", "seconds", type=options.seconds_in, metavar="DURATION", help="Bound the whole run: 90s, 15m, 2h."
-)
-@click.option("--seed", type=int, help="[default: a new one]")
-@click.option(
-    "--jobs",
-    type=click.IntRange(1, 256),
-    help="Worker processes.  [default: one per core, up to 8; one for --size huge]",
-)
-@click.option(
-    "--size",
-    type=click.Choice(list(SIZES)),
-    help="small: 256 elements; mixed, the default: up to 2^17; huge: to past 2^31.",
-)
-@click.option("--limits", type=click.Choice(list(PROFILES)), help="Check OpenCL launches against these limits.")
-@click.option("--accuracy", type=click.Choice(ACCURACIES), default="strict", help="relaxed is for fast-math kernels.")
-@click.option("--invalid/--no-invalid", help="Also try calls that torch refuses; answering one is a finding.")
-@click.option("--sanitize/--no-sanitize", help="Run OpenCL kernels in Oclgrind, at --size small by default.")
-@click.option(
-    "--minimize",
-    type=options.seconds_in,
-    metavar="DURATION",
-    help=f"The most for minimizing one case.  [default: {BUDGET:g}s; {COMPILER_BUDGET:g}s on a compiler]",
-)
-@options.timeout
-@options.memory
-@options.corpus
-@options.json_report
-def fuzz(
-    backends: Sequence[str],
-    op_names: Sequence[str],
-    dtype_names: Sequence[str],
-    cases: int | None,
-    seconds: float | None,
-    seed: int | None,
-    jobs: int | None,
-    size: str | None,
-    limits: str | None,
-    accuracy: str,
-    invalid: bool,
-    sanitize: bool,
-    minimize: float | None,
-    timeout: float,
-    memory: int | None,
-    corpus: Corpus,
-    json_path: Path | None,
-) -> int:
-    """Generate cases, judge a backend on them, and save each cause of failure minimized."""
-    plan = Plan(
-        backends=backends or read_config().backends or ["opencl"],
-        corpus=corpus.folder,
-        seed=secrets.randbelow(10**6) if seed is None else seed,
-        ops=op_names,
-        dtypes=[dtypes.named(name) for name in dtype_names],
-        cases=cases or (None if seconds else HUGE_CASES if size == "huge" else DEFAULT_CASES),
-        seconds=seconds,
-        jobs=jobs or (1 if size == "huge" else min(_cores(), 8)),
-        size=size or ("small" if sanitize else "mixed"),
-        timeout=timeout,
-        settings=Settings(limits, accuracy, invalid, sanitize),
-        minimize=minimize or 0,
-        memory=memory or 0,
-    )
-    for backend in plan.backends:
-        check(backend)
-    for name in op_names if all(map(is_built_in, plan.backends)) else ():  # others may declare ops
-        ops.named(name)
-
-    def show_progress() -> None:
-        while campaign.remarks:
-            terminal.say(campaign.remarks.pop(0))
-        display.update(campaign.fraction_done)
-
-    campaign = Campaign(plan, show_progress)
-    with Nursery(MOST_LINES, fork=True) as nursery, terminal.Display(campaign.report) as display:
-        try:
-            campaign.run(nursery)
-        except UsageError as error:
-            if not campaign.report.total():
-                raise
-            campaign.report.problems.append(str(error))
-    return _finish(campaign.report, json_path)
+opsieve.add_command(fuzz)
 
 
 @opsieve.command()
@@ -162,27 +48,30 @@ def fuzz(
 @options.timeout
 @options.memory
 @options.corpus
-@options.json_report
+@options.reports
 def replay(
     paths: Sequence[Path],
     backends: Sequence[str],
     timeout: float,
     memory: int | None,
     corpus: Corpus,
-    json_path: Path | None,
+    **reports: Path | None,
 ) -> int:
     """Run case files and folders again; without a path, the shipped cases and the corpus."""
     report, trusted = Report(), read_config().backends
     cases, report.problems = read_all(paths) if paths else corpus.read(shipped=True)
     try:
         with options.replayer(timeout, memory) as replayer, terminal.Display(report) as display:
+            replayer.detailed = options.is_detailed(reports)
             for done, stored in enumerate(cases, 1):
                 with report.noting_problems():
                     replayer.replay(stored, backends or default_backends(stored, trusted), report)
                 display.update(done / len(cases))
     except KeyboardInterrupt:
         report.interrupted = True
-    return _finish(report, json_path)
+    options.write_reports(report, reports)
+    terminal.show_summary(report)
+    return report.status
 
 
 @opsieve.command()
@@ -230,20 +119,18 @@ def repro(case: str, backend: str | None, timeout: float, memory: int | None, co
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def list_ops(as_json: bool) -> None:
     """List the ops, with their dtypes and built-in backends."""
-    from opsieve.backends.opencl.ops import FUNCTIONS
-
     ops.load_plugins()
     listed = [
         {
             "name": name,
             "aten": list(op.aten),
             "dtypes": [dtype.name for dtype in op.dtypes],
-            "backends": ["opencl"] * (name in FUNCTIONS)
+            "backends": ["opencl"] * op.is_built_in
             + ["torch"] * op.is_in_torch
             + [c for c in compilers.NAMES if name in compilers.named(c).OFFERED],
             "signature": op.usage,
         }
-        for name, op in sorted(ops.OPS.items())
+        for name, op in sorted((op.name, op) for op in ops.every_op())
     ]
     if as_json:
         click.echo(json.dumps(listed, indent=2))

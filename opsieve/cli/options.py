@@ -1,11 +1,10 @@
 """Options that several commands share, and the checks on them."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -19,6 +18,9 @@ from opsieve.fuzz.report import Report
 from opsieve.fuzz.workers.memory import parse as parse_memory
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT
+from opsieve.reports import FORMATS, rendered
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path)
 
@@ -85,9 +87,13 @@ memory = click.option(
     metavar="SIZE",
     help="The cap for large cases: 512M, 8G.  [default: half of what is free]",
 )
-json_report = click.option(
-    "--json", "json_path", type=PATH, metavar="FILE", callback=_checked_output, help="Write a report."
-)
+
+
+def reports(command: F) -> F:
+    for name, what in reversed(FORMATS.items()):
+        help = f"Write {what}."
+        command = click.option(f"--{name}", type=PATH, metavar="FILE", callback=_checked_output, help=help)(command)
+    return command
 
 
 @contextmanager
@@ -96,6 +102,15 @@ def replayer(timeout: float = DEFAULT_TIMEOUT, memory: int | None = None) -> Ite
         yield made
 
 
-def write_report(report: Report, path: Path | None) -> None:
-    if path:
-        write_atomically(path, (json.dumps(report.as_json(), indent=2) + "\n").encode())
+def is_detailed(flags: Mapping[str, Any]) -> bool:
+    return any(flags[name] for name in FORMATS if name != "json")
+
+
+def write_reports(report: Report, flags: Mapping[str, Any]) -> bool:
+    """As many as can be. False if not all."""
+    before = len(report.problems)
+    for name in FORMATS:
+        with report.noting_problems():
+            if path := flags[name]:
+                write_atomically(path, rendered(name, report).encode())
+    return len(report.problems) == before

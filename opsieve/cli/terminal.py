@@ -15,7 +15,7 @@ from opsieve.corpus.store import Stored
 from opsieve.errors import printable
 from opsieve.fuzz import wording
 from opsieve.fuzz.report import COLUMNS, JUDGED, RARE_COLUMNS, Report, Reported
-from opsieve.reference.op import CATALOGUE
+from opsieve.reference.op import is_catalogued
 
 _FIRST_WAITS, _PLAIN_INTERVAL = (3.0, 3.0), 10.0  # seconds between progress lines, when there is no terminal
 
@@ -86,7 +86,7 @@ def show_summary(report: Report) -> None:
     if compiled := report.total("compiled"):
         say(f"{compiled:,} cases were compiled only: their launches are within limits, and no value was checked")
     for op, dispute in report.disputes.items():
-        if op in CATALOGUE:
+        if is_catalogued(op):
             say(
                 f"{op}: the two references disagree, so no backend is blamed; please report this: {dispute}",
                 "yellow",

@@ -4,7 +4,7 @@ import json
 import os
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from opsieve.corpus.entry import Entry
 from opsieve.corpus.format import read_entry, write_entry
@@ -17,12 +17,12 @@ _WIDTH = 100
 
 def load(path: Path) -> Entry:
     try:
-        return read_entry(_parse(path))
+        return read_entry(parse(path))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _parse(path: Path) -> Any:
+def parse(path: Path) -> Any:
     try:
         if not path.is_file():
             raise UsageError("not a file" if path.exists() else "no such file")
@@ -55,11 +55,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return seen
 
 
-def save(entry: Entry, path: Path) -> None:
+def save(entry: Entry, path: Path, replace: bool = True) -> bool:
     text = _pretty(write_entry(entry), "") + "\n"
     if len(text) > MAX_BYTES:
         raise UsageError(f"cannot write {path}: the case is past the limit of {MAX_BYTES // 2**20} MiB")
-    write_atomically(path, text.encode())
+    return write_atomically(path, text.encode(), replace)
 
 
 def save_case(case: Case, path: str | os.PathLike[str]) -> None:
@@ -68,24 +68,57 @@ def save_case(case: Case, path: str | os.PathLike[str]) -> None:
     save(entry, Path(path))
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, replace: bool = True) -> bool:
+    """Without `replace`, it gives False if the file is there."""
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
             path.write_bytes(data)
-            return
+            return True
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            with temporary.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+            if _written_unnamed(data, temporary if replace else path):
+                if not replace:
+                    return True
+            elif not replace and path.exists():
+                return False
+            else:
+                with temporary.open("xb") as file:
+                    _write_through(file, data)
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+    except FileExistsError as error:
+        if replace or not path.exists():
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None
+        return False
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    return True
+
+
+def _written_unnamed(data: bytes, path: Path) -> bool:
+    """Names the file only once it is whole, so that a kill leaves nothing. False where the system cannot."""
+    try:
+        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    except (AttributeError, OSError):
+        return False
+    with os.fdopen(descriptor, "wb") as file:
+        _write_through(file, data)
+        try:
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)  # with a dir_fd, links are followed
+        except FileExistsError:
+            raise
+        except OSError:
+            return False
+    return True
+
+
+def _write_through(file: BinaryIO, data: bytes) -> None:
+    file.write(data)
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _pretty(value: Any, indent: str, used: int = 0) -> str:

@@ -11,7 +11,7 @@ from opsieve.errors import UsageError, unknown
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Call, Case, Result, Tensor
 from opsieve.reference.context import ACCURACIES
-from opsieve.reference.op import CATALOGUE, checked_name
+from opsieve.reference.op import checked_name, is_catalogued
 from opsieve.reference.shapes import MAX_ELEMENTS, bounded, dense_strides
 from opsieve.reference.storage import MAX_HUGE, Storage
 
@@ -74,7 +74,7 @@ def write_case(case: Case) -> dict[str, Any]:
     return {
         "calls": [
             {"op": call.op}
-            | ({} if call.op in CATALOGUE else {"declared": True})
+            | ({} if is_catalogued(call.op) else {"declared": True})
             | {"args": {name: argument(value) for name, value in call.args.items()}}
             for call in case.calls
         ],

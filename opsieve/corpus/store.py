@@ -1,8 +1,11 @@
 """A corpus is a folder of case files. A file's name, less `.json`, is the case's id."""
 
+import contextlib
+import fcntl
 import json
+import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -38,12 +41,13 @@ def case_files(path: Path) -> list[Path]:
 
 def read_all(paths: Iterable[Path]) -> tuple[list[Stored], list[str]]:
     """The cases at these paths, and a line for each file that does not open."""
-    stored, problems = [], []
-    for file in dict.fromkeys(file for path in paths for file in case_files(path)):
+    stored, problems, given = [], [], dict.fromkeys(paths)
+    for file in dict.fromkeys(file for path in given for file in case_files(path)):
         try:
             stored.append(Stored(file, files.load(file)))
         except UsageError as error:
-            problems.append(str(error))
+            if file in given or file.exists() or file.is_symlink():  # or another run has just dropped a draft
+                problems.append(str(error))
     return stored, problems
 
 
@@ -90,12 +94,38 @@ class Corpus:
             raise UsageError(f"{name!r} starts several ids: {', '.join(matches[:5])}")
         return Stored(by_id[matches[0]], files.load(by_id[matches[0]]))
 
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Against other runs that share the folder."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.folder, os.O_RDONLY)
+        except OSError as error:
+            raise UsageError(f"cannot write to the corpus folder {self.folder}: {error.strerror}") from None
+        try:
+            with contextlib.suppress(OSError):  # a file system without locks
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def twin(self, name: str, entry: Entry, known: Collection[Path]) -> Stored | None:
+        """The same finding, if another run has saved it meanwhile."""
+        paths = sorted(path for path in self.folder.glob(f"{name}*.json") if path not in known)
+        return next(
+            (
+                item
+                for item in read_all(paths)[0]
+                if _identity(item.entry) == _identity(entry) and item.entry.finding and item.entry.finding.minimized
+            ),
+            None,
+        )
+
     def add(self, name: str, entry: Entry) -> Stored:
         """Saves a new file, never over another."""
         path = self.folder / f"{name}.json"
-        while path.exists():
+        while path.exists() or not files.save(entry, path, replace=False):
             path = self.folder / f"{name}-{digest(path.name + fingerprint(entry))[:4]}.json"
-        files.save(entry, path)
         return Stored(path, entry)
 
     def update(self, stored: Stored, entry: Entry) -> Stored:
@@ -116,6 +146,10 @@ class Corpus:
 
     def merge(self, incoming: Iterable[Stored]) -> tuple[int, list[str]]:
         """Adds the cases whose contents and cause are new here. Gives their number, and unreadable files."""
+        with self.locked():
+            return self._merge(incoming)
+
+    def _merge(self, incoming: Iterable[Stored]) -> tuple[int, list[str]]:
         present, problems = self.read()
         index = {_identity(item.entry): item for item in present}
         before = len(index)

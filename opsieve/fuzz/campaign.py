@@ -1,7 +1,7 @@
-"""A fuzzing run: shares ops among workers, and takes their results in a fixed order.
+"""A fuzzing run: shares ops among workers, and takes their results in the order in which they were handed out.
 
-A case depends only on (seed, op, index), and failures are examined in the order of their units,
-so the number of jobs changes neither the cases nor the findings.
+A case depends only on (seed, op, index), and an op's failures are examined in the order of their
+indices, so the number of jobs changes neither the cases nor the findings.
 """
 
 import contextlib
@@ -13,135 +13,119 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
-from opsieve.backends.scope import Scope
-from opsieve.corpus.entry import Settings
-from opsieve.corpus.store import Corpus
+from opsieve.corpus.store import Corpus, Stored
 from opsieve.errors import UsageError
-from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.checkpoint import Checkpoint
+from opsieve.fuzz.minimize.calls import isolated
+from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.report import Report
+from opsieve.fuzz.repro import with_script
 from opsieve.fuzz.schedule import Lane, Unit, adaptive_units, fixed_units
-from opsieve.fuzz.triage import Triage
-from opsieve.fuzz.verdict import Verdict
+from opsieve.fuzz.triage import Origin, Triage
+from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers import memory
-from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, OutOfTime, Progress, Worker
+from opsieve.fuzz.workers.worker import Deadline, Hire, OutOfTime, Progress, Worker
 from opsieve.reference import ops
-from opsieve.reference.dtypes import DType
 
-_FAMILY = 48  # cases that share a compile
 _UNITS_AHEAD = 4  # per job
 _MOST_LOST = 60.0  # seconds that hangs may cost an op, or three timeouts if that is more
 MOST_LINES = 40  # of what kernels print
-
-
-@dataclass(frozen=True)
-class Plan:
-    backends: Sequence[str]
-    corpus: Path
-    seed: int
-    ops: Sequence[str] = ()  # empty for all that each backend offers
-    dtypes: Sequence[DType] = ()
-    cases: int | None = None  # per op and backend
-    seconds: float | None = None
-    jobs: int = 1
-    size: str = "mixed"
-    timeout: float = DEFAULT_TIMEOUT
-    settings: Settings = Settings()
-    minimize: float = 0  # seconds for minimizing one case; zero for the default
-    memory: int = 0  # bytes for all jobs together; zero for the default
-
 
 _Results = queue.SimpleQueue[Progress | Exception | None]
 
 
 class Campaign:
-    def __init__(self, plan: Plan, on_change: Callable[[], None] = lambda: None) -> None:
-        self.plan, self.report, self._on_change = plan, Report(plan.seed), on_change
+    def __init__(
+        self, plan: Plan, on_change: Callable[[], None] = lambda: None, checkpoint: Checkpoint | None = None
+    ) -> None:
+        self.plan, self.report, self._on_change, self._checkpoint = plan, Report(plan.seed), on_change, checkpoint
+        self.report.started -= checkpoint.seconds if checkpoint else 0
         self.remarks: list[str] = []  # for the user, who takes them off the list
+        self._lanes: dict[tuple[str, str], Lane] = {}  # by backend and op
         self._planned = math.inf  # cases in all
         self._deadline = Deadline(self.report.started + (plan.seconds or math.inf))
         self._generating = replace(self._deadline)
         self._local, self._workers = threading.local(), list[Worker]()
         self._cap = (plan.memory or memory.default_cap()) // plan.jobs
         self._most_lost = max(_MOST_LOST, 2.5 * plan.timeout)
+        self._is_between_cases = False  # whether the counts agree with how far each lane has come
 
     @property
     def fraction_done(self) -> float:
         return max(self.report.total() / self._planned, self.report.seconds / (self.plan.seconds or math.inf))
 
-    def run(self, nursery: Nursery) -> None:
+    def run(self, hire: Hire) -> None:
         """Fills `report`. It stays valid if this raises."""
-        corpus, self._nursery = Corpus(self.plan.corpus), nursery
+        corpus, self._hire = Corpus(self.plan.corpus), hire
         corpus.check_writable()
         try:
             with contextlib.ExitStack() as stack:
                 stack.callback(lambda: [worker.stop() for worker in self._workers])
                 pool = stack.enter_context(ThreadPoolExecutor(self.plan.jobs))
                 stack.callback(setattr, self._generating, "at", 0)
-                lanes = self._lanes(corpus)
-                self._drive(pool, lanes)
-                for lane in lanes:
+                self._set_up(corpus)
+                self._drive(pool)
+                for lane in self._lanes.values():
                     with self._reporting(lane):
                         lane.triage.look_for_spread()
         except OutOfTime:  # outside of generating and minimizing, which end by themselves
             pass
         except KeyboardInterrupt:
             self.report.interrupted = True
+            self._save()
 
     def _worker(self, backend: str, deadline: Deadline) -> Worker:
-        self._workers.append(worker := Worker(self._nursery, backend, self.plan.timeout, deadline, self._cap))
+        self._workers.append(worker := self._hire(backend, self.plan.timeout, deadline, self._cap))
+        worker.measures = self.plan.detailed
+        worker.start(self.plan.settings.sanitize)
         return worker
 
-    def _lanes(self, corpus: Corpus) -> list[Lane]:
-        plan, lanes, lacking = self.plan, [], []
+    def _set_up(self, corpus: Corpus) -> None:
         stored, self.report.problems = corpus.read()
-        examiners = [self._worker(backend, self._deadline) for backend in dict.fromkeys(plan.backends)]
-        for examiner in examiners:
-            examiner.start(plan.settings.sanitize)
-        for name in plan.ops:  # only now, since a backend may declare it
-            ops.named(name)
-        for examiner in examiners:
-            backend = examiner.backend
-            self.remarks.append(f"Fuzzing {backend} on {examiner.device}, seed {plan.seed}")
-            if plan.settings.sanitize and not any(s.is_opencl for ss in examiner.scopes.values() for s in ss):
-                raise UsageError(f"--sanitize is for OpenCL kernels, and {backend} has none")
-            for name in dict.fromkeys(plan.ops or examiner.scopes):
-                op, wanted = ops.named(name), frozenset(plan.dtypes)
-                scopes = [replace(s, dtypes=s.dtypes & (wanted or s.dtypes)) for s in examiner.scopes.get(name, ())]
-                if scopes := [scope for scope in scopes if not scope.dtypes.isdisjoint(op.dtypes)]:
-                    stream = Stream(name, scopes, plan.size, plan.seed, plan.settings.invalid, self._family(scopes))
-                    stream.check_drawable()
-                    lanes.append(
-                        Lane(
-                            backend,
-                            stream,
-                            Triage(examiner, stream, plan.settings, corpus, stored, plan.minimize),
-                            end=plan.cases or math.inf,
-                        )
-                    )
-                    if absent := sorted(frozenset.intersection(*(scope.absent for scope in scopes))):
-                        self.report.not_sent[name] = absent
-                        self.remarks.append(f"{name}: not sending {', '.join(absent)}, which {backend} lacks")
-                elif plan.ops:
-                    lacking.append(f"{backend} does not offer {name}{' for these dtypes' * (name in examiner.scopes)}")
-        if not lanes:
+        if self._checkpoint:
+            self._checkpoint.restore_counts(self.report)
+        # Ops are looked up only after this, since a backend may declare them.
+        examiners = [self._worker(backend, self._deadline) for backend in dict.fromkeys(self.plan.backends)]
+        lacking = [text for examiner in examiners for text in self._add_lanes(examiner, corpus, stored)]
+        if not self._lanes:
             raise UsageError("; ".join(lacking) or "no op is offered for these dtypes")
         self.remarks += lacking
-        self._planned = (plan.cases or math.inf) * len(lanes)
+        self._planned = sum(lane.end - lane.done for lane in self._lanes.values()) or 1
         self._on_change()
-        return lanes
+        for lane in self._lanes.values():
+            with self._reporting(lane):
+                if self._checkpoint:
+                    self._checkpoint.restore_lane(lane, stored)
+            if self.plan.detailed:
+                self.report.now_passing += [(item, lane.backend) for item in lane.triage.now_passing()]
+        self._is_between_cases = True
 
-    def _family(self, scopes: Sequence[Scope]) -> int:
-        """A short run has small families, so that it still tries several forms."""
-        if not scopes[0].route or self.plan.size == "huge":
-            return 1
-        return max(min(self.plan.cases // 10, _FAMILY), 1) if self.plan.cases else _FAMILY
+    def _add_lanes(self, examiner: Worker, corpus: Corpus, stored: Sequence[Stored]) -> Iterator[str]:
+        """Tells of each wanted op that gets none."""
+        plan, backend = self.plan, examiner.backend
+        if plan.settings.sanitize and not any(s.is_opencl for scopes in examiner.scopes.values() for s in scopes):
+            raise UsageError(f"--sanitize is for OpenCL kernels, and {backend} has none")
+        streams = list(plan.streams(examiner.scopes))
+        self.remarks.append(f"Fuzzing {backend} on {examiner.device}, seed {plan.seed}")
+        self.report.devices[backend] = examiner.device
+        for place, stream in enumerate(streams):
+            stream.check_drawable()
+            triage = Triage(examiner, stream, plan.settings, corpus, stored, plan.minimize)
+            self._lanes[backend, stream.op] = Lane(backend, stream, triage, *plan.span(stream, place))
+            self.report.tally(backend, stream.op)
+            if absent := sorted(frozenset.intersection(*(scope.absent for scope in stream.scopes))):
+                self.report.not_sent[stream.op] = absent
+                self.remarks.append(f"{stream.op}: not sending {', '.join(absent)}, which {backend} lacks")
+        for name in plan.ops:
+            if (backend, name) not in self._lanes:
+                is_too_large = ops.named(name).in_place_of and plan.size == "huge"
+                why = " at --size huge" if is_too_large else " for these dtypes"
+                yield f"{backend} does not offer {name}{why * (name in examiner.scopes)}"
 
-    def _drive(self, pool: ThreadPoolExecutor, lanes: Sequence[Lane]) -> None:
-        scheduled = (fixed_units if self.plan.cases else adaptive_units)(lanes)
+    def _drive(self, pool: ThreadPoolExecutor) -> None:
+        scheduled = (fixed_units if self.plan.cases else adaptive_units)(list(self._lanes.values()))
         units = itertools.takewhile(lambda _: not self._generating.passed, scheduled)
         running: deque[tuple[Unit, _Results]] = deque()
         # A huge failure is minimized in the memory of the job that found it, so that one must wait.
@@ -156,9 +140,7 @@ class Campaign:
             while result := results.get():
                 if isinstance(result, Exception):
                     raise result
-                since = time.monotonic()
                 self._take(unit, result)
-                unit.lane.clock += time.monotonic() - since
             unit.settle()
 
     def _work(self, unit: Unit, results: _Results) -> None:
@@ -167,11 +149,9 @@ class Campaign:
             self._generating.check()
             if lane.backend not in workers:
                 workers[lane.backend] = self._worker(lane.backend, self._generating)
-                workers[lane.backend].start(self.plan.settings.sanitize)
             began = since = time.monotonic()
-            for progress in (
-                workers[lane.backend].run(lane.stream, unit.indices, self.plan.settings) if not lane.is_given_up else ()
-            ):
+            indices = range(0) if lane.is_given_up else unit.indices
+            for progress in workers[lane.backend].run(lane.stream, indices, self.plan.settings):
                 results.put(progress)
                 if progress.verdict and self._gives_up(lane, progress.verdict, time.monotonic() - since):
                     break
@@ -194,32 +174,58 @@ class Campaign:
             )
         return lane.is_given_up
 
+    def _take(self, unit: Unit, progress: Progress) -> None:
+        lane, verdict, self._is_between_cases = unit.lane, progress.verdict, False
+        unit.take(progress)
+        self.report.take(lane.backend, lane.stream.op, progress, f"seed {self.plan.seed}, case {progress.index}")
+        if verdict and verdict.failure:
+            since = time.monotonic()
+            if not self._examine(lane, progress, verdict.failure):
+                self.report.withdraw(lane.backend, lane.stream.op, verdict)
+            lane.clock += time.monotonic() - since
+        lane.done, self._is_between_cases = unit.indices.start + unit.cases, True
+        if self._checkpoint and self._checkpoint.is_due:
+            self._save()
+        self._on_change()
+
+    def _examine(self, lane: Lane, progress: Progress, failure: Failure) -> bool:
+        """False if the failure was the machine's doing."""
+        op, case = lane.stream.op, lane.stream.case(progress.index)
+        origin = Origin(progress.index, case, failure, progress.before)
+        if self.plan.seconds:  # leave time to minimize the last failures
+            self._generating.at = min(self._generating.at, self._deadline.at - min(self.plan.seconds / 10, 10))
+        if failure.is_slow and self.report.counts[op]["failed"] == 1:
+            self.remarks.append(f"{op}: {failure.message}; confirming and minimizing that takes a while")
+            self._on_change()
+        if len(case.calls) > 1:
+            if any(
+                self._lanes[lane.backend, call.op].triage.explains_call(case, place, failure)
+                for place, call in enumerate(case.calls)
+            ):
+                return True
+            settings = replace(self.plan.settings, route=failure.route)
+            with contextlib.suppress(OutOfTime):
+                case, failure = isolated(case, failure, lambda each: lane.triage.worker.judge(each, settings).failure)
+        blamed = self._lanes[lane.backend, case.calls[failure.call].op]
+        with self._reporting(blamed):
+            return blamed.triage.examine(case, failure, origin)
+
     @contextlib.contextmanager
     def _reporting(self, lane: Lane) -> Iterator[None]:
+        """A finding is in the checkpoint before anyone sees it."""
         known = len(lane.triage.findings)
         try:
             yield
         finally:
-            self.report.findings += lane.triage.findings[known:]
-            self._on_change()
+            if new := lane.triage.findings[known:]:
+                try:
+                    self._save()
+                finally:
+                    self.report.findings += (
+                        [with_script(f, lane.triage.worker) for f in new] if self.plan.detailed else new
+                    )
+                self._on_change()
 
-    def _take(self, unit: Unit, progress: Progress) -> None:
-        lane, verdict = unit.lane, progress.verdict
-        op, known = lane.stream.op, len(lane.tried)
-        lane.tried |= progress.tried.keys()
-        unit.novel += len(lane.tried) - known
-        unit.cases += progress.passed + bool(verdict)
-        unit.passed += progress.passed + bool(verdict and verdict.outcome in ("passed", "compiled"))
-        self.report.counts[op].update(passed=progress.passed, elements=progress.elements, unjudged=progress.unjudged)
-        if verdict:
-            self.report.count(op, verdict, f"seed {self.plan.seed}, case {progress.index}")
-        with self._reporting(lane):
-            if verdict and (failure := verdict.failure):
-                if self.plan.seconds:  # leave time to minimize the last failures
-                    reserve = min(self.plan.seconds / 10, 10)
-                    self._generating.at = min(self._generating.at, self._deadline.at - reserve)
-                if failure.is_slow and self.report.counts[op]["failed"] == 1:
-                    self.remarks.append(f"{op}: {failure.message}; confirming and minimizing that takes a while")
-                    self._on_change()
-                if not lane.triage.examine(progress.index, failure):
-                    self.report.counts[op].update(failed=-1, undecided=1)
+    def _save(self) -> None:
+        if self._checkpoint:
+            self._checkpoint.save(self.report, list(self._lanes.values()), self._is_between_cases)

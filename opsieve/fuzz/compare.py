@@ -1,6 +1,7 @@
 """Holds outputs, torch's or a backend's, against an oracle, and says what is wrong with them."""
 
 import functools
+import math
 import re
 import traceback
 import warnings
@@ -10,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from opsieve.backends import eager
-from opsieve.backends.kernel import Kernel, WrongReturn
+from opsieve.backends.kernel import Kernel
+from opsieve.backends.live import WrongReturn
 from opsieve.backends.opencl.pages import POISON
 from opsieve.backends.parcel import is_installed
 from opsieve.errors import LaunchError, StageError
@@ -25,6 +27,7 @@ from opsieve.reference.shapes import Shape
 
 _MOST_SHOWN = 64  # elements of an output
 _MOST_ALLOWED = 8  # wrong elements whose right values a failure keeps
+_PICTURED = 64  # cells along each side
 _TELLING_WORDS = 8
 _PARTICULARS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\"[^\"]*\"|'[^' ]*'")
 _DTYPE_WORD = re.compile(r"^(bool|float|double|half|int|long|short|char|byte)\W*$", re.IGNORECASE)
@@ -60,7 +63,7 @@ def compare(
 
 
 def mutation(changed: Sequence[str]) -> Failure | None:
-    return Failure("mutation", f"the call changed its argument {changed[0]!r}") if changed else None
+    return Failure("mutation", f"the call changed {changed[0]}") if changed else None
 
 
 def misfit(oracle: Oracle, outputs: Sequence[Array], shapes: Sequence[Shape] = ()) -> Failure | None:
@@ -107,8 +110,22 @@ def _value_failure(oracle: Oracle, outputs: Sequence[Array], masks: Sequence[Arr
         )
         spans = list(zip(indices.min(0).tolist(), indices.max(0).tolist(), strict=True))
         shown = (expected, got.copy()) if 1 < got.size == mask.size <= _MOST_SHOWN else None
-        return Failure("value", message, wrong=Wrong(output, got.dtype.name, got.shape, spans, allowed), shown=shown)
+        return Failure(
+            "value",
+            message,
+            wrong=Wrong(output, got.dtype.name, got.shape, spans, allowed, _picture(indices, got.shape)),
+            shown=shown,
+        )
     return None
+
+
+def _picture(indices: Array, shape: Shape) -> Array:
+    """The last axis runs across, and the others down."""
+    columns, flat = (1, *shape)[-1], np.ravel_multi_index(tuple(indices.T), shape) if shape else np.zeros(1, int)
+    rows = math.prod(shape[:-1])
+    picture = np.zeros((min(rows, _PICTURED), min(columns, _PICTURED)), bool)
+    picture[flat // columns * len(picture) // rows, flat % columns * picture.shape[1] // columns] = True
+    return picture
 
 
 def headline(error: BaseException) -> str:

@@ -15,6 +15,7 @@ from opsieve.errors import Unsupported
 from opsieve.fuzz import large, traits, variations
 from opsieve.fuzz.facts import Inquiry, Probe, Subject
 from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.minimize.edits import with_fitting_out
 from opsieve.fuzz.minimize.forms import plainer_layouts
 from opsieve.fuzz.minimize.reduce import reduce
 from opsieve.fuzz.minimize.scale import COMPILED_UNTIL, USUALLY_UNTIL, descale
@@ -24,6 +25,7 @@ from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity
+from opsieve.reference.state import programs
 
 BUDGET = 30.0  # seconds for minimizing one case
 COMPILER_BUDGET = 90.0  # where each new shape is a compile
@@ -64,11 +66,15 @@ def _given(op: str, scopes: tuple[Scope, ...]) -> frozenset[str]:
 class Diagnoser:
     def __init__(self, worker: Worker, settings: Settings, case: Case, failure: Failure, budget: float = 0) -> None:
         self._worker, self._settings, self._failure = worker, replace(settings, route=failure.route), failure
-        self._budget = budget or (COMPILER_BUDGET if failure.route else BUDGET)
+        self.budget = budget or (COMPILER_BUDGET if failure.route else BUDGET)
         self._original, self._op = case, case.calls[failure.call].op
         self._failures = {id(case): (case, failure)}  # holding the case keeps its id its own
         self._rate, self._run_time = 1.0, 0.0
         self._stop_at = math.inf
+        self.is_afresh = (
+            not failure.is_slow and len(list(programs(case))) > 1
+        )  # whether each run needs a process of its own
+        self.is_random = False  # whether one case has been seen to fail, pass and fail again
         self.streak = 1  # runs in a row that a candidate must fail
         self.avoids: Callable[[Case, Failure], bool] = lambda case, failure: False  # failures with another cause
         scopes = worker.scopes.get(self._op, [])
@@ -97,7 +103,7 @@ class Diagnoser:
     def minimize(self, first: Callable[[Search], None] | None = None) -> Diagnosis:
         """Runs `first`, then the reducer. Running out of time ends them, and is no error."""
         slow = self._failure.is_slow
-        self._stop_at = time.monotonic() + (self._budget if slow else max(self._budget, LARGE_BUDGET * self._run_time))
+        self._stop_at = time.monotonic() + (self.budget if slow else max(self.budget, LARGE_BUDGET * self._run_time))
         try:
             self._take_plainer_route()
             if len(self._original.calls) == 1 and (self._has_recipes() or self._failure.route):
@@ -110,7 +116,13 @@ class Diagnoser:
                 reduce(self.search)
             self._take_plainer_route()
             best = self.search.best
-            runs = 0 if self._is_dear(best) else _STEADY_RUNS if best.elements <= _DESCALED else REPEATS
+            runs = (
+                0
+                if self._is_dear(best)
+                else _STEADY_RUNS
+                if best.elements <= _DESCALED and not self.is_afresh
+                else REPEATS
+            )
             if runs and (self.is_flaky or not all(self._run(best) for _ in range(runs))):
                 self._measure_rate(best)
             return self._confirmed(self._needs(), complete=True)
@@ -127,12 +139,12 @@ class Diagnoser:
     def inquire(self, diagnosis: Diagnosis) -> tuple[Facts, dict[str, Probe]]:
         """What the failure depends on, and the variations that showed it."""
         case, failure = diagnosis.case, diagnosis.failure
-        if not diagnosis.complete or self.is_flaky or failure.kind == "missed-error":
+        if not diagnosis.complete or self.is_flaky or failure.kind == "missed-error" or len(case.calls) > 1:
             return Facts(), {}
-        self._stop_at = time.monotonic() + max(min(FACTS_BUDGET, self._budget / 3), 2 * self._run_time)
+        self._stop_at = time.monotonic() + max(min(FACTS_BUDGET, self.budget / 3), 2 * self._run_time)
 
         def fit(candidate: Case) -> Case | None:
-            fitted = self._fitted(candidate)
+            fitted = self._fitted(with_fitting_out(candidate))
             return fitted if fitted and not invalidity(fitted) else None
 
         step = self.search.lengths[0] if self.search.lengths else 1
@@ -176,6 +188,7 @@ class Diagnoser:
     def _measure_rate(self, case: Case) -> int:
         """Of a case that is known to have both failed and passed. Gives the number of further failures."""
         failures = sum(self._run(case) for _ in range(FLAKY_RUNS))
+        self.is_random |= 0 < failures < FLAKY_RUNS
         self._rate = (1 + failures) / (2 + FLAKY_RUNS)
         return failures
 
@@ -189,6 +202,8 @@ class Diagnoser:
         failure = self._failures[id(case)][1]
         if self.is_flaky and failure.sort == ("value", ""):
             failure = replace(failure, kind="race" if failure.trial else "nondeterminism")
+        if self.is_afresh:  # it is met in single calls too, so it must not need several
+            needs = needs - {traits.SEVERAL_CALLS} | {traits.STATE}
         cause = Cause(self._op, failure.kind, failure.detail, needs | self._route_needs(failure))
         return Diagnosis(case, failure, cause, complete, round(self._rate, 3))
 
@@ -225,6 +240,11 @@ class Diagnoser:
     def _judge(self, case: Case) -> Verdict:
         """A probe or a candidate. One that may hang is not waited for in full."""
         timeout = min(self._worker.timeout, _HANG) if self._failure.kind == "timeout" else None
+        return self._verdict(case, timeout)
+
+    def _verdict(self, case: Case, timeout: float | None = None) -> Verdict:
+        if self.is_afresh:
+            return self._worker.judge_afresh([case], self._settings, timeout)
         return self._worker.judge(case, self._settings, timeout)
 
     def _fails(self, case: Case) -> bool:
@@ -235,7 +255,7 @@ class Diagnoser:
         return next(failures, False) and next(failures, False)
 
     def _run(self, case: Case, judge: Callable[[Case], Verdict] | None = None) -> bool:
-        failure = (judge(case) if judge else self._worker.judge(case, self._settings)).failure
+        failure = (judge or self._verdict)(case).failure
         if not failure or not failure.is_like(self._failure) or (judge and self.avoids(case, failure)):
             return False
         self._failures[id(case)] = case, failure

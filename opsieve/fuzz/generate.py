@@ -3,12 +3,15 @@
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 from opsieve.backends.scope import Scope
-from opsieve.errors import Unsupported, UsageError
+from opsieve.errors import Invalid, Unsupported, UsageError
+from opsieve.fuzz.chains import Chain, Pool
+from opsieve.fuzz.destinations import with_destination
 from opsieve.fuzz.draws import Draws, Odds, RandomDraws
 from opsieve.fuzz.generator import Generator
+from opsieve.fuzz.sequences import reseeded, sequence
 from opsieve.fuzz.sizes import MOST
 from opsieve.fuzz.spoil import spoil
 from opsieve.reference import ops
@@ -19,6 +22,8 @@ from opsieve.reference.oracle import invalidity
 _ATTEMPTS = 3000
 _GIANT_ATTEMPTS = 100  # after which an op that has no large tensors gets an ordinary case
 _RESIZINGS = 2  # tries at other extents that leave the other arguments as they are
+_WITH_OUT = Odds((False, 7), (True, 1))
+_SEQUENCE = Odds((False, 5), (True, 1))
 _SPOILED = Odds((False, 3), (True, 1))
 
 
@@ -32,6 +37,8 @@ class Stream:
     seed: int = 0
     invalid: bool = False  # whether some calls are spoiled
     family: int = 1  # cases in a row that one compile serves
+    chain: int = 1  # the most calls in a case
+    pool: Pool = field(default_factory=dict)
 
     def kin(self, index: int) -> range:
         start = index - index % self.family
@@ -48,6 +55,9 @@ class Stream:
         if self.family == 1:
             return self.draw(self.draws(index))
         own, scope = RandomDraws(f"{self.seed} {self.op} {index} own"), self._scope(self.draws(index))
+        if self.chain > 1:  # how a chain grows depends on its values, so those of the first are refilled
+            first = self.draw(self.draws(index))
+            return first if index % self.family == 0 or invalidity(other := reseeded(own, first)) else other
         case = self.draw(self.draws(index), own)
         for _ in range(_RESIZINGS * (scope.symbolic and index % self.family >= self.family / 2)):
             with contextlib.suppress(Unsupported):
@@ -62,7 +72,7 @@ class Stream:
         try:
             for scope in self.scopes:
                 if scope.is_narrow:
-                    replace(self, scopes=[scope], size="mixed", seed=0).case(0)
+                    Stream(self.op, [scope]).case(0)
         except Unsupported as error:
             raise UsageError(str(error)) from None
 
@@ -70,25 +80,38 @@ class Stream:
         op, scope = ops.named(self.op), self._scope(draws)
 
         def generator(size: str, attempt: int = 0) -> Generator:
-            made = Generator(draws, op, scope, size, attempt, own)
+            made = Generator(draws, op, scope, size, attempt, own, exact=self.chain > 1 and bool(scope.route))
             made.resized = {} if resize else None
             return made
 
-        is_free = not scope.is_narrow and self.size != "huge"
-        call = generator(self.size).call() if is_free else self._fitting(generator, op, scope)
-        return Case((spoil(draws, op, scope, call) if self.invalid and _SPOILED(draws) else call,))
+        is_free = not scope.is_narrow and self.size != "huge" and not op.in_place_of and scope.out != "always"
+        call = generator(self.size).call() if is_free else self._fitting(draws, generator, op, scope)
+        if scope.out == "optionally" and op.takes_out and self.size != "huge" and _WITH_OUT(draws):
+            with contextlib.suppress(Invalid):
+                other = with_destination(draws, op, call, scope.contiguous)
+                call = other if scope.holds(op, other) and other.args["out"].size <= MOST[self.size] else call
+        if self.invalid and _SPOILED(draws):
+            return Case((spoil(draws, op, scope, call),))
+        if self.chain == 1:
+            return Case((call,))
+        length = max(draws.integer(2, self.chain), draws.integer(2, self.chain))
+        if _SEQUENCE(draws):
+            return sequence(draws, call, scope, min(length, 3))
+        return Chain(draws, self.pool or {self.op: self.scopes}, scope.route, self.size).grown(call, length)
 
     def _scope(self, draws: Draws) -> Scope:
         return self.scopes[draws.integer(0, len(self.scopes) - 1)]
 
-    def _fitting(self, make: Callable[[str, int], Generator], op: Op, scope: Scope) -> Call:
+    def _fitting(self, draws: Draws, make: Callable[[str, int], Generator], op: Op, scope: Scope) -> Call:
         """The generator steers the sampler into the scope. What a sampler derives can still miss, and is redrawn."""
         misses = Counter[str]()
         for attempt in range(_ATTEMPTS):
             size = "small" if self.size == "huge" and attempt >= _GIANT_ATTEMPTS else self.size
             generator = make(size, attempt)
             try:
-                case = Case((scope.with_fixed(op, generator.call()),))
+                call = scope.with_fixed(op, generator.call())
+                writes = op.in_place_of or (scope.out == "always" and op.takes_out)
+                case = Case((with_destination(draws, op, call, scope.contiguous) if writes else call,))
             except Exception as error:  # a sampler need not expect a fixed value, or a giant
                 misses[f"drawing raised {error!r}"] += 1
                 continue

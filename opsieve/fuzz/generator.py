@@ -12,7 +12,7 @@ from opsieve.errors import Invalid
 from opsieve.fuzz.draws import Draws, Odds
 from opsieve.fuzz.layouts import draw_layout
 from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_giant, draw_near, draw_shape, snapped
-from opsieve.fuzz.values import FAMILIES, draw_recipe, draw_scalar, repeating
+from opsieve.fuzz.values import FAMILIES, MOSTLY_EXACT, draw_recipe, draw_scalar, repeating
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.dtypes import DType, Scalar
@@ -39,9 +39,19 @@ class Generator:
     """The `Sampler` for one call."""
 
     def __init__(
-        self, draws: Draws, op: Op, scope: Scope, size: str, attempt: int = 0, own: Draws | None = None
+        self,
+        draws: Draws,
+        op: Op,
+        scope: Scope,
+        size: str,
+        attempt: int = 0,
+        own: Draws | None = None,
+        exact: bool = False,
     ) -> None:
-        """With `own`, `draws` decide only what a compile depends on, and `own` the rest."""
+        """With `own`, `draws` decide only what a compile depends on, and `own` the rest.
+
+        `exact` favours floats whose arithmetic needs no rounding.
+        """
         self._own, self._values = own, own or draws
         self.resized: dict[int, int] | None = None  # if set, `own` changes extents, and equal ones stay equal
         self._draws, self._op, self._scope, self._attempt = draws, op, scope, attempt
@@ -51,7 +61,8 @@ class Generator:
         self._extents = [extents for extents in scope.extents if extents.argument in ("", *op.main[:1])]
         self._ranks = next((allowed for name, allowed in scope.ranks if name in op.main), ())
         self._dtype = self.choice(self.allowed(op.dtypes))
-        self._family = FAMILIES(self._values)
+        self._families = MOSTLY_EXACT if exact and dtypes.is_float(self._dtype) else FAMILIES
+        self._family = self._families(self._values)
         self._tensors: list[Tensor] = []  # those with free values, which a later one may alias
         self._sources: list[Tensor | Scalar] = []  # whatever a later value may echo
 
@@ -157,7 +168,7 @@ class Generator:
             return alias
         domain = self._declared(domain, dtype)
         layout = draw_layout(self._draws, shape, not self._is_huge, self._scope.contiguous)
-        family = FAMILIES(self._values) if _SOMETIMES(self._values) else self._family
+        family = self._families(self._values) if _SOMETIMES(self._values) else self._family
         recipe = draw_recipe(self._values, family, dtype, layout.size, domain, self._echo)
         if self._is_huge and layout.size > (HUGE if domain.ascending else MAX_HUGE):
             raise Invalid("too large")

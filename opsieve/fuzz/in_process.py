@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opsieve.backends.arrays import library
-from opsieve.backends.kernel import WrongReturn, downloaded, native
+from opsieve.backends.live import Live, WrongReturn, downloaded
 from opsieve.errors import UsageError, unknown
 from opsieve.fuzz.compare import compare
 from opsieve.fuzz.text import show_case
@@ -23,7 +23,7 @@ def _only_call(case: Case) -> Call:
 
 def arguments(case: Case, arrays: str, device: str | None) -> tuple[list[Any], dict[str, Any]]:
     call = _only_call(case)
-    return ops.named(call.op).split(native(call, library(arrays, device or ""))[0])
+    return ops.named(call.op).split(Live(library(arrays, device or "")).arguments(call))
 
 
 def verify(case: Case, result: Any, accuracy: str, tf32: bool) -> None:

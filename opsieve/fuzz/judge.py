@@ -1,192 +1,126 @@
-"""Runs a case on the reference, on torch and on a backend, and gives the verdict."""
+"""Gives the verdict on a whole case: call by call, or on a compiler, program by program."""
 
-import functools
-import math
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opsieve.backends.kernel import Backend, Kernel
-from opsieve.backends.opencl.trials import Watch
-from opsieve.errors import CompiledOnly, Unsupported
-from opsieve.fuzz import compare, large
-from opsieve.fuzz.conditions import Conditions
+from opsieve.backends.arrays import Arrays
+from opsieve.backends.kernel import Backend, Compiled
+from opsieve.backends.live import Live
+from opsieve.errors import CompiledOnly, Invalid, Unsupported
+from opsieve.fuzz import compare
+from opsieve.fuzz.call_judge import CallJudge, count
 from opsieve.fuzz.verdict import Failure, Side, Verdict
 from opsieve.reference import disputes
-from opsieve.reference.case import Call, Case, Tensor
+from opsieve.reference.bounds.spans import Opaque
+from opsieve.reference.case import Call, Case
 from opsieve.reference.dtypes import Array
-from opsieve.reference.long_rows import Pieced
-from opsieve.reference.oracle import Oracle, numpy_args, resolved
-from opsieve.reference.parts import parts
-
-_Outputs = Sequence[Array]
-_Check = Callable[[_Outputs, Sequence[str]], Failure | None]  # given the outputs, and the arguments that changed
+from opsieve.reference.fused import Fused
+from opsieve.reference.state import State, destination, programs
 
 
 def judge(case: Case, backend: Backend, relaxed: bool = False) -> Verdict:
-    return Judge(backend, relaxed).verdict(case)
+    return Judge(backend, relaxed, route=backend.routes_for(case.calls[0].op, "")[0]).verdict(case)
 
 
 @dataclass(frozen=True)
-class Judge:
-    backend: Backend
-    relaxed: bool = False
-    enter: Callable[[Side], None] = lambda side: None  # hears which side is next, so that a crash is traced to it
-    conditions: Conditions = Conditions()
-    memory: float = math.inf  # bytes
-    route: str = ""  # through a compiler
-
+class Judge(CallJudge):
     def verdict(self, case: Case) -> Verdict:
+        verdict = Verdict("passed")
+        try:
+            if len(case.calls) == 1:
+                self.call(case.calls[0], verdict)
+            elif self.route:
+                self._by_program(case, verdict)
+            else:
+                self._under_one_trial(case, verdict)
+        except Unsupported as reason:
+            verdict.outcome, verdict.reason = "unsupported", str(reason)
+        except CompiledOnly:
+            verdict.outcome = "compiled"
+        if verdict.outcome == "passed" and 0 < verdict.elements == verdict.unjudged:
+            verdict.outcome = "undecided"
+        return verdict
+
+    def _under_one_trial(self, case: Case, verdict: Verdict) -> None:
+        """Buffers live through the whole chain, so it is the chain that is run under each of a device's trials."""
+        inner, last = replace(self, conditions=None), verdict
+
+        def attempt() -> tuple[Failure | None, Sequence[Array]]:
+            nonlocal last
+            inner._by_call(case, last := Verdict("passed"))
+            return last.failure, ()
+
+        is_opencl = any(scope.is_opencl for call in case.calls for scope in self.backend.scopes_of(call.op))
+        failure, _ = self.conditions.run(attempt) if is_opencl and self.conditions else attempt()
+        verdict.add(replace(last, outcome="failed", failure=failure) if failure else last, 0)
+
+    def _by_call(self, case: Case, verdict: Verdict) -> None:
         """A later call is judged on what the backend gave for the earlier ones, so no error carries over."""
-        verdict, results = Verdict("passed"), list[_Outputs]()
+        state, lives = State(), dict[Arrays, Live]()
         for place, call in enumerate(case.calls):
             step = Verdict("passed")
             try:
-                outputs = self._call(resolved(call, results), step)
-            except Unsupported as reason:
-                step.outcome, step.reason, outputs = "unsupported", str(reason), None
-            except CompiledOnly:
-                step.outcome, outputs = "compiled", None
-            if step.outcome == "passed" and 0 < step.elements == step.unjudged:
-                step.outcome = "undecided"
-            verdict = verdict.then(step, place)
+                plain = any(scope.contiguous for scope in self.backend.scopes_of(call.op))
+                resolved = state.resolved(call, plain)
+                arrays = self.backend.kernel_for(resolved).arrays
+                live = lives.setdefault(arrays, Live(arrays))
+                outputs = self.call(resolved, step, live)
+            except Invalid as error:
+                if not place:
+                    raise
+                step.outcome, step.reason, outputs = "undecided", f"on what the backend gave, {error}", None
+            verdict.add(step, place)
             if outputs is None:
-                break
-            results.append(outputs)
-        return verdict
+                return
+            state.advance(call, outputs)
+            if target := destination(call):
+                live.copies[state.written[target.storage]] = live.flat(destination(resolved).storage)
+            else:
+                live.keep(state.results[-1])
 
-    def refusal(self, case: Case, reason: str) -> Verdict:
-        """For a call that the reference finds invalid. If torch raises, so must the backend."""
-        call = case.calls[-1]
-        self.enter(Side.TORCH_MAY_DIE)
-        try:
-            kernel = self.backend.kernel_for(call, self.route)
-            refusal = f"the reference refuses it ({reason})"
-            if kernel.op.is_in_torch:
-                compare.torch_kernel(call.op).run(call)
-                return Verdict("undecided", reason="torch answers, though the result is undefined")
-        except Unsupported as declined:
-            return Verdict("unsupported", reason=str(declined))
-        except Exception as error:
-            refusal = f"torch raises {compare.headline(error).splitlines()[0]}"
-        self.enter(Side.BACKEND)
-        try:
-            kernel.run(call)
-        except Unsupported as declined:
-            return Verdict("unsupported", reason=str(declined))
-        except CompiledOnly:
-            return Verdict("compiled")
-        except Exception:
-            return Verdict("passed")
-        rule = re.sub(r"-?\d+|\[.*?\]", "N", reason)
-        return Verdict("failed", Failure("missed-error", f"the kernel answered, where {refusal}", rule))
+    def _by_program(self, case: Case, verdict: Verdict) -> None:
+        for start, program in programs(case):
+            step = Verdict("passed")
+            if len(program.calls) == 1:
+                self.call(program.calls[0], step)
+            else:
+                self._fused(program.calls, step)
+            verdict.add(step, start)
+            if step.outcome != "passed":
+                return
 
-    def _call(self, call: Call, verdict: Verdict) -> _Outputs | None:
-        """Fills in the verdict. Gives the backend's outputs, if later calls can go on from them."""
+    def _fused(self, calls: Sequence[Call], verdict: Verdict) -> None:
         self.enter(Side.REFERENCE)
-        kernel, is_large = self.backend.kernel_for(call, self.route), large.is_large(call)
-        if is_large and (needed := large.memory_needed(call)) > self.memory:
-            verdict.outcome, verdict.reason = "skipped", f"it needs {needed / 2**30:.1f} GiB, which is past --memory"
-            return None
-        oracle = None if is_large else Oracle(call, kernel.scope.rules(self.relaxed))
-        fatal = buggy = False
-        for args in [oracle.args] if oracle else (numpy_args(part) for _, part in parts(call)):
-            fatal |= disputes.kills_torch(kernel.op, args)
-            buggy |= disputes.excuses_torch(kernel.op, args)
-        verdict.disputed = fatal or buggy  # then the reference judges alone
-        if fatal and kernel.is_eager_torch:
-            verdict.outcome = "undecided"
-            return None
-        # A kernel on torch tensors may well be calling torch, whose known bugs are not its own.
-        excused = verdict.disputed and kernel.scope.arrays == "torch"
-        side = Side.BACKEND_MAY_DIE if fatal or excused else Side.BACKEND
-        asks_torch = kernel.op.is_in_torch and not verdict.disputed
-        if oracle:
-            failure, outputs = self._whole(kernel, oracle, side, asks_torch, verdict)
-        else:
-            failure, outputs = self._in_parts(kernel, call, side, asks_torch, verdict)
-        if failure and excused:
-            return self._apart_from_torch(call, verdict, is_large)
-        if failure:
-            verdict.outcome, verdict.failure, verdict.elements, verdict.unjudged = "failed", failure, 0, 0
-        return outputs if verdict.outcome == "passed" else None
-
-    def _apart_from_torch(self, call: Call, verdict: Verdict, is_large: bool) -> _Outputs | None:
-        """Many of torch's bugs need a layout, so the same values can be judged in contiguous tensors."""
-        outputs, verdict.elements, verdict.unjudged = None, 0, 0
-        if is_large or all(tensor.is_plain for tensor in call.tensors):
-            verdict.outcome = "undecided"
-        else:
-            outputs = self._call(_compact(call), verdict)
-        verdict.disputed = True
-        return outputs
-
-    def _run(
-        self, kernel: Kernel, call: Call, side: Side, check: _Check, verdict: Verdict
-    ) -> tuple[Failure | None, _Outputs]:
-        def attempt() -> tuple[Failure | None, _Outputs]:
-            self.enter(side)
-            try:
-                with np.errstate(all="ignore"):
-                    outputs, changed = kernel.run(call)
-            except (Unsupported, CompiledOnly):
-                raise
-            except BaseException as error:  # sys.exit in a kernel is its crash, not ours
-                return compare.crash(error), ()
-            self.enter(Side.JUDGING)
-            return check(outputs, changed), outputs
-
-        if not kernel.scope.is_opencl:
-            return attempt()
-        before = Watch.launches
-        result = self.conditions.run_large(attempt) if large.is_large(call) else self.conditions.run(attempt)
-        verdict.on_host = kernel.scope.launches and Watch.launches == before and any(o.size for o in result[1])
-        return result
-
-    def _whole(
-        self, kernel: Kernel, oracle: Oracle, side: Side, asks_torch: bool, verdict: Verdict
-    ) -> tuple[Failure | None, _Outputs]:
+        scopes = [scope for scope in self.backend.scopes_of(calls[0].op) if scope.route == self.route]
+        try:
+            fused = Fused(calls, scopes[0].rules(self.relaxed))
+        except (Opaque, Invalid) as reason:
+            verdict.outcome, verdict.reason = "undecided", f"no bound holds for the whole program: {reason}"
+            return
+        kernel, *_ = (self.backend.kernel_for(step.call, self.route) for step in fused.steps)
+        assert isinstance(kernel, Compiled)
         self.enter(Side.TORCH)
-        contested = compare.consult_torch(oracle, oracle.call, verdict) if asks_torch else None
-        if verdict.unlisted and contested is None:
-            verdict.outcome, verdict.disputed = "undecided", True
-            return None, ()
-        check = functools.partial(compare.compare, oracle, contested=contested)
-        result = self._run(kernel, oracle.call, side, check, verdict)
-        _count(verdict, oracle, contested)
-        return result
+        buggy = [s for s in fused.steps if disputes.kills_torch(s.op, s.args) or disputes.excuses_torch(s.op, s.args)]
+        for step in fused.steps:
+            if step not in buggy:
+                compare.consult_torch(step, step.call, verdict)
+        verdict.disputed |= bool(buggy)
+        excused = bool(buggy) and kernel.scope.arrays == "torch"
 
-    def _in_parts(
-        self, kernel: Kernel, call: Call, side: Side, asks_torch: bool, verdict: Verdict
-    ) -> tuple[Failure | None, _Outputs]:
-        """The backend gets the whole call, and its outputs are judged a part at a time."""
-        rules = kernel.scope.rules(self.relaxed)
-        _, first = next(large.oracles_in_parts(call, rules))  # an invalid call stops here, short of the backend
-        shapes = large.output_shapes(call, first)
+        def check(outputs: Sequence[Array], changed: Sequence[str]) -> Failure | None:
+            with np.errstate(all="ignore"):
+                return compare.compare(fused, outputs, changed)
 
-        def check(outputs: _Outputs, changed: Sequence[str]) -> Failure | None:
-            if failure := compare.misfit(first, outputs, shapes) or compare.mutation(changed):
-                return failure
-            for place, oracle in large.oracles_in_parts(call, rules):
-                self.enter(Side.TORCH)
-                ask = asks_torch and not isinstance(oracle, Pieced)
-                contested = compare.consult_torch(oracle, _compact(oracle.call), verdict) if ask else None
-                self.enter(Side.JUDGING)
-                if failure := compare.wrong_values(oracle, outputs, contested, place):
-                    return failure
-                _count(verdict, oracle, contested)
-            return None
-
-        return self._run(kernel, call, side, check, verdict)
-
-
-def _compact(call: Call) -> Call:
-    return call.map(lambda leaf: Tensor.of(leaf.array) if isinstance(leaf, Tensor) else leaf)
-
-
-def _count(verdict: Verdict, oracle: Oracle, contested: Sequence[Array] | None) -> None:
-    elements = sum(value.size for value in oracle.values)
-    verdict.elements += elements
-    verdict.unjudged += min(oracle.unjudged() + sum(int(mask.sum()) for mask in contested or ()), elements)
+        side = Side.BACKEND_MAY_DIE if excused else Side.BACKEND
+        failure = (
+            None if verdict.unlisted else self.run(kernel, lambda: kernel.run_whole(calls), side, check, verdict)[0]
+        )
+        if verdict.unlisted or (failure and excused):
+            verdict.outcome = "undecided"
+        elif failure:
+            place = fused.owners[failure.wrong.output] if failure.wrong else len(calls) - 1
+            verdict.outcome, verdict.failure = "failed", replace(failure, call=place)
+        else:
+            count(verdict, fused, None)

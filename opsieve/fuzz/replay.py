@@ -11,11 +11,14 @@ from opsieve.corpus.entry import Entry
 from opsieve.corpus.store import Stored
 from opsieve.errors import UsageError, unknown
 from opsieve.fuzz import traits
+from opsieve.fuzz.combinations import combination
 from opsieve.fuzz.diagnose import FLAKY_RUNS, Diagnoser
+from opsieve.fuzz.minimize.calls import isolated
 from opsieve.fuzz.report import Report, Reported, environment
+from opsieve.fuzz.repro import with_script
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, Worker
+from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, Progress, Worker
 from opsieve.reference.oracle import invalidity, is_known
 
 
@@ -49,12 +52,14 @@ class Replayer(ExitStack):
     def __init__(self, nursery: Nursery, timeout: float = DEFAULT_TIMEOUT, memory: int = 0) -> None:
         super().__init__()
         self._nursery, self._timeout, self._memory = nursery, timeout, memory
+        self.detailed = False  # whether to gather what only the reports for people show
         self._workers: dict[str, Worker | UsageError] = {}
 
     def worker(self, backend: str) -> Worker:
         if backend not in self._workers:
             self._workers[backend] = worker = Worker(self._nursery, backend, self._timeout, Deadline(), self._memory)
             self.callback(worker.stop)
+            worker.measures = self.detailed
             try:
                 check(backend)
                 worker.start()
@@ -73,6 +78,8 @@ class Replayer(ExitStack):
         worker = self.worker(backend)
         if lacking := [call.op for call in entry.case.calls if call.op not in worker.scopes]:
             return Verdict("unsupported", reason=f"{backend} does not offer {lacking[0]}")
+        if finding and traits.STATE in finding.cause.needs:
+            worker.stop()
         runs = 1
         if finding and traits.FLAKY in finding.cause.needs:  # enough to miss it less than once in a thousand
             runs = min(max(math.ceil(7 / finding.rate), FLAKY_RUNS), 1000)
@@ -98,16 +105,30 @@ class Replayer(ExitStack):
                 verdict = self.judge(stored, backend)
                 failure = verdict.failure
                 op = stored.entry.case.calls[failure.call if failure else -1].op
-                report.count(op, verdict, str(stored.path))
-                report.counts[op].update(elements=verdict.elements, unjudged=verdict.unjudged)
+                progress = Progress(
+                    0,
+                    0,
+                    replace(verdict, combination=combination(stored.entry.case)),
+                    verdict.elements,
+                    verdict.unjudged,
+                    bound_used=verdict.bound_used,
+                )
+                report.take(backend, op, progress, str(stored.path))
+                report.devices[backend] = self.worker(backend).device
+                report.replayed.append((stored, backend, verdict.outcome, verdict.reason))
                 if failure:
-                    report.findings.append(Reported(stored, backend, failure))
+                    reported = Reported(stored, backend, failure)
+                    report.findings.append(with_script(reported, self.worker(backend)) if self.detailed else reported)
                 elif verdict.outcome == "passed" and label(backend) in stored.entry.accepted:
                     report.now_passing.append((stored, backend))
 
     def minimized(self, entry: Entry, backend: str, failure: Failure) -> tuple[Entry, Failure]:
         worker = self.worker(backend)
-        diagnoser = Diagnoser(worker, entry.settings, entry.case, failure)
+        case, settings = entry.case, replace(entry.settings, route=failure.route)
+        if len(case.calls) > 1:
+            case, failure = isolated(case, failure, lambda each: worker.judge_afresh([each], settings).failure)
+        diagnoser = Diagnoser(worker, settings, case, failure)
+        diagnoser.is_afresh |= bool(entry.finding and traits.STATE in entry.finding.cause.needs)
         diagnosis = diagnoser.minimize() if diagnoser.reproduces() else diagnoser.so_far()
         found_with = {**(entry.finding.found_with if entry.finding else {}), **environment(worker.device)}
         finding = diagnosis.finding(label(backend), found_with, diagnoser.inquire(diagnosis)[0])

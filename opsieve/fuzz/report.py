@@ -1,4 +1,4 @@
-"""What a run found, and the JSON form of it."""
+"""What a run found."""
 
 import functools
 import platform
@@ -8,26 +8,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import metadata
-from typing import Any
 
 from opsieve.backends.loading import label
 from opsieve.corpus.entry import Acceptance
 from opsieve.corpus.store import Stored
 from opsieve.errors import UsageError
 from opsieve.fuzz.traits import FLAKY
-from opsieve.fuzz.verdict import OUTCOMES, Failure, Verdict
-from opsieve.reference.op import CATALOGUE
+from opsieve.fuzz.verdict import OUTCOMES, Failure, Outcome, Verdict
+from opsieve.fuzz.workers.worker import Progress
+from opsieve.reference.op import is_catalogued
 
 COLUMNS = (*OUTCOMES[:4], "disputed")
 RARE_COLUMNS = OUTCOMES[4:]
 JUDGED = ("passed", "failed", "compiled")
-_JSON_COLUMNS = (
-    *COLUMNS,
-    *RARE_COLUMNS,
-    "on_host",
-    "elements",
-    "unjudged",
-)  # the last two count output elements, not cases
 
 
 @dataclass(frozen=True)
@@ -37,6 +30,7 @@ class Reported:
     stored: Stored
     backend: str
     failure: Failure
+    script: str = ""  # its reproducer, if a report is to show that
 
     @property
     def op(self) -> str:
@@ -56,10 +50,21 @@ class Reported:
 
 
 @dataclass
+class Tally:
+    """Of one op on one backend."""
+
+    dtypes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # outcomes by dtype
+    bound_used: float | None = None  # the greatest share of a bound, if measured and if any answer had room
+
+
+@dataclass
 class Report:
     seed: int | None = None
     counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by op
+    tallies: dict[tuple[str, str], Tally] = field(default_factory=dict)  # by backend and op
+    devices: dict[str, str] = field(default_factory=dict)  # by backend
     findings: list[Reported] = field(default_factory=list)
+    replayed: list[tuple[Stored, str, Outcome, str]] = field(default_factory=list)  # with the backend, and any reason
     now_passing: list[tuple[Stored, str]] = field(default_factory=list)  # accepted cases, with the backend
     disputes: dict[str, str] = field(default_factory=dict)  # by op, the first that no table entry covers
     declined: dict[str, str] = field(default_factory=dict)  # by op, the first reason for "unsupported" or "skipped"
@@ -68,13 +73,32 @@ class Report:
     interrupted: bool = False
     started: float = field(default_factory=time.monotonic)
 
-    def count(self, op: str, verdict: Verdict, where: str) -> None:
+    def tally(self, backend: str, op: str) -> Tally:
+        return self.tallies.setdefault((backend, op), Tally())
+
+    def take(self, backend: str, op: str, progress: Progress, where: str) -> None:
+        tally = self.tally(backend, op)
+        self.counts[op].update(passed=progress.passed, elements=progress.elements, unjudged=progress.unjudged)
+        for combination, count in progress.tried.items():
+            tally.dtypes[combination.dtype]["passed"] += count
+        if progress.bound_used is not None:
+            tally.bound_used = max(tally.bound_used or 0, progress.bound_used)
+        if verdict := progress.verdict:
+            tally.dtypes[verdict.combination.dtype][verdict.outcome] += 1
+            self._count(op, verdict, where)
+
+    def withdraw(self, backend: str, op: str, verdict: Verdict) -> None:
+        """For a failure that turns out to be the machine's doing."""
+        for counts in (self.counts[op], self.tally(backend, op).dtypes[verdict.combination.dtype]):
+            counts.update(failed=-1, undecided=1)
+
+    def _count(self, op: str, verdict: Verdict, where: str) -> None:
         self.counts[op][verdict.outcome] += 1
         self.counts[op]["disputed"] += verdict.disputed
         self.counts[op]["on_host"] += verdict.on_host
         if verdict.unlisted and op not in self.disputes:
             self.disputes[op] = f"{verdict.unlisted} ({where})"
-            if op not in CATALOGUE:
+            if not is_catalogued(op):
                 self.problems.append(f"the declaration of {op} is at fault: {self.disputes[op]}")
         if verdict.outcome in ("unsupported", "skipped"):
             self.declined.setdefault(op, verdict.reason)
@@ -89,6 +113,11 @@ class Report:
 
     def total(self, *outcomes: str) -> int:
         return sum(counts[outcome] for counts in list(self.counts.values()) for outcome in outcomes or OUTCOMES)
+
+    @property
+    def in_order(self) -> list[Reported]:
+        """The findings. Which op's came first in a fuzzing run is a matter of timing."""
+        return self.findings if self.seed is None else sorted(self.findings, key=lambda f: (f.backend, f.op))
 
     @property
     def why_none_was_judged(self) -> str:
@@ -108,41 +137,6 @@ class Report:
         if self.interrupted:
             return 130
         return 0 if self.total(*JUDGED) else 2
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "version": 1,
-            "seed": self.seed,
-            "cases": self.total(),
-            "seconds": round(self.seconds, 3),
-            "interrupted": self.interrupted,
-            "ops": {
-                op: {column: counts[column] for column in _JSON_COLUMNS} for op, counts in sorted(self.counts.items())
-            },
-            "findings": [_finding_json(finding) for finding in self.findings],
-            "now_passing": [{"id": s.id, "backend": backend, "case": str(s.path)} for s, backend in self.now_passing],
-            "not_sent": self.not_sent,
-            "unlisted_disputes": self.disputes,
-            "problems": self.problems,
-        }
-
-
-def _finding_json(reported: Reported) -> dict[str, Any]:
-    entry = reported.stored.entry
-    return {
-        "id": reported.stored.id,
-        "op": reported.op,
-        "backend": reported.backend,
-        "kind": reported.kind,
-        "accepted": reported.acceptance is not None,
-        "case": str(reported.stored.path),
-        "elements": entry.case.elements,
-        "message": reported.failure.message,
-        "needs": sorted(entry.finding.cause.needs) if entry.finding else [],
-        "facts": list(entry.finding.facts.told) if entry.finding and entry.finding.facts else [],
-        "rate": entry.finding.rate if entry.finding else 1.0,
-        "minimized": bool(entry.finding and entry.finding.minimized),
-    }
 
 
 @functools.cache

@@ -3,101 +3,166 @@
 Whatever comes from a case file or a path enters the script through `repr`, so it stays text.
 """
 
-import base64
 import functools
 import inspect
 import math
-import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from opsieve.backends.compilers.program import Program
+from opsieve.backends.compilers.program import Dialect, Program
 from opsieve.backends.compilers.standalone import standalone
 from opsieve.backends.kernel import Backend, Compiled
 from opsieve.backends.loading import installed, is_built_in, is_file
 from opsieve.backends.scope import Scope
-from opsieve.corpus.contents import MAX_LISTED
 from opsieve.corpus.entry import Entry
 from opsieve.errors import UsageError
-from opsieve.fuzz.repro_text import CHECK, HEAD, LIBRARIES, TORCH_FUNCTION, USERS_BACKEND
+from opsieve.fuzz.report import Reported
+from opsieve.fuzz.repro_data import storage_text
+from opsieve.fuzz.repro_text import CHECK, HEAD, LIBRARIES, OUTSIDE, TORCH_FUNCTION, USERS_BACKEND
 from opsieve.fuzz.text import show_arguments, show_tuple
 from opsieve.fuzz.traits import FLAKY
 from opsieve.fuzz.verdict import Failure
-from opsieve.fuzz.workers.worker import Worker
+from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference import ops
-from opsieve.reference.case import Call, Result, Tensor
-from opsieve.reference.dtypes import FLOAT64, Array, cast
+from opsieve.reference.bounds.spans import Opaque
+from opsieve.reference.case import Call, Case, Result, Tensor
 from opsieve.reference.expected import Positions
+from opsieve.reference.fused import Fused
 from opsieve.reference.op import Op
 from opsieve.reference.oracle import Oracle, invalidity, oracles
-from opsieve.reference.storage import Storage
+from opsieve.reference.state import destination, programs
 
 _MOST_CHECKED = 256  # elements of an output; those seen to be wrong come first
 
 
-def script(entry: Entry, worker: Worker, failure: Failure | None) -> str:
-    calls, backend = entry.case.calls, worker.backend
-    route = failure.route if failure else entry.settings.route
-    chosen = [_kernel(call, worker.scopes.get(call.op, ()), route, backend) for call in calls]
-    route = chosen[0][1].route
-    rules = chosen[0][1].rules(entry.settings.accuracy == "relaxed")
-    is_huge, is_invalid = entry.case.is_huge, bool(invalidity(entry.case))
-    if is_huge and not (failure and len(calls) == 1):
-        raise UsageError("a script for a huge case checks the elements seen to be wrong, and this one passes")
-    evaluated = [] if is_huge or is_invalid else oracles(entry.case, rules)
-    libraries = {scope.arrays for _, scope in chosen}
-    if len(libraries) > 1:
-        raise UsageError(f"the kernels of {backend} for this case take different array libraries")
-    sanitize = "\nopencl.use_sanitizer()" * entry.settings.sanitize
-    options = {"device": chosen[0][1].device or "cpu", "limits": entry.settings.limits, "sanitize": sanitize}
-    library = LIBRARIES[libraries.pop()].format(**options)
-    names = {storage: f"s{place}" for place, storage in enumerate(entry.case.storages)}
+def with_script(reported: Reported, worker: Worker) -> Reported:
+    try:
+        return replace(reported, script=script(reported.stored.entry, worker, reported.failure))
+    except (UsageError, OutOfTime):
+        return reported
 
-    def argument(value: Any) -> str:
+
+def script(entry: Entry, worker: Worker, failure: Failure | None) -> str:
+    return _Script(entry, worker, failure).text()
+
+
+class _Script:
+    def __init__(self, entry: Entry, worker: Worker, failure: Failure | None) -> None:
+        self._entry, self._case, self._worker, self._failure = entry, entry.case, worker, failure
+        wanted = failure.route if failure else entry.settings.route
+        self._kernels = [
+            _kernel(call, worker.scopes.get(call.op, ()), wanted, worker.backend) for call in self._case.calls
+        ]
+        self._scope = self._kernels[0][1]
+        self._rules = self._scope.rules(entry.settings.accuracy == "relaxed")
+        self._names = {storage: f"s{place}" for place, storage in enumerate(self._case.storages)}
+        self._is_invalid = bool(invalidity(self._case))
+        if self._case.is_huge and not (failure and len(self._case.calls) == 1):
+            raise UsageError("a script for a huge case checks the elements seen to be wrong, and this one passes")
+        if len({scope.arrays for _, scope in self._kernels}) > 1:
+            raise UsageError(f"the kernels of {worker.backend} for this case take different array libraries")
+        self._oracles = [] if self._case.is_huge or self._is_invalid else oracles(self._case, self._rules)
+        self._sources = (
+            [] if self._scope.route and is_built_in(worker.backend) else [_import(worker.backend, self._case.calls)]
+        )
+
+    def text(self) -> str:
+        settings, targets = self._entry.settings, list(filter(None, map(destination, self._case.calls)))
+        contents = [
+            f"outside({name}, {views})"
+            if (views := [(t.shape, t.strides, t.offset) for t in targets if t.storage is storage])
+            else f"host({name}).tobytes()"
+            for storage, name in self._names.items()
+        ]
+        lines = [
+            *(f"{name} = {storage_text(storage)}" for storage, name in self._names.items()),
+            f"inputs = lambda: [{', '.join(contents)}]",
+            "before = inputs()",
+            "",
+            *(self._by_program() if self._scope.route else self._by_call()),
+            "if before != inputs():",
+            '    sys.exit("an input was changed")',
+        ]
+        lines = _under_conditions(lines, self._entry, None if self._scope.route else self._failure)
+        sanitize = "\nopencl.use_sanitizer()" * settings.sanitize
+        library = LIBRARIES[self._scope.arrays].format(
+            device=self._scope.device or "cpu", limits=settings.limits, sanitize=sanitize
+        )
+        parts = [HEAD + library, *self._sources, CHECK + OUTSIDE * bool(targets), *lines, 'print("right")', ""]
+        return "\n".join(parts).replace("\n\n\n", "\n\n")
+
+    def _argument(self, value: Any) -> str:
         if isinstance(value, tuple):
-            return show_tuple([argument(item) for item in value])
+            return show_tuple([self._argument(item) for item in value])
         if isinstance(value, Tensor):
-            return f"view({names[value.storage]}, {value.shape}, {value.strides}, {value.offset})"
+            return f"view({self._names[value.storage]}, {value.shape}, {value.strides}, {value.offset})"
         if isinstance(value, Result):
-            return _output(evaluated, value.call, value.output)
+            return self._output(value.call, value.output)
         return f"dtype({value.name!r})" if isinstance(value, np.dtype) else repr(value)
 
-    lines = [f"{name} = {_storage(storage)}" for storage, name in names.items()]
-    lines += [
-        f"inputs = [{', '.join(names.values())}]",
-        "before = [host(flat).tobytes() for flat in inputs]",
-        "",
-    ]
-    for place, (call, (number, scope)) in enumerate(zip(calls, chosen, strict=True)):
-        op = ops.named(call.op)
-        texts = {name: argument(value) for name, value in scope.complete(op, call).args.items()}
-        text = f"{_callee(backend, op, number)}{show_arguments(*scope.split(op, texts))})"
-        if route:
-            lines.append(f"given = {argument(tuple(dict.fromkeys(entry.case.tensors)))}")
-            several = is_invalid or is_huge or evaluated[place].context.several
-            text = "tuple(compiled(given)(*given))" + "[0]" * (not several)
-        if is_invalid:
-            lines += ["try:", f"    {text}", "except Exception:", "    pass", "else:"]
-            lines.append('    sys.exit("answered a call that torch refuses")')
-            break
-        lines.append(f"out{place} = {text}")
-        if is_huge:
-            lines += _spot_check(failure)
-            break
+    def _output(self, call: int, output: int) -> str:
+        return f"out{call}[{output}]" if self._oracles[call].context.several else f"out{call}"
+
+    def _by_call(self) -> Iterator[str]:
+        for place, (call, (number, scope)) in enumerate(zip(self._case.calls, self._kernels, strict=True)):
+            op = ops.named(call.op)
+            texts = {name: self._argument(value) for name, value in scope.complete(op, call).args.items()}
+            yield from self._checked(
+                place, f"{_callee(self._worker.backend, op, number)}{show_arguments(*scope.split(op, texts))})"
+            )
+
+    def _by_program(self) -> Iterator[str]:
+        compiled: dict[object, str] = {}
+        for start, part in programs(self._case):
+            source, dialect, lifts_floats = self._worker.ask(
+                functools.partial(_compiler, part, self._scope.route, self._entry.settings.limits)
+            )
+            program = Program.of(part.calls, dialect, lifts_floats)
+            yield f"given = {self._argument(tuple(program.inputs))}"
+            if (key := (source, self._scope.form(part.tensors))) not in compiled:
+                compiled[key], function = f"run{start or ''}", f"program{start or ''}"
+                self._sources.append(source.replace("def program(", f"def {function}("))
+                making = f"compiled({function}, given)"
+                yield from [] if self._is_invalid else [f"{compiled[key]} = {making}"]
+            text = f"tuple({making if self._is_invalid else compiled[key]}(*given))"
+            if len(part.calls) > 1:
+                yield from self._whole(start, part, text)
+            else:
+                is_single = (
+                    self._oracles and not self._oracles[start].context.several and not destination(part.calls[0])
+                )
+                yield from self._checked(start, text + "[0]" * bool(is_single))
+
+    def _checked(self, place: int, text: str) -> Iterator[str]:
+        if self._is_invalid:
+            yield from ["try:", f"    {text}", "except Exception:", "    pass", "else:"]
+            yield '    sys.exit("answered a call that torch refuses")'
+            return
+        target, failure = destination(self._case.calls[place]), self._failure
+        yield from [text, f"out{place} = {self._argument(target)}"] if target else [f"out{place} = {text}"]
+        if self._case.is_huge:
+            yield from _spot_check(failure)
+            return
         # Later calls are judged on what the backend gave; here their bounds hold only after exact outputs.
-        exact_inputs = place == 0 or all(_is_exact(earlier) for earlier in evaluated[:place])
-        lines += _checks(evaluated, place, failure, with_values=exact_inputs or bool(failure and failure.call == place))
-    lines += [
-        "if before != [host(flat).tobytes() for flat in inputs]:",
-        '    sys.exit("an input was changed")',
-    ]
-    lines = _under_conditions(lines, entry, None if route else failure)
-    lines.append('print("right")')
-    source = worker.ask(functools.partial(_compiler, entry, route)) if route else _import(backend, calls)
-    return "\n".join([HEAD + library, source, CHECK, *lines, ""]).replace("\n\n\n", "\n\n")
+        failure = failure if failure and failure.call == place else None
+        with_values = bool(failure) or all(map(_is_exact, self._oracles[:place]))
+        names = [self._output(place, output) for output in range(len(self._oracles[place].values))]
+        yield from _checks(self._oracles[place], names, failure, with_values)
+
+    def _whole(self, start: int, part: Case, text: str) -> Iterator[str]:
+        try:
+            fused = Fused(part.calls, self._rules)
+        except Opaque as reason:
+            raise UsageError(f"no bound holds for the whole program: {reason}") from None
+        written = dict.fromkeys(self._names[target.storage] for call in part.calls if (target := destination(call)))
+        yield f"outputs = {text}"
+        names = [*(f"outputs[{place}]" for place in range(len(fused.values) - len(written))), *written]
+        is_here = self._failure and start <= self._failure.call < start + len(part.calls)
+        yield from _checks(fused, names, self._failure if is_here else None, True)
 
 
 def _under_conditions(lines: list[str], entry: Entry, failure: Failure | None) -> list[str]:
@@ -121,11 +186,10 @@ def _spot_check(failure: Failure | None) -> list[str]:
     return [f"check({output}, {wrong.dtype!r}, {wrong.shape}, {dict(wrong.allowed)})"]
 
 
-def _compiler(entry: Entry, route: str, backend: Backend) -> str:
+def _compiler(case: Case, route: str, limits: str | None, backend: Backend) -> tuple[str, Dialect, bool]:
     """Runs in the worker."""
-    kernel = backend.kernel_for(entry.case.calls[0], route)
-    assert isinstance(kernel, Compiled)
-    return standalone(kernel.route, Program.of(entry.case.calls, kernel.route.dialect), entry.settings.limits)
+    way = next(k.route for k in backend.kernels if isinstance(k, Compiled) and k.scope.route == route)
+    return standalone(way, way.program(case.calls), limits), way.dialect, way.lifts_floats
 
 
 def _kernel(call: Call, scopes: Sequence[Scope], route: str, backend: str) -> tuple[int, Scope]:
@@ -162,37 +226,6 @@ def _callee(backend: str, op: Op, number: int) -> str:
     return f"torch_function({op.name!r})("
 
 
-def _storage(storage: Storage) -> str:
-    word = f"int{8 * storage.dtype.itemsize}"
-    if (recipe := storage.recipe) and 0 < recipe.period < storage.size:
-        *once, last = recipe.make(storage.dtype, recipe.period + 1).view(word)
-        bits = f"np.resize({_packed(np.array(once), word)}, {storage.size - (recipe.last is not None)})"
-        bits = bits if recipe.last is None else f"np.append({bits}, np.{word}({last}))"
-        return f"storage({bits}, {storage.dtype.name!r})"
-    data = storage.data
-    if storage.size > MAX_LISTED:
-        return f"storage({_packed(data, word)}.copy(), {data.dtype.name!r})"
-    with np.errstate(all="ignore"):
-        values = data.tolist()
-        readable = (
-            data.dtype.kind != "V"
-            and np.array([np.nan if x != x else x for x in values], data.dtype).tobytes() == data.tobytes()
-        )
-    if readable:
-        return f"storage(np.array({values}, {data.dtype.name!r}), {data.dtype.name!r})"
-    shown = f"  # the bits of {cast(data, FLOAT64).tolist()}" if data.size <= 8 else ""
-    return f"storage(np.array({data.view(word).tolist()}, {word!r}), {data.dtype.name!r}){shown}"
-
-
-def _packed(data: Array, word: str) -> str:
-    packed = base64.b85encode(zlib.compress(data.tobytes()))
-    return f"np.frombuffer(__import__('zlib').decompress(__import__('base64').b85decode({packed!r})), {word!r})"
-
-
-def _output(evaluated: Sequence[Oracle], call: int, output: int) -> str:
-    return f"out{call}[{output}]" if evaluated[call].context.several else f"out{call}"
-
-
 def _is_exact(oracle: Oracle) -> bool:
     ranges = (oracle.ranges(k, index) for k, value in enumerate(oracle.values) for index in np.ndindex(value.shape))
     return all(value.size <= _MOST_CHECKED for value in oracle.values) and all(
@@ -200,15 +233,14 @@ def _is_exact(oracle: Oracle) -> bool:
     )
 
 
-def _checks(evaluated: Sequence[Oracle], call: int, failure: Failure | None, with_values: bool) -> Iterator[str]:
-    oracle = evaluated[call]
+def _checks(oracle: Oracle, names: Sequence[str], failure: Failure | None, with_values: bool) -> Iterator[str]:
     for output, expected in enumerate(oracle.expected):
         value = expected.value
-        wrong = failure.wrong if failure and failure.call == call else None
+        wrong = failure and failure.wrong
         spread = np.linspace(0, value.size - 1, min(value.size, _MOST_CHECKED) * with_values, dtype=int).tolist()
         indices = [*(wrong.allowed if wrong and wrong.output == output else ())]
         indices += [tuple(int(i) for i in np.unravel_index(position, value.shape)) for position in spread]
-        yield f"check({_output(evaluated, call, output)}, {value.dtype.name!r}, {value.shape}, {{"
+        yield f"check({names[output]}, {value.dtype.name!r}, {value.shape}, {{"
         for index in dict.fromkeys(indices):
             yield f"    {index}: {oracle.ranges(output, index)},"
         yield f"}}, distinct_along={expected.ranked.axis})" if isinstance(expected, Positions) else "})"

@@ -73,6 +73,7 @@ except ImportError:
     opsieve = sys.modules["opsieve"] = sys.modules["opsieve.ops"] = MagicMock(Unsupported=Exception)
 kernels = {{}}
 opsieve.implements = lambda op, **_: lambda function: kernels.setdefault(op, []).append(function) or function
+opsieve.compiler = lambda **_: lambda function: kernels.setdefault("compiler", function)
 sys.path.append({folder!r})
 runpy.{runner}({target!r})
 """
@@ -95,4 +96,13 @@ def check(output, name, shape, allowed, distinct_along=None):
             sys.exit(f"at {list(index)}: got {got}, expected a value in {ranges}")
     if distinct_along is not None and not np.diff(np.sort(values, distinct_along), axis=distinct_along).all():
         sys.exit("an index appears twice")
+'''
+
+OUTSIDE = '''
+def outside(flat, views):
+    """The bytes of a storage that none of these views reaches."""
+    kept = np.ones(flat.shape, bool)
+    for shape, strides, offset in views:
+        np.ndarray(shape, bool, kept, offset, strides)[...] = False
+    return host(flat)[kept].tobytes()
 '''

@@ -14,6 +14,7 @@ from opsieve.fuzz import traits
 from opsieve.fuzz.combinations import Combination, combination
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.triage import Triage
+from opsieve.fuzz.workers.worker import Progress
 
 _FIRST_UNIT, _LARGEST_UNIT = 4, 512  # cases; units double, so that a slow backend still reaches every op
 _UNIT_SECONDS = 0.2
@@ -41,6 +42,9 @@ class Lane:
     cost: float = 0.0  # seconds a case, lately
     pairs: set[tuple[object, object]] = field(default_factory=set)  # of features, in the cases that were picked
 
+    def __post_init__(self) -> None:
+        self.handed = self.done
+
     @property
     def is_compiled(self) -> bool:
         return bool(self.stream.scopes[0].route)
@@ -56,6 +60,13 @@ class Unit:
     passed: int = 0
     novel: int = 0  # combinations tried for the first time
 
+    def take(self, progress: Progress) -> None:
+        tried, known, verdict = self.lane.tried, len(self.lane.tried), progress.verdict
+        tried |= progress.tried.keys()
+        self.novel += len(tried) - known
+        self.cases += progress.passed + bool(verdict)
+        self.passed += progress.passed + bool(verdict and verdict.outcome in ("passed", "compiled"))
+
     def settle(self) -> None:
         """An op gets more time while its cases are new in kind, and less while they tell nothing."""
         lane, forms = self.lane, math.ceil(self.cases / self.lane.stream.family) or 1
@@ -67,23 +78,21 @@ class Unit:
 
 def fixed_units(lanes: Sequence[Lane]) -> Iterator[Unit]:
     while lanes := [lane for lane in lanes if not lane.is_given_up and lane.handed < lane.end]:
-        yield from (_next_unit(lane, _LARGEST_UNIT) for lane in lanes)
+        # A chain may fail in another lane's op, so there the order across lanes must not depend on time.
+        yield from (_next_unit(lane, _UNIT_SECONDS if lane.stream.chain == 1 else math.inf) for lane in lanes)
 
 
 def adaptive_units(lanes: Sequence[Lane]) -> Iterator[Unit]:
     while lanes := [lane for lane in lanes if not lane.is_given_up]:
         lane = min(lanes, key=lambda lane: lane.clock)
-        if lane.is_compiled or lane.cost > _DEAR:
-            unit = _picked_unit(lane)
-        else:
-            unit = _next_unit(lane, int(min(_UNIT_SECONDS / (lane.cost or 1e-9), _LARGEST_UNIT)))
+        unit = _picked_unit(lane) if lane.is_compiled or lane.cost > _DEAR else _next_unit(lane, _UNIT_SECONDS)
         unit.advance = max(lane.cost * len(unit.indices), 1e-3)
         lane.clock += unit.advance
         yield unit
 
 
-def _next_unit(lane: Lane, most: int) -> Unit:
-    start, length = lane.handed, min(lane.length, most)
+def _next_unit(lane: Lane, seconds: float) -> Unit:
+    start, length = lane.handed, max(int(min(lane.length, _LARGEST_UNIT, seconds / (lane.cost or 1e-9))), 1)
     lane.length = 2 * length
     stop = lane.stream.kin(start).stop if lane.is_compiled or lane.stream.size == "huge" else start + length
     lane.handed = int(min(stop, lane.end))

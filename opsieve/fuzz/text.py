@@ -102,10 +102,12 @@ def show_arguments(positional: Sequence[str], keywords: Mapping[str, str]) -> st
 
 
 def show_call(call: Call, texts: dict[str, str]) -> str:
-    if call.op not in ops.OPS:
+    if not is_known(Case((call,))):
         return f"{call.op}({show_arguments((), texts)})"
     op = ops.named(call.op)
-    home = "F." if call.op in _FUNCTIONAL else "torch.Tensor." if call.op in _METHODS else "torch."
+    home = (
+        "F." if op.plain.name in _FUNCTIONAL else "torch.Tensor." if call.op in _METHODS or op.in_place_of else "torch."
+    )
     return f"{home * (op.is_in_torch and not op.composed)}{call.op}({show_arguments(*op.split(texts))})"
 
 

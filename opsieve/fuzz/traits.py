@@ -19,6 +19,8 @@ from opsieve.reference.oracle import Oracle, invalidity, oracles
 
 FLOATS = "floats"  # needed only where the same case is right in integers
 FLAKY = "luck: it fails only on some runs"
+STATE = "earlier calls in its process"
+SEVERAL_CALLS = "several calls"
 INVALID = "a call that torch refuses"
 BROADCASTING, VIEW = "broadcasting", "a strided or offset view"
 LARGE = 64  # the greatest magnitude that is ordinary
@@ -54,7 +56,7 @@ def traits(case: Case) -> frozenset[str]:
     except Invalid:
         return frozenset([INVALID])
     found = {trait for oracle in evaluated for trait in _of_call(oracle)}
-    return frozenset(found | ({"several calls"} if len(evaluated) > 1 else set()))
+    return frozenset(found | ({SEVERAL_CALLS} if len(evaluated) > 1 else set()))
 
 
 def has_floats(case: Case) -> bool:
@@ -83,7 +85,7 @@ def of_failure(case: Case, failure: Failure) -> frozenset[str]:
         of_route(failure.route)
         | traits(case)
         | shape_traits(case)
-        | {FLAKY}
+        | {FLAKY, STATE}
         | {tensor.dtype.name for tensor in case.tensors}
     )
     return found | {FLOATS} if has_floats(case) else found
@@ -114,7 +116,7 @@ def _of_call(oracle: Oracle) -> Iterator[str]:
         if name == "dim":
             if isinstance(value, tuple) and len(value) != 1:
                 yield "a list of dims"
-        elif name in op.defaults:
+        elif name not in op.required:
             yield f"{name}={value!r}" if isinstance(value, str) else f"the keyword {name}"
         elif name in op.operands and not isinstance(value, Tensor):
             yield "a Python scalar"

@@ -29,6 +29,9 @@ FAMILIES = Odds(
     ("constant", 3),
     ("bits", 3),
 )
+MOSTLY_EXACT = Odds(
+    ("ramp", 10), ("counts", 20), ("small", 25), ("ties", 10), ("fractions", 15), ("ordinary", 14), ("scaled", 6)
+)
 _SPRINKLE = Odds((None, 54), ("specials", 22), ("not finite", 8), ("echoes", 16))
 _RARITY = Odds((3, 4), (1, 1), (10, 2), (0, 3))  # 0 stands for about once in the tensor
 _SCALARS = Odds(("small", 40), ("fraction", 25), ("echo", 15), ("special", 20))

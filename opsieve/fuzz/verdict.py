@@ -36,6 +36,7 @@ class Wrong(NamedTuple):
     shape: Shape
     spans: Sequence[tuple[int, int]]  # along each axis, the first and the last index of any
     allowed: Mapping[Shape, Sequence[Range]]  # for the first few, the values that would pass
+    picture: Array  # which are wrong, as rows by columns; in a large output, a cell stands for a block
 
     def axes_ending(self, end: str) -> set[int]:
         """The axes, from the back, along which only the "first" or only the "last" element is wrong."""
@@ -79,16 +80,16 @@ class Verdict:
     unjudged: int = 0
     on_host: bool = False  # whether a compiler for a device launched no kernel
     combination: Combination = UNKNOWN
+    bound_used: float | None = None  # the greatest share of its bound that an element's error took
 
     @property
     def is_plain_pass(self) -> bool:
         return self.outcome == "passed" and not self.disputed and not self.on_host
 
-    def then(self, step: "Verdict", call: int) -> "Verdict":
-        """The verdict of the calls so far, given this one for the latest."""
-        if call:
-            step.disputed |= self.disputed
-            step.elements, step.unjudged = step.elements + self.elements, step.unjudged + self.unjudged
-            step.unlisted = step.unlisted or self.unlisted
-            step.failure = step.failure and replace(step.failure, call=call)
-        return step
+    def add(self, step: "Verdict", first_call: int) -> None:
+        """Takes in the verdict on the next calls of a case."""
+        self.outcome, self.reason, self.unlisted = step.outcome, step.reason, self.unlisted or step.unlisted
+        self.failure = step.failure and replace(step.failure, call=first_call + step.failure.call)
+        self.disputed, self.on_host = self.disputed or step.disputed, step.on_host
+        self.elements, self.unjudged = self.elements + step.elements, self.unjudged + step.unjudged
+        self.bound_used = self.bound_used if first_call else step.bound_used  # it counts for the first call's op

@@ -18,12 +18,12 @@ _IN_PLACE_OF_DIM: dict[type, str] = {Tensor: "other", bool: "unbiased"}  # torch
 
 def capture(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     op = ops.named(name)
-    memory = _Memory()
+    memory, out = _Memory(), {"out": kwargs["out"]} if op.takes_out and "out" in kwargs else {}
     try:
-        given = op.signature.bind(*args, **{k: v for k, v in kwargs.items() if k not in _PLACEMENT}).arguments
+        given = op.signature.bind(*args, **{k: v for k, v in kwargs.items() if k not in (*_PLACEMENT, *out)}).arguments
     except TypeError as error:
         raise UsageError(f"{name}: {error}") from None
-    plain = {key: memory.plain(value) for key, value in given.items()}
+    plain = {key: memory.plain(value) for key, value in (given | out).items() if key not in out or value is not None}
     if (meant := _IN_PLACE_OF_DIM.get(type(plain.get("dim")), "")) in op.defaults:
         plain[meant] = plain.pop("dim")
     return Call(name, op.ordered(plain))

@@ -26,6 +26,18 @@ class Tensor:
     def of(cls, values: Array) -> Self:
         return cls(Storage.of(values), values.shape, dense_strides(values.shape))
 
+    @classmethod
+    def like(cls, values: Array) -> Self:
+        """A copy with the same strides, if a torch tensor could have them."""
+        width = values.itemsize
+        if values.flags.c_contiguous or any(stride < 0 or stride % width for stride in values.strides):
+            return cls.of(values)
+        strides = tuple(stride // width for stride in values.strides)
+        reach = 1 + sum((extent - 1) * stride for extent, stride in zip(values.shape, strides, strict=True))
+        tensor = cls(Storage.of(np.zeros(reach, values.dtype)), values.shape, strides)
+        tensor.array[...] = values
+        return tensor
+
     @property
     def dtype(self) -> DType:
         return self.storage.dtype
@@ -97,12 +109,19 @@ class Call:
     def map(self, change: Callable[[Any], Any]) -> "Call":
         return Call(self.op, {name: mapped(change, value) for name, value in self.args.items()})
 
+    def replacing(self, changes: Mapping[Tensor, Any]) -> "Call":
+        return self.map(lambda leaf: changes.get(leaf, leaf) if isinstance(leaf, Tensor) else leaf)
+
     def leaves(self) -> Iterator[tuple[str, Any]]:
         return ((name, leaf) for name, value in self.args.items() for leaf in leaves(value))
 
     @property
     def tensors(self) -> list[Tensor]:
         return [leaf for _, leaf in self.leaves() if isinstance(leaf, Tensor)]
+
+    @property
+    def results(self) -> list[Result]:
+        return [leaf for _, leaf in self.leaves() if isinstance(leaf, Result)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +167,10 @@ class Case:
 
     def map(self, change: Callable[[Any], Any]) -> "Case":
         return Case(tuple(call.map(change) for call in self.calls))
+
+    def shifted(self, by: int) -> "Case":
+        """For when this many calls come before it."""
+        return self.map(lambda leaf: Result(leaf.call + by, leaf.output) if isinstance(leaf, Result) else leaf)
 
     @property
     def tensors(self) -> list[Tensor]:

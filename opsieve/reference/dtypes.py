@@ -65,6 +65,11 @@ def is_float(dtype: DType) -> bool:
     return _CATEGORY[dtype] == 2
 
 
+def can_hold(destination: DType, result: DType) -> bool:
+    """torch.can_cast."""
+    return _CATEGORY[result] <= _CATEGORY[destination]
+
+
 def floating(dtype: DType) -> DType:
     """The result dtype of an op that always gives floats."""
     return dtype if is_float(dtype) else FLOAT32

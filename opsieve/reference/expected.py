@@ -70,6 +70,7 @@ class Between(Expected):
     high: Array
     nan: Any = False  # where NaN is allowed
     signed: Any = False  # where the value is a zero whose sign counts
+    real: Real | None = None  # before its last rounding
 
     def accepts(self, got: Array, outputs: Sequence[Array]) -> Array:
         got = comparable(got)
@@ -88,6 +89,15 @@ class Between(Expected):
         elif is_float(self.value.dtype):
             low, high = low or -0.0, high or 0.0
         return [(low, high)] * (low == low) + [(np.nan, np.nan)] * nan
+
+    def shares_used(self, got: Array) -> Array:
+        """Of the way from the value to an end of its range, for the finite floats that have a range."""
+        if not is_float(got.dtype):
+            return np.empty(0)
+        with np.errstate(all="ignore"):
+            value, got = (comparable(array).astype(np.longdouble) for array in (self.value, got))
+            shares = np.where(got == value, 0, (got - value) / (np.where(got > value, self.high, self.low) - value))
+            return np.asarray(shares[(self.low < self.high) & np.isfinite(value) & (shares >= 0) & (shares <= 1)])
 
     def unjudged(self, least_scale: float = 0.0) -> int:
         """Those whose range is wider than the output's own scale; for integers, those left wholly open."""
@@ -177,4 +187,4 @@ def expect(result: Expected | Real | Array) -> Expected:
         return Exact(np.asarray(result))
     value, low, high = (np.asarray(part).astype(result.dtype) for part in (result.value, result.low, result.high))
     signed = result.signed_zero and (result.low == 0) & (result.high == 0) & ~result.nan
-    return Between(value, comparable(low), comparable(high), result.nan, signed)
+    return Between(value, comparable(low), comparable(high), result.nan, signed, result)

@@ -30,6 +30,8 @@ _PARAMETERS = (
 
 OPS: dict[str, "Op"] = {}
 CATALOGUE: set[str] = set()  # the names of the built-in ones
+IN_PLACE: dict[str, "Op"] = {}  # such as add_
+TAKE_OUT: set[str] = set()  # the ops that torch gives an `out` keyword
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,27 @@ class Op:
     auxiliary: Sequence[str] = ()  # index and mask arguments, which a limit on dtypes leaves alone
     composed: Callable[..., Any] | None = None  # where torch lacks the op; takes the torch module first
     shaped: Sequence[str] = ()  # the `main` arguments, where their names mislead
+    in_place_of: str = ""  # the op whose result this one writes to its first argument
+
+    @property
+    def plain(self) -> "Op":
+        return OPS[self.in_place_of] if self.in_place_of else self
+
+    @property
+    def is_built_in(self) -> bool:
+        return (self.in_place_of or self.name) in CATALOGUE
 
     @property
     def is_in_torch(self) -> bool:
-        return self.name in CATALOGUE or self.composed is not None
+        return self.is_built_in or self.composed is not None
+
+    @property
+    def takes_out(self) -> bool:
+        return self.name in TAKE_OUT
+
+    def written(self, call: Call) -> str:
+        """The name of the argument that the call writes to, if any."""
+        return self.required[0] if self.in_place_of else "out" if "out" in call.args and self.takes_out else ""
 
     @cached_property
     def main(self) -> Sequence[str]:
@@ -92,27 +111,32 @@ class Op:
 
     def ordered(self, args: Mapping[str, Any]) -> Args:
         """The arguments in the signature's order, checked by name."""
+        names = [*self.signature.parameters, *["out"] * self.takes_out]
         for name in args:
-            if name not in self.signature.parameters:
-                raise unknown(f"argument of {self.name}", name, self.signature.parameters)
+            if name not in names:
+                raise unknown(f"argument of {self.name}", name, names)
         for name in self.required:
             if name not in args:
                 raise Invalid(f"{self.name} lacks its argument {name!r}")
-        return {name: args[name] for name in self.signature.parameters if name in args}
+        return {name: args[name] for name in names if name in args}
 
     def split(self, args: Mapping[str, Any]) -> tuple[list[Any], Args]:
         """The arguments as a kernel gets them: required ones by position, optional ones by keyword."""
-        return [args[name] for name in self.required], {k: v for k, v in args.items() if k in self.defaults}
+        return [args[name] for name in self.required], {k: v for k, v in args.items() if k not in self.required}
 
     def data_dtypes(self, call: Call) -> set[DType]:
         """The dtypes of the call's data tensors and of its `dtype` argument."""
-        data = (leaf for name, leaf in call.leaves() if name not in self.auxiliary)
+        data = (
+            leaf for name, leaf in call.leaves() if name not in self.auxiliary and (name != "out" or not self.takes_out)
+        )
         return {
             leaf.dtype if isinstance(leaf, Tensor) else leaf for leaf in data if isinstance(leaf, Tensor | np.dtype)
         }
 
     def evaluate(self, args: Mapping[str, Any], context: Context) -> tuple[Expected, ...]:
         """What each output may be, given NumPy arguments. Raises Invalid if the call has no answer."""
+        if "out" in args and self.takes_out:
+            args = {name: value for name, value in args.items() if name != "out"}
         with using(context), np.errstate(all="ignore"):
             result = self.reference(**args)
             context.several = isinstance(result, tuple)
@@ -143,6 +167,10 @@ def op(
         return reference
 
     return declare
+
+
+def is_catalogued(name: str) -> bool:
+    return name in CATALOGUE or (name in IN_PLACE and name not in OPS)
 
 
 def checked_name(name: str) -> str:

@@ -8,11 +8,14 @@ import numpy as np
 
 from opsieve.errors import Invalid
 from opsieve.reference import disputes, ops
-from opsieve.reference.case import Call, Case, Result, Tensor
+from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.context import Context, Rules, using
 from opsieve.reference.dtypes import Array
 from opsieve.reference.expected import Between, Expected, Range, scale_of
+from opsieve.reference.parts import is_pointwise
 from opsieve.reference.shapes import Shape
+from opsieve.reference.state import State
+from opsieve.reference.writing import check_overlap, stored
 
 
 def numpy_args(call: Call) -> dict[str, Any]:
@@ -23,13 +26,27 @@ class Oracle:
     def __init__(self, call: Call, rules: Rules = Rules()) -> None:
         self.call, self.op, self.context = call, ops.named(call.op), Context(rules)
         self.args = numpy_args(call)
-        self.expected = self.op.evaluate(self.args, self.context)
+        if written := self.op.written(call):
+            check_overlap(self.op, call, written)
+        self._computed = self.op.evaluate(self.args, self.context)
+        self.expected = self._stored(self._computed) if written else self._computed
         self.values = [expected.value for expected in self.expected]
+
+    def _stored(self, answers: Sequence[Expected]) -> tuple[Expected, ...]:
+        if not (written := self.op.written(self.call)):
+            return tuple(answers)
+        converts = written != "out" and is_pointwise(self.op.plain)
+        with np.errstate(all="ignore"):
+            return (stored(answers[0], self.call.args[written].array, converts),)
 
     @functools.cached_property
     def _others(self) -> list[Sequence[Expected]]:
         with using(Context(self.context.rules)), np.errstate(all="ignore"):
-            return list(disputes.other_answers(self.op, self.args, self.expected))
+            return list(map(self._stored, disputes.other_answers(self.op, self.args, self._computed)))
+
+    @property
+    def answers(self) -> list[Sequence[Expected]]:
+        return [self.expected, *self._others]
 
     def wrong(self, outputs: Sequence[Array]) -> tuple[list[Array] | None, bool]:
         """Which elements no answer allows (None if none), and whether any differ from the reference's."""
@@ -56,30 +73,25 @@ class Oracle:
             count += wide
         return count
 
+    def bound_used(self, outputs: Sequence[Array]) -> float | None:
+        """The greatest share of its bound that a right element's error takes. None if no element has room."""
+        shares = [
+            each.shares_used(got) for each, got in zip(self.expected, outputs, strict=True) if isinstance(each, Between)
+        ]
+        return max((float(share.max()) for share in shares if share.size), default=None)
+
     def ranges(self, output: int, index: Shape) -> list[Range]:
         """The values that pass for one element."""
-        ranges = (part for answers in (self.expected, *self._others) for part in answers[output].ranges(index))
+        ranges = (part for answers in self.answers for part in answers[output].ranges(index))
         return list({repr(part): part for part in ranges}.values())
-
-
-def resolved(call: Call, results: Sequence[Sequence[Array]]) -> Call:
-    """The call with earlier calls' outputs in place of the references to them."""
-
-    def fill(leaf: Any) -> Any:
-        if not isinstance(leaf, Result):
-            return leaf
-        if leaf.output >= len(results[leaf.call]):
-            raise Invalid(f"call {leaf.call} has no output {leaf.output}")
-        return Tensor.of(results[leaf.call][leaf.output])
-
-    return call.map(fill) if results else call
 
 
 def is_known(case: Case) -> bool:
     """Whether each op is declared. A user's is only once its backend has started."""
-    if any(call.op not in ops.OPS for call in case.calls):
+    names = {call.op for call in case.calls} - ops.IN_PLACE.keys()
+    if not names <= ops.OPS.keys():
         ops.load_plugins()
-    return all(call.op in ops.OPS for call in case.calls)
+    return names <= ops.OPS.keys()
 
 
 def invalidity(case: Case) -> str:
@@ -95,10 +107,12 @@ def invalidity(case: Case) -> str:
 
 def oracles(case: Case, rules: Rules = Rules()) -> list[Oracle]:
     """Evaluates any case, however it was made, on the reference alone. Raises Invalid if it has no answer."""
-    found: list[Oracle] = []
+    found, state = list[Oracle](), State()
     for call in case.calls:
         try:
-            found.append(Oracle(resolved(call, [oracle.values for oracle in found]), rules))
+            found.append(Oracle(state.resolved(call), rules))
+            if len(found) < len(case.calls):
+                state.imagine(call, found[-1].values)
         except Invalid as error:
             raise Invalid(f"invalid call of {call.op}: {error}") from None
         except Exception as error:  # references check values, and take the types of their arguments on trust

@@ -68,6 +68,8 @@ def row_axes(call: Call) -> Shape | None:
 
 def free_axes(call: Call) -> list[FreeAxis]:
     op, input = ops.named(call.op), call.args.get("input")
+    if op.written(call):
+        return []
     if (over := row_axes(call)) is not None:
         kept = [axis for axis in range(input.ndim) if axis not in over]  # type: ignore[union-attr]
         renumbered = call.op in _REDUCTIONS and not call.args.get("keepdim")

@@ -10,6 +10,7 @@ import numpy as np
 
 from opsieve.reference import ops
 from opsieve.reference.case import Call, Result, Tensor
+from opsieve.reference.state import destination, returned
 
 
 @dataclass(frozen=True)
@@ -26,30 +27,41 @@ class Program:
     """It returns a tuple: the outputs of the calls that no later one uses."""
 
     source: str
-    inputs: Sequence[Tensor]
+    inputs: Sequence[Tensor | float]
     dialect: Dialect
 
     @classmethod
-    def of(cls, calls: Sequence[Call], dialect: Dialect) -> "Program":
-        inputs = list(dict.fromkeys(tensor for call in calls for tensor in call.tensors))
+    def of(cls, calls: Sequence[Call], dialect: Dialect, lifts_floats: bool = False) -> "Program":
+        tensors = list(dict.fromkeys(tensor for call in calls for tensor in call.tensors))
+        # Views of a written storage are cut inside the program, as users write them.
+        written = {target.storage for call in calls if (target := destination(call))}
+        shared = {s: Tensor(s, (s.size,), (1,)) for s in written if sum(t.storage is s for t in tensors) > 1}
+        inputs: list[Tensor | float] = [*dict.fromkeys(shared.get(tensor.storage, tensor) for tensor in tensors)]
 
         def text(value: Any) -> str:
             """Whatever comes from a case file enters through `repr`, so it stays data."""
             if isinstance(value, tuple):
                 return f"({', '.join(map(text, value))}{',' * (len(value) == 1)})"
             if isinstance(value, Tensor):
-                return f"x{inputs.index(value)}"
+                cut = f".as_strided{value.shape, value.strides, value.offset}" * (value.storage in shared)
+                return f"x{inputs.index(shared.get(value.storage, value))}{cut}"
             if isinstance(value, Result):
                 return f"out{value.call}[{value.output}]"
             return dialect.dtype.format(value.name) if isinstance(value, np.dtype) else repr(value)
 
-        lines = [f"def program({', '.join(map(text, inputs))}):"]
+        lines = []
         for place, call in enumerate(calls):
-            positional, keywords = ops.named(call.op).split(call.args)
-            arguments = [*map(text, positional), *(f"{name}={text(value)}" for name, value in keywords.items())]
-            lines.append(f"    out{place} = tupled({dialect.spellings[call.op]}({', '.join(arguments)}))")
-        lines.append(f"    return {' + '.join(f'out{place}' for place in returned(calls))}")
-        return cls("\n".join(lines), inputs, dialect)
+            op, texts = ops.named(call.op), {name: text(value) for name, value in call.args.items()}
+            for name in op.scalars if lifts_floats else ():
+                if type(call.args.get(name)) is float:
+                    texts[name] = f"x{len(inputs)}"
+                    inputs.append(call.args[name])
+            positional, keywords = op.split(texts)
+            arguments = [*positional, *(f"{name}={value}" for name, value in keywords.items())]
+            lines.append(f"out{place} = tupled({dialect.spellings[call.op]}({', '.join(arguments)}))")
+        lines.append(f"return {' + '.join(f'out{place}' for place in returned(calls)) or '()'}")
+        head = f"def program({', '.join(f'x{place}' for place in range(len(inputs)))}):"
+        return cls("\n    ".join([head, *lines]), inputs, dialect)
 
     def function(self) -> Callable[..., tuple[Any, ...]]:
         names: dict[str, Any] = vars(importlib.import_module(self.dialect.module)) | {
@@ -60,11 +72,6 @@ class Program:
         exec(compile(self.source, "<program>", "exec"), names)
         function: Callable[..., tuple[Any, ...]] = names["program"]
         return function
-
-
-def returned(calls: Sequence[Call]) -> list[int]:
-    used = {leaf.call for call in calls for _, leaf in call.leaves() if isinstance(leaf, Result)}
-    return [place for place in range(len(calls)) if place not in used]
 
 
 def tupled(result: Any) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from opsieve.backends.compiling import stage
 from opsieve.backends.scope import Scope
 from opsieve.errors import CompiledOnly, LaunchError, StageError, Unsupported
 from opsieve.reference import ops
-from opsieve.reference.case import Call
+from opsieve.reference.case import Call, Tensor
 from opsieve.reference.sampler import Args
 
 _MOST_KEPT = 64  # compiled programs
@@ -51,6 +51,8 @@ class Route:
     # With symbolic shapes: whether what the first step gave holds for these inputs too.
     fits: Callable[[Any, Sequence[Any]], bool] = lambda traced, inputs: True
     runs: bool = True  # false if the last step's function only checks launches
+    is_declared: bool = False  # by a user
+    lifts_floats: bool = False  # whether Python floats are inputs of a program, and not part of its text
 
     compiles: ClassVar[int] = 0  # so far in this process
     _kept: dict[object, list[_Compiled]] = field(default_factory=dict)
@@ -60,6 +62,9 @@ class Route:
         for convention in self.conventions:
             if (not convention.ops or call.op in convention.ops) and convention.applies(args):
                 raise Unsupported(f"by a documented convention, {convention.says}")
+
+    def program(self, calls: Sequence[Call]) -> Program:
+        return Program.of(calls, self.dialect, self.lifts_floats)
 
     def run(self, program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]:
         compiled = self._compiled(program, inputs)
@@ -73,9 +78,9 @@ class Route:
         return outputs
 
     def _compiled(self, program: Program, inputs: Sequence[Any]) -> _Compiled:
-        key = program.source, self.scope.form(program.inputs)
+        key = program.source, self.scope.form(tensors := [x for x in program.inputs if isinstance(x, Tensor)])
         self._kept[key] = alike = self._kept.pop(key, [])
-        shapes = [tensor.shape for tensor in program.inputs]
+        shapes = [tensor.shape for tensor in tensors] + [x for x in program.inputs if isinstance(x, float)]
         for compiled in alike:
             if compiled.traced == shapes if compiled.error else not self.scope.symbolic or self._fit(compiled, inputs):
                 return compiled

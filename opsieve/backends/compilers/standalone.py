@@ -14,13 +14,16 @@ _STAND_IN = "_alone"  # a module with this suffix takes the place of one that ne
 
 
 def standalone(route: Route, program: Program, limits: str | None) -> str:
-    """Defines `compiled(inputs)`, which gives a function from inputs to outputs."""
+    """Defines `program`, and `compiled(program, inputs)`, which gives a function from inputs to outputs."""
     copied: dict[str, None] = {}
     _copy(tupled.__module__, tupled.__name__, copied)
     for name in _names(ast.parse(program.source)):
         _copy(program.dialect.module, name, copied)
-    lines = [program.source, "", "def compiled(inputs):"]
+    lines = [program.source, "", "def compiled(program, inputs):"]
     for place, (stage, step) in enumerate(route.steps):
+        if route.is_declared:  # the script loads the user's file
+            lines.append('    made = kernels["compiler"](program, inputs)')
+            break
         function, keywords = (step.func, step.keywords) if isinstance(step, functools.partial) else (step, {})
         _copy(function.__module__, function.__name__, copied)
         arguments = ["made" if place else "program, inputs", *(f"{k}={v!r}" for k, v in keywords.items())]

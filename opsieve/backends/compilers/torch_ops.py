@@ -6,18 +6,21 @@ import torch
 import torch.nn.functional as F
 
 from opsieve.backends.compilers.program import Dialect
-from opsieve.reference.op import CATALOGUE, OPS
+from opsieve.reference.op import Op
+from opsieve.reference.ops import every_op
 from opsieve.reference.ops.copies import torch_copy  # noqa: F401
 from opsieve.reference.ops.indexing import torch_index  # noqa: F401
 from opsieve.reference.ops.searching import torch_multinomial  # noqa: F401
 from opsieve.reference.ops.views import torch_slice  # noqa: F401
 
 
-def _spelling(op: str) -> str:
-    if composed := OPS[op].composed:
+def _spelling(op: Op) -> str:
+    if composed := op.composed:
         return f"partial({composed.__name__}, torch)"
     homes = {"F": F, "torch": torch, "torch.Tensor": torch.Tensor}
-    return next(f"{name}.{op}" for name, home in homes.items() if hasattr(home, op))
+    return next(f"{name}.{op.name}" for name, home in homes.items() if hasattr(home, op.name))
 
 
-TORCH = Dialect(__name__, {op: _spelling(op) for op in OPS if op in CATALOGUE}, "torch.{}")
+_BUILT_IN = [op for op in every_op() if op.is_built_in]
+TORCH = Dialect(__name__, {op.name: _spelling(op) for op in _BUILT_IN if not op.in_place_of}, "torch.{}")
+TORCH_IN_PLACE = Dialect(__name__, {op.name: _spelling(op) for op in _BUILT_IN}, TORCH.dtype)

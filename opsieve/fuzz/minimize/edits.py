@@ -10,6 +10,7 @@ import numpy as np
 from opsieve.reference import ops
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.dtypes import Array, cast
+from opsieve.reference.oracle import invalidity, oracles
 from opsieve.reference.shapes import Shape, dense_strides
 from opsieve.reference.storage import PERIOD, Storage
 
@@ -17,7 +18,7 @@ _GAP = 7  # what lies between a view's elements, so that reading it shows
 
 
 def with_tensors(case: Case, changes: Mapping[Tensor, Tensor]) -> Case:
-    return case.map(lambda leaf: changes.get(leaf, leaf) if isinstance(leaf, Tensor) else leaf)
+    return Case(tuple(call.replacing(changes) for call in case.calls))
 
 
 def with_contents(case: Case, contents: Mapping[Storage, Array]) -> Case:
@@ -111,6 +112,18 @@ def remade(tensor: Tensor, shape: Shape, style: Style | None = None) -> Tensor:
         return Tensor(Storage(tensor.dtype, size, recipe), shape, strides, style.offset)
     corner = tensor.array[tuple(map(slice, shape))] if len(shape) == tensor.ndim else tensor.array
     return style.lay_out(np.resize(corner, shape))
+
+
+def with_fitting_out(case: Case) -> Case:
+    """With `out` given the shape and dtype of the result, which another change may have altered."""
+    call = case.calls[0]
+    if ops.named(call.op).written(call) != "out" or invalidity(plain := with_args(Case((call,)), 0, {}, ["out"])):
+        return case
+    out, result = call.args["out"], oracles(plain)[0].values[0]
+    if (out.shape, out.dtype) == (result.shape, result.dtype):
+        return case
+    style = Style.of(out) if out.ndim == result.ndim else Style(step=2 - out.is_plain)
+    return with_args(case, 0, {"out": style.lay_out(np.ones_like(result))})
 
 
 def with_counts_cut(case: Case, extent: int, length: int) -> Iterator[Case]:

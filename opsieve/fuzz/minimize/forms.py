@@ -15,33 +15,15 @@ from opsieve.fuzz.minimize.edits import (
     with_tensors,
 )
 from opsieve.reference import dtypes, ops
-from opsieve.reference.case import Case, Result, Tensor
+from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import BOOL, INT32, INT64, DType, cast
-from opsieve.reference.oracle import oracles
 from opsieve.reference.storage import Storage
-
-
-def fewer_calls(case: Case) -> Iterator[Case]:
-    """Each call alone, then the case less one call, whose outputs become inputs."""
-    if len(case.calls) == 1:
-        return
-    evaluated = oracles(case)
-    yield from (Case((oracle.call,)) for oracle in evaluated)
-    for gone, oracle in enumerate(evaluated):
-        outputs = [Tensor.of(value) for value in oracle.values]
-
-        def bridged(leaf: Any, gone: int = gone, outputs: list[Tensor] = outputs) -> Any:
-            if not isinstance(leaf, Result) or leaf.call < gone:
-                return leaf
-            return outputs[leaf.output] if leaf.call == gone else Result(leaf.call - 1, leaf.output)
-
-        yield Case(case.calls[:gone] + case.calls[gone + 1 :]).map(bridged)
 
 
 def plainer_arguments(case: Case) -> Iterator[Case]:
     for place, call in enumerate(case.calls):
         op = ops.named(call.op)
-        optional = [name for name in call.args if name in op.defaults]
+        optional = [name for name in call.args if name not in op.required]
         for names in [optional, *([name] for name in optional)] if optional else []:
             yield with_args(case, place, {}, without=names)
         first = next(

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from opsieve.fuzz.minimize import forms, shapes, values
+from opsieve.fuzz.minimize import calls, forms, shapes, values
 from opsieve.fuzz.minimize.edits import miniature
 from opsieve.fuzz.minimize.search import Search
 from opsieve.reference.case import Case
@@ -15,7 +15,7 @@ Move = Callable[[Case], Iterator[Case]]
 
 # Forms and values go before sizes: in a tiny case, a fault may show only with the odd value it came with.
 _MOVES: list[Move] = [
-    forms.fewer_calls,
+    calls.fewer_calls,
     forms.plainer_layouts,
     forms.plainer_arguments,
     forms.plainer_dtypes,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.fuzz.minimize.edits import with_fitting_out
 from opsieve.fuzz.traits import INVALID, LARGE, SMALL, VALUE_TRAITS, traits
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case, Tensor
@@ -46,7 +47,7 @@ class Search:
         return ready is None or len(ready[1] - VALUE_TRAITS) < len(self.traits)
 
     def _ready(self, candidate: Case) -> tuple[Case, frozenset[str]] | None:
-        if (fitted := self._fit(candidate)) is None:
+        if (fitted := self._fit(with_fitting_out(candidate))) is None:
             return None
         found = traits(fitted)
         return (fitted, found) if (INVALID in found) == (INVALID in self.traits) else None

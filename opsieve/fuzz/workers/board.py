@@ -4,12 +4,22 @@ A crash or hang is then traced to one case and one side without a message per ca
 """
 
 import mmap
+import os
+import tempfile
+from typing import IO
 
 from opsieve.backends.compiling import STAGES
 from opsieve.fuzz.verdict import Side
 
 _CELLS, SIZE = 40, 160  # bytes: numbers, then the name of a route
 _INDEX, _SIDE, _STAGE, _STEPS, _ELEMENTS = range(5)
+
+
+def backing() -> IO[bytes]:
+    """In memory where the system has that, so that a full disk does not stop a worker."""
+    file = open(os.memfd_create("board"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: PTH123, SIM115
+    file.truncate(SIZE)
+    return file
 
 
 class Board:

@@ -1,5 +1,7 @@
 """The inside of a worker: loads one backend, then judges the cases that it is asked for."""
 
+import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
@@ -25,13 +27,15 @@ from opsieve.reference.case import Case
 from opsieve.reference.op import CATALOGUE, OPS
 from opsieve.reference.oracle import invalidity
 
+_SILENCE = 1.0  # seconds, after which progress is told
 _COMPILES_A_FAMILY = 3  # a compiler may fix extents that were meant to be symbolic
 
 
 def serve(connection_descriptor: int, board_descriptor: int) -> None:
     connection, board = Connection(connection_descriptor), Board(board_descriptor)
     compiling.listeners.append(board.set_stage)
-    spec, sanitize = connection.recv()
+    spec, sanitize, folder = connection.recv()
+    os.chdir(folder or ".")
     try:
         if sanitize:
             sanitizer.use_sanitizer()
@@ -48,7 +52,7 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
             connection.send(_answer(request, backend))
             continue
         use_limits(request.settings.limits)
-        progress = Progress()
+        progress, due = Progress(), time.monotonic() + _SILENCE
         for index in request.indices:
             board.begin(index)
             # An end before the backend's turn blames nobody, and the case goes to a new worker.
@@ -63,12 +67,14 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
             has_crashed = verdict.failure is not None and verdict.failure.kind == "crash"
             progress.elements += verdict.elements
             progress.unjudged += verdict.unjudged
-            if verdict.is_plain_pass:
+            if verdict.bound_used is not None:
+                progress.bound_used = max(progress.bound_used or 0, verdict.bound_used)
+            if verdict.is_plain_pass and time.monotonic() < due:
                 progress.passed += 1
                 progress.tried[verdict.combination] += 1
             else:
                 connection.send(replace(progress, index=index, verdict=verdict))
-                progress = Progress()
+                progress, due = Progress(), time.monotonic() + _SILENCE
         connection.send(progress)
 
 
@@ -105,7 +111,9 @@ def _verdict(request: Request, index: int, backend: Backend, board: Board) -> Ve
     source, settings = request.source, request.settings
     stream = source if isinstance(source, Stream) else None
     conditions = Conditions(index if stream else None, request.alignment)
-    judge = Judge(backend, settings.accuracy == "relaxed", board.enter, conditions, request.memory)
+    judge = Judge(
+        backend, settings.accuracy == "relaxed", board.enter, conditions, request.memory, measures=request.measures
+    )
     try:
         case = source.case(index)
         if any(map(large.is_large, case.calls)):

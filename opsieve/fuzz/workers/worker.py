@@ -3,10 +3,9 @@
 import math
 import pickle
 import signal
-import tempfile
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from multiprocessing import Pipe
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -16,7 +15,7 @@ from opsieve.backends.opencl.trials import FULL_ALIGNMENT, MISALIGNED
 from opsieve.backends.scope import Scope
 from opsieve.corpus.entry import Settings
 from opsieve.errors import UsageError
-from opsieve.fuzz.combinations import Combination
+from opsieve.fuzz.combinations import UNKNOWN, Combination, combination
 from opsieve.fuzz.verdict import EXHAUSTED, Failure, Side, Verdict
 from opsieve.fuzz.workers import board, memory
 from opsieve.fuzz.workers.nursery import Nursery
@@ -27,8 +26,10 @@ T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 30.0
 _PATIENCE = 120.0  # seconds for an import, a compile, the reference or torch
+_REMEMBERED = 512  # runs of cases
 _POLL = 0.05
 _LEAST_GROWTH = 2 * 2**30  # bytes; libraries and compilers that load late take this much
+_RECYCLED = 2**29  # bytes of growth, at which a worker is taken to leak
 _TIMED_ELEMENTS = 2**22  # a large case gets the timeout once for each this many
 
 
@@ -60,23 +61,26 @@ class Source(Protocol):
     def kin(self, index: int) -> range: ...
 
 
+Ran = Sequence[tuple[Source, range]]
+
+
 @dataclass(frozen=True)
-class _Single:
-    only: Case
+class _Listed:
+    cases: Sequence[Case]
     only_route: str
 
     @property
     def op(self) -> str:
-        return self.only.calls[-1].op
+        return self.cases[-1].calls[-1].op
 
     def case(self, index: int) -> Case:
-        return self.only
+        return self.cases[index]
 
     def route(self, index: int) -> str:
         return self.only_route
 
     def kin(self, index: int) -> range:
-        return range(1)
+        return range(index, index + 1)
 
 
 @dataclass
@@ -89,6 +93,8 @@ class Progress:
     elements: int = 0  # output elements of all these cases, and those left unjudged
     unjudged: int = 0
     tried: Counter[Combination] = field(default_factory=Counter)  # the plain passes
+    bound_used: float | None = None  # the most, if it was measured
+    before: Ran = ()  # with a failure, what the process had lately run
 
 
 class Request(NamedTuple):
@@ -97,6 +103,7 @@ class Request(NamedTuple):
     settings: Settings
     alignment: int
     memory: int
+    measures: bool
 
 
 class _Lost(Exception):
@@ -107,8 +114,13 @@ class _Lost(Exception):
 class Worker:
     """One backend in a process that is started when needed, and again after each crash."""
 
-    def __init__(self, nursery: Nursery, backend: str, timeout: float, deadline: Deadline, cap: int = 0) -> None:
-        """`cap` is the memory, in bytes, that it may take beyond what it starts with."""
+    measures = False  # whether to measure how much of their bounds the answers use
+
+    def __init__(
+        self, nursery: Nursery, backend: str, timeout: float, deadline: Deadline, cap: int = 0, folder: str = ""
+    ) -> None:
+        """`cap` is the memory, in bytes, that it may take beyond what it starts with. It starts in `folder`."""
+        self._folder = folder
         self.cap, self._resident = cap or memory.default_cap(), math.inf
         self.backend, self.timeout, self.deadline, self._nursery = backend, timeout, deadline, nursery
         self.scopes: dict[str, list[Scope]] = {}
@@ -123,21 +135,24 @@ class Worker:
             return
         self.stop()
         self._sanitize, self._resident = sanitize, math.inf
+        self._recent = deque[tuple[Source, range]](maxlen=_REMEMBERED)
         self._connection, theirs = Pipe()
-        with theirs, tempfile.TemporaryFile() as shared:
-            shared.truncate(board.SIZE)
+        with theirs, board.backing() as shared:
             self._board = board.Board(shared.fileno())
             self._pid = self._nursery.spawn(self.backend, theirs.fileno(), shared.fileno())
         try:
-            self._send((self.backend, sanitize))
+            self._send((self.backend, sanitize, self._folder))
             hello = self._receive(self.timeout)
         except _Lost as lost:
             raise UsageError(f"backend {self.backend} cannot start: {lost.failure.message}") from None
         if isinstance(hello, UsageError):
             self.stop()
             raise hello
-        self.scopes, self.device, declared = hello
         self._resident = memory.resident(self._pid)
+        self._greeted(hello)
+
+    def _greeted(self, hello: tuple[dict[str, list[Scope]], str, bytes]) -> None:
+        self.scopes, self.device, declared = self.hello = hello
         try:
             OPS.update(pickle.loads(declared))
         except Exception as error:
@@ -152,9 +167,17 @@ class Worker:
         return code
 
     def judge(self, case: Case, settings: Settings, timeout: float | None = None) -> Verdict:
-        source = _Single(case, settings.route)
-        verdicts = [progress.verdict for progress in self.run(source, range(1), settings, timeout)]
-        return next(filter(None, verdicts), Verdict("passed"))
+        return self._last([case], settings, timeout)
+
+    def judge_afresh(self, cases: Sequence[Case], settings: Settings, timeout: float | None = None) -> Verdict:
+        """The verdict on the last, in a process that has run only these."""
+        self.stop()
+        return self._last(cases, settings, timeout)
+
+    def _last(self, cases: Sequence[Case], settings: Settings, timeout: float | None) -> Verdict:
+        run = list(self.run(_Listed(cases, settings.route), range(len(cases)), settings, timeout))
+        plain = Verdict("passed", bound_used=run[-1].bound_used)
+        return next((p.verdict for p in run if p.verdict and p.index == len(cases) - 1), plain)
 
     def ask(self, question: Callable[[Backend], T]) -> T:
         """Calls a function on the loaded backend."""
@@ -174,25 +197,29 @@ class Worker:
         done, retried = indices.start, None
         while done < indices.stop:
             self.deadline.check()
-            if self._growth() > self._ordinary_growth / 2:  # it leaks
+            if self._growth() > _RECYCLED:
                 self.stop()
             fresh = self._pid is None
             self.start(settings.sanitize)
-            self._board.begin(done)
+            self._board.begin(began := done)
             alignment = self._alignments.get(source.op, 1)
             try:
-                self._send(Request(source, range(done, indices.stop), settings, alignment, self.cap))
+                self._send(Request(source, range(done, indices.stop), settings, alignment, self.cap, self.measures))
                 while (progress := self._receive(timeout or self.timeout)).verdict:
+                    if progress.verdict.failure:
+                        progress.before = (*self._recent, (source, range(began, progress.index)))
                     yield progress
                     done = progress.index + 1
+                if not isinstance(source, _Listed):
+                    self._recent.append((source, range(began, indices.stop)))
                 yield progress
                 return
             except OutOfTime:
-                yield Progress(max(self._board.index - done, 0))
+                yield _passes(source, range(done, self._board.index))
                 raise
             except _Lost as lost:
                 index, side = max(self._board.index, done), self._board.side
-                yield Progress(index - done)
+                yield _passes(source, range(done, index))
                 # Outside the backend, only a second death in a new process shows whose fault it is.
                 alone = retried == index or (fresh and index == done)
                 if lost.failure == _death(MISALIGNED) and alignment < FULL_ALIGNMENT:
@@ -206,17 +233,18 @@ class Worker:
                     yield Progress(0, index, Verdict("undecided", reason="too slow under the sanitizer"))
                     index += 1
                 elif side >= Side.BACKEND or alone:
-                    yield Progress(0, index, _verdict_on(self._placed(lost.failure), side))
+                    before = (*self._recent, (source, range(began, index)))
+                    verdict = _verdict_on(self._placed(lost.failure), side)
+                    yield Progress(0, index, replace(verdict, combination=_kind(source, index, side)), before=before)
                     # Its kin would each pay for a new process and the same compile.
                     for spared in range(index + 1, index := min(source.kin(index).stop, indices.stop)):
                         yield Progress(0, spared, Verdict("skipped", reason="a case like it ended the process"))
                 done = retried = index
 
     def _placed(self, failure: Failure) -> Failure:
-        """Adds the route and the stage that a compiler was in."""
-        if not (route := self._board.route) or not (stage := self._board.stage):
-            return failure
-        return replace(failure, message=f"in {stage}, {failure.message}", route=route)
+        """Adds the route and the stage that a compiler was in. Minimizing makes the fatal call the last."""
+        route, stage = self._board.route, self._board.stage
+        return replace(failure, message=f"in {stage}, " * bool(route and stage) + failure.message, route=route, call=-1)
 
     def _growth(self) -> float:
         return memory.resident(self._pid) - self._resident if self._pid else 0
@@ -255,6 +283,18 @@ class Worker:
         except (OutOfTime, KeyboardInterrupt):
             self.stop()  # its answer would be taken for the next one's
             raise
+
+
+Hire = Callable[[str, float, Deadline, int], Worker]  # from a backend, a timeout, a deadline and a cap on memory
+
+
+def _passes(source: Source, indices: range) -> Progress:
+    """Of cases whose worker ended before it told of them."""
+    return Progress(len(indices), tried=Counter(combination(source.case(index)) for index in indices))
+
+
+def _kind(source: Source, index: int, side: Side) -> Combination:
+    return UNKNOWN if side == Side.REFERENCE else combination(source.case(index))  # drawing may be what was fatal
 
 
 def _death(code: int) -> Failure:

@@ -26,14 +26,15 @@ def _about(op: str) -> list[Dispute]:
 
 
 def other_answers(op: Op, args: Args, expected: Answers) -> Iterator[Answers]:
+    op = op.plain
     return filter(None, (dispute.answers(op, op.defaults | args, expected) for dispute in _about(op.name)))
 
 
 @np.errstate(all="ignore")
 def excuses_torch(op: Op, args: Args) -> bool:
-    return any(dispute.torch_bug(op, op.defaults | args) for dispute in _about(op.name))
+    return any(dispute.torch_bug(op.plain, op.defaults | args) for dispute in _about(op.plain.name))
 
 
 @np.errstate(all="ignore")
 def kills_torch(op: Op, args: Args) -> bool:
-    return any(dispute.fatal(op, op.defaults | args) for dispute in _about(op.name))
+    return any(dispute.fatal(op.plain, op.defaults | args) for dispute in _about(op.plain.name))

@@ -3,23 +3,44 @@
 import functools
 import importlib
 import pkgutil
+from dataclasses import replace
 
 from opsieve.errors import UsageError, unknown
-from opsieve.reference.op import CATALOGUE, OPS, Op
+from opsieve.reference.op import CATALOGUE, IN_PLACE, OPS, TAKE_OUT, Op
 
-__all__ = ["OPS", "load_plugins", "named"]
+__all__ = ["IN_PLACE", "OPS", "every_op", "load_plugins", "named"]
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
 CATALOGUE.update(OPS)
 
+_BOTH = (
+    *("abs", "acos", "acosh", "add", "addcdiv", "addcmul", "addmm", "asin", "asinh", "atan", "atan2", "atanh"),
+    *("bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor"),
+    *("ceil", "clamp", "copysign", "cos", "cosh", "cumprod", "cumsum", "div", "eq", "erf", "exp", "expm1", "floor"),
+    *("floor_divide", "fmod", "ge", "gt", "le", "lerp", "log", "log10", "log1p", "log2", "logical_and"),
+    *("logical_not", "logical_or", "logical_xor", "lt", "mul", "ne", "neg", "pow", "reciprocal", "remainder"),
+    *("round", "rsqrt", "sign", "sin", "sinh", "sqrt", "sub", "tan", "tril", "triu", "trunc"),
+)
+_ONLY_IN_PLACE = (
+    *("copy", "elu", "fill", "hardtanh", "index_add", "index_put", "leaky_relu", "masked_fill", "masked_scatter"),
+    *("relu", "scatter", "scatter_add", "scatter_reduce", "sigmoid", "tanh"),
+)
+TAKE_OUT.update(_BOTH, ("amax", "amin", "bmm", "cat", "gather", "index_select", "maximum", "minimum", "mm", "stack"))
+for _name in (*_BOTH, *_ONLY_IN_PLACE):
+    IN_PLACE[f"{_name}_"] = replace(OPS[_name], name=f"{_name}_", in_place_of=_name, aten=(), composed=None)
+
 
 def named(name: object) -> Op:
-    if isinstance(name, str) and name not in OPS:
+    if isinstance(name, str) and name not in OPS and name not in IN_PLACE:
         load_plugins()
-    if not isinstance(name, str) or name not in OPS:
-        raise unknown("op", name, OPS)
-    return OPS[name]
+    if not isinstance(name, str) or not (found := OPS.get(name) or IN_PLACE.get(name)):
+        raise unknown("op", name, [*OPS, *IN_PLACE])
+    return found
+
+
+def every_op() -> list[Op]:
+    return list((OPS | IN_PLACE | OPS).values())  # a user's own op may have the name of an in-place one
 
 
 @functools.cache

@@ -5,8 +5,9 @@ from functools import partial
 from opsieve.backends.compilers.route import Convention, Route
 from opsieve.backends.scope import Scope
 from opsieve.reference.op import CATALOGUE
+from opsieve.reference.ops import IN_PLACE
 
-OFFERED = CATALOGUE
+OFFERED = {*CATALOGUE, *IN_PLACE}
 NEEDS: dict[str, dict[str, str]] = {"": {}, "cuda": {"triton": "triton"}, "mps": {}}
 CONVENTIONS: list[Convention] = []
 
@@ -21,19 +22,20 @@ def preload() -> None:
 
 def routes(variant: str) -> list[Route]:
     from opsieve.backends.compilers.inductor import steps
-    from opsieve.backends.compilers.torch_ops import TORCH
+    from opsieve.backends.compilers.torch_ops import TORCH_IN_PLACE
 
     preload()
     steps.check_toolchain()
     return [
         Route(
             f"{steps.VERSION}, {variant or 'cpu'}",
-            Scope(arrays="torch", device=variant, route=name, symbolic=symbolic),
-            TORCH,
+            Scope(arrays="torch", device=variant, out="optionally", route=name, symbolic=symbolic),
+            TORCH_IN_PLACE,
             [("compile", partial(steps.Compiled, symbolic=symbolic))],
             _DECLINES,
             CONVENTIONS,
             steps.Compiled.fits,
+            lifts_floats=symbolic,
         )
         for name, symbolic in [("static shapes", False), ("symbolic shapes", True)]
     ]

@@ -2,18 +2,34 @@
 
 import importlib
 import pkgutil
+from collections.abc import Callable
+from typing import Any
 
 from opsieve.backends.arrays import OpenCLArrays
 from opsieve.backends.kernel import Kernel
+from opsieve.backends.opencl.ops.maps import assign
+from opsieve.backends.opencl.tensor import Tensor
 from opsieve.backends.scope import Scope
-from opsieve.reference.ops import OPS
+from opsieve.reference.ops import IN_PLACE, OPS, every_op
 
 _FAMILIES = [importlib.import_module(f"{__name__}.{family.name}") for family in pkgutil.iter_modules(__path__)]
 FUNCTIONS = {name: getattr(family, name) for family in _FAMILIES for name in family.__all__}
 
 
+def _writing(function: Callable[..., Tensor], in_place: bool) -> Callable[..., Tensor]:
+    """The result is made apart and then copied, so the destination may be an operand."""
+
+    def run(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Tensor:
+        result, destination = function(*args, **kwargs), args[0] if in_place else out
+        return result if destination is None else assign(destination, result)
+
+    return run
+
+
+FUNCTIONS |= {name: _writing(FUNCTIONS[op.in_place_of], in_place=True) for name, op in IN_PLACE.items()}
+FUNCTIONS |= {name: _writing(FUNCTIONS[name], in_place=False) for name, op in OPS.items() if op.takes_out}
+
+
 def kernels(device: str = "") -> list[Kernel]:
-    arrays = OpenCLArrays(device)
-    return [
-        Kernel(op, FUNCTIONS[name], arrays, Scope(arrays="opencl")) for name, op in OPS.items() if name in FUNCTIONS
-    ]
+    arrays, scope = OpenCLArrays(device), Scope(arrays="opencl", out="optionally")
+    return [Kernel(op, FUNCTIONS[op.name], arrays, scope) for op in every_op() if op.is_built_in]

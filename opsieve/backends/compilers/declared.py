@@ -1,0 +1,45 @@
+"""`opsieve.compiler`: a user's own compiler, which gets whole programs."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar, Unpack
+
+from opsieve.backends.arrays import library
+from opsieve.backends.compilers.route import Route
+from opsieve.backends.declaration import Declaration, scope_of
+from opsieve.backends.kernel import Compiled, collect
+from opsieve.errors import UsageError
+from opsieve.reference.ops import every_op, named
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def compiler(
+    *, ops: Iterable[str] | None = None, writes: bool = False, **declared: Unpack[Declaration]
+) -> Callable[[F], F]:
+    """Marks `function(program, inputs)` in a backend file as a compiler, and returns it unchanged.
+
+    `program` is a Python function of torch tensors that returns a tuple, and `inputs` are examples.
+    The function returns another like `program`, which is then called on many inputs of those shapes.
+    `ops` are those it takes: by default the catalogue, and with `writes` the in-place ops and `out=` too.
+    """
+    if declared.get("arrays", "torch") != "torch":
+        raise UsageError("a compiler's programs take torch tensors")
+    usual = [op for op in every_op() if op.is_built_in and (writes or not op.in_place_of)]
+    chosen = usual if ops is None else [named(op) for op in ([ops] if isinstance(ops, str) else ops)]
+    if not chosen:
+        raise UsageError("ops is empty")
+    if foreign := [op.name for op in chosen if not op.is_built_in]:
+        raise UsageError(f"a compiler takes only built-in ops, not {foreign[0]}")
+    extra: dict[str, Any] = {"route": "static shapes", "out": "optionally" * writes}
+    scopes = [(op, replace(scope_of(op, declared | {"arrays": "torch"}), **extra)) for op in chosen]
+
+    def declare(function: F) -> F:
+        from opsieve.backends.compilers.torch_ops import TORCH_IN_PLACE
+
+        first = scopes[0][1]
+        route = Route(first.device or "cpu", first, TORCH_IN_PLACE, [("compile", function)], is_declared=True)
+        collect(Compiled(op, route.run, library("torch", first.device), scope, route=route) for op, scope in scopes)
+        return function
+
+    return declare

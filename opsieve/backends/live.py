@@ -1,0 +1,96 @@
+"""A case's tensors in a backend's own arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opsieve.backends.arrays import Arrays
+from opsieve.reference.case import Call, Tensor
+from opsieve.reference.dtypes import Array
+from opsieve.reference.state import destination
+from opsieve.reference.storage import Storage
+
+_COMPARED = 2**20  # elements at a time
+
+
+class WrongReturn(Exception):
+    """A kernel returned something other than arrays of its library."""
+
+
+class Live:
+    """Kept from call to call, so that a later call gets the very arrays that an earlier one made or wrote."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+        self.copies: dict[Storage, Any] = {}
+        self.results: dict[Tensor, Any] = {}
+        self.returned: Any = None  # by the latest call
+
+    def arguments(self, call: Call) -> dict[str, Any]:
+        return dict(call.map(self.native).args)
+
+    def native(self, leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return self.results[leaf] if self.results and leaf in self.results else self.view(leaf)
+        return self.arrays.dtype(leaf) if isinstance(leaf, np.dtype) else leaf
+
+    def flat(self, storage: Storage) -> Any:
+        if storage not in self.copies:
+            self.copies[storage] = self.arrays.upload(storage.data)
+        return self.copies[storage]
+
+    def view(self, tensor: Tensor) -> Any:
+        return self.arrays.view(self.flat(tensor.storage), tensor)
+
+    def keep(self, tensors: Sequence[Tensor]) -> None:
+        """Lets these stand for what the latest call returned, unless torch could have no such tensor."""
+        for tensor, array in zip(
+            tensors, self.returned if isinstance(self.returned, tuple) else [self.returned], strict=True
+        ):
+            if not isinstance(array, np.ndarray | np.generic) or (
+                array.flags.writeable and min(array.strides, default=0) >= 0
+            ):
+                self.results[tensor] = array
+
+    def changed(self, calls: Sequence[Call]) -> list[str]:
+        """In words, what differs from before the calls, apart from their destinations."""
+        targets, found, seen = list(filter(None, map(destination, calls))), [], set[object]()
+        for name, leaf in (named for call in calls for named in call.leaves()):
+            if not isinstance(leaf, Tensor) or leaf.storage in seen:
+                continue
+            seen.add(leaf.storage)
+            if own := [target for target in targets if target.storage is leaf.storage]:
+                if not self._is_intact_outside(own):
+                    found.append("the storage of its destination, outside the view")
+            elif not self._is_intact(leaf):
+                found.append(f"its argument {name!r}")
+        return found
+
+    def _is_intact(self, tensor: Tensor) -> bool:
+        download, storage = self.arrays.download, tensor.storage
+        if storage not in self.copies:
+            return download(self.results[tensor]).tobytes() == tensor.array.tobytes()
+        if storage.size <= _COMPARED:
+            return download(self.copies[storage]).tobytes() == storage.data.tobytes()
+        starts = range(0, storage.size, _COMPARED)
+        pieces = (Tensor(storage, (min(_COMPARED, storage.size - start),), (1,), start) for start in starts)
+        return all(download(self.view(piece)).tobytes() == piece.array.tobytes() for piece in pieces)
+
+    def _is_intact_outside(self, targets: Sequence[Tensor]) -> bool:
+        storage = targets[0].storage
+        now = np.array(self.arrays.download(self.copies[storage]))
+        for target in targets:
+            target.over(now)[...] = target.array
+        return now.tobytes() == storage.data.tobytes()
+
+
+def downloaded(result: object, arrays: Arrays) -> list[Array]:
+    outputs = result if isinstance(result, tuple) else (result,)
+    for output in outputs:
+        if not arrays.owns(output):
+            kind = type(output)
+            got = "None" if output is None else f"a {kind.__module__}.{kind.__name__}".replace("builtins.", "")
+            hint = '; to work on torch tensors, declare arrays="torch"' * (got == "a torch.Tensor")
+            raise WrongReturn(f"returned {got}, not an array of {arrays.name} or a tuple of them{hint}")
+    return [arrays.download(output) for output in outputs]

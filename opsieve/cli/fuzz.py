@@ -1,0 +1,168 @@
+"""The `fuzz` command."""
+
+import contextlib
+import functools
+import math
+import os
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from opsieve.backends.loading import check, is_built_in
+from opsieve.backends.opencl.limits import PROFILES
+from opsieve.cli import options, resuming, terminal
+from opsieve.config import read_config
+from opsieve.corpus.entry import Settings
+from opsieve.errors import UsageError
+from opsieve.fuzz.campaign import MOST_LINES, Campaign
+from opsieve.fuzz.checkpoint import Checkpoint
+from opsieve.fuzz.diagnose import BUDGET, COMPILER_BUDGET
+from opsieve.fuzz.plan import MAX_CHAIN, Plan
+from opsieve.fuzz.sizes import SIZES
+from opsieve.fuzz.workers.nursery import Nursery
+from opsieve.fuzz.workers.worker import Hire, Worker
+from opsieve.reference import dtypes, ops
+from opsieve.reference.context import ACCURACIES
+
+DEFAULT_CASES, HUGE_CASES = 1000, 20
+MAX_JOBS, MAX_SHARDS = 256, 4096
+
+
+def _shard(text: object) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", str(text))
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
+        raise UsageError(
+            f"{text!r} is not a shard: write i/n, such as 2/4, with i from 1 to n and n up to {MAX_SHARDS}"
+        )
+    return int(match[1]), int(match[2])
+
+
+@click.command()
+@options.backends
+@click.option("--op", metavar="NAME", multiple=True, help="[default: all that the backend offers]")
+@click.option("--dtype", metavar="D", multiple=True, help="Limit data tensors to these dtypes.")
+@click.option(
+    "--cases",
+    type=click.IntRange(1),
+    help=f"Per op and backend.  [default without --time: {DEFAULT_CASES}; {HUGE_CASES} huge]",
+)
+@click.option("--time", type=options.seconds_in, metavar="DURATION", help="Bound the whole run: 90s, 15m, 2h.")
+@click.option("--seed", type=int, help="[default: a new one]")
+@click.option(
+    "--jobs", type=click.IntRange(1, MAX_JOBS), help="Worker processes.  [default: one per core; one for --size huge]"
+)
+@click.option(
+    "--size",
+    type=click.Choice(list(SIZES)),
+    help="small: 256 elements; mixed, the default: up to 2^17; huge: to past 2^31.",
+)
+@click.option("--chain", type=click.IntRange(1, MAX_CHAIN), default=1, help="Draw programs of up to this many calls.")
+@click.option("--limits", type=click.Choice(list(PROFILES)), help="Check OpenCL launches against these limits.")
+@click.option("--accuracy", type=click.Choice(ACCURACIES), default="strict", help="relaxed is for fast-math kernels.")
+@click.option("--invalid/--no-invalid", help="Also try calls that torch refuses; answering one is a finding.")
+@click.option("--sanitize/--no-sanitize", help="Run OpenCL kernels in Oclgrind, at --size small by default.")
+@click.option(
+    "--minimize",
+    type=options.seconds_in,
+    metavar="DURATION",
+    help=f"The most for minimizing one case.  [default: {BUDGET:g}s; {COMPILER_BUDGET:g}s on a compiler]",
+)
+@click.option("--resume", is_flag=True, help="Go on with the run that was stopped in this corpus.")
+@click.option("--shard", default="1/1", metavar="I/N", help="Run only the Ith of N shares of the cases.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the workers on this Dask cluster.")
+@click.option("--send", type=options.PATH, multiple=True, help="A file or folder that the cluster needs too.")
+@options.timeout
+@options.memory
+@options.corpus
+@options.reports
+def fuzz(resume: bool, scheduler: str | None, send: Sequence[Path], **flags: Any) -> int:
+    """Generate cases, judge a backend on them, and save each cause of failure minimized."""
+    folder = flags["corpus"].folder
+    checkpoint = resuming.take_up(folder, flags) if resume else None
+    _settle(flags)
+    _plan(flags, 1)  # refuses bad flags before anything starts
+    with _workers(scheduler, send) as (hire, room):
+        plan = _plan(flags, flags["jobs"] or (1 if flags["size"] == "huge" else min(room, MAX_JOBS)))
+        checkpoint = checkpoint or Checkpoint.new(folder, resuming.recorded(flags))
+
+        def show_progress() -> None:
+            while campaign.remarks:
+                terminal.say(campaign.remarks.pop(0))
+            display.update(campaign.fraction_done)
+
+        campaign = Campaign(plan, show_progress, checkpoint)
+        report, is_over = campaign.report, True
+        with terminal.Display(report) as display:
+            try:
+                campaign.run(hire)
+            except UsageError as error:
+                if not report.total():
+                    if not checkpoint.seconds:
+                        checkpoint.discard()
+                    raise
+                report.problems.append(str(error))
+                is_over = False
+    is_over &= options.write_reports(report, flags) and not report.interrupted
+    terminal.show_summary(report)
+    if is_over:
+        checkpoint.discard()
+    else:
+        terminal.say("To go on from here, run the same command with --resume")
+    return report.status
+
+
+def _settle(flags: dict[str, Any]) -> None:
+    """Fills in the defaults that depend on other flags."""
+    flags["backends"] = flags["backends"] or read_config().backends or ["opencl"]
+    flags["seed"] = secrets.randbelow(10**6) if flags["seed"] is None else flags["seed"]
+    flags["size"] = flags["size"] or ("small" if flags["sanitize"] else "mixed")
+    if not flags["cases"] and not flags["time"]:
+        flags["cases"] = HUGE_CASES if flags["size"] == "huge" else DEFAULT_CASES
+
+
+def _plan(flags: dict[str, Any], jobs: int) -> Plan:
+    for backend in flags["backends"]:
+        check(backend)
+    for name in flags["op"] if all(map(is_built_in, flags["backends"])) else ():  # others may declare ops
+        ops.named(name)
+    if flags["chain"] > 1 and flags["size"] == "huge":
+        raise UsageError("--chain does not go with --size huge")
+    return Plan(
+        **{name: flags[name] for name in ("backends", "seed", "cases", "size", "timeout", "chain")},
+        corpus=flags["corpus"].folder,
+        ops=flags["op"],
+        dtypes=[dtypes.named(name) for name in flags["dtype"]],
+        seconds=flags["time"],
+        jobs=jobs,
+        settings=Settings(flags["limits"], flags["accuracy"], flags["invalid"], flags["sanitize"]),
+        minimize=flags["minimize"] or 0,
+        memory=flags["memory"] or 0,
+        shard=_shard(flags["shard"]),
+        detailed=options.is_detailed(flags),
+    )
+
+
+@contextlib.contextmanager
+def _workers(scheduler: str | None, send: Sequence[Path]) -> Iterator[tuple[Hire, int]]:
+    """How to get a worker, and how many there is room for."""
+    if scheduler is None:
+        with Nursery(MOST_LINES, fork=True) as nursery:
+            yield functools.partial(Worker, nursery), _cores()
+        return
+    from opsieve.fuzz.workers.cluster import Cluster
+
+    with Cluster(scheduler, send) as cluster:
+        yield cluster.hire, len(cluster.threads)
+
+
+def _cores() -> int:
+    """Within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
