@@ -139,6 +139,9 @@ class Diagnoser:
     def inquire(self, diagnosis: Diagnosis) -> tuple[Facts, dict[str, Probe]]:
         """What the failure depends on, and the variations that showed it."""
         case, failure = diagnosis.case, diagnosis.failure
+        if diagnosis.complete and self.is_afresh:
+            others = sorted(traits.traits(case) - {traits.SEVERAL_CALLS} - self._given)
+            return Facts((f"needs {', '.join([traits.STATE, *others])}",)), {}
         if not diagnosis.complete or self.is_flaky or failure.kind == "missed-error" or len(case.calls) > 1:
             return Facts(), {}
         self._stop_at = time.monotonic() + max(min(FACTS_BUDGET, self.budget / 3), 2 * self._run_time)
@@ -202,8 +205,8 @@ class Diagnoser:
         failure = self._failures[id(case)][1]
         if self.is_flaky and failure.sort == ("value", ""):
             failure = replace(failure, kind="race" if failure.trial else "nondeterminism")
-        if self.is_afresh:  # it is met in single calls too, so it must not need several
-            needs = needs - {traits.SEVERAL_CALLS} | {traits.STATE}
+        if self.is_afresh:  # what else it needs may lie in the earlier calls, which a later failure does not show
+            needs = frozenset([traits.STATE])
         cause = Cause(self._op, failure.kind, failure.detail, needs | self._route_needs(failure))
         return Diagnosis(case, failure, cause, complete, round(self._rate, 3))
 

@@ -220,6 +220,8 @@ class Triage:
             diagnoser.streak = _STREAK
         is_stateful = any(traits.STATE in known.cause.needs for known in self._known)
         with contextlib.suppress(OutOfTime):
+            if is_stateful and (diagnoser.is_afresh or not self.worker.judge_afresh([case], self._settings).failure):
+                return
             if not diagnoser.reproduces() or diagnoser.is_flaky or not (diagnosis := diagnoser.minimize()).complete:
                 return
             if not is_stateful or self.worker.judge_afresh([diagnosis.case], self._settings).failure:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -70,7 +70,7 @@ class Between(Expected):
     high: Array
     nan: Any = False  # where NaN is allowed
     signed: Any = False  # where the value is a zero whose sign counts
-    real: Real | None = None  # before its last rounding
+    real: Real | None = field(default=None, kw_only=True)  # before its last rounding
 
     def accepts(self, got: Array, outputs: Sequence[Array]) -> Array:
         got = comparable(got)
@@ -187,4 +187,4 @@ def expect(result: Expected | Real | Array) -> Expected:
         return Exact(np.asarray(result))
     value, low, high = (np.asarray(part).astype(result.dtype) for part in (result.value, result.low, result.high))
     signed = result.signed_zero and (result.low == 0) & (result.high == 0) & ~result.nan
-    return Between(value, comparable(low), comparable(high), result.nan, signed, result)
+    return Between(value, comparable(low), comparable(high), result.nan, signed, real=result)

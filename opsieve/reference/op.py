@@ -133,12 +133,13 @@ class Op:
             leaf.dtype if isinstance(leaf, Tensor) else leaf for leaf in data if isinstance(leaf, Tensor | np.dtype)
         }
 
+    def without_out(self, args: Mapping[str, Any]) -> Args:
+        return {name: value for name, value in args.items() if name != "out" or not self.takes_out}
+
     def evaluate(self, args: Mapping[str, Any], context: Context) -> tuple[Expected, ...]:
         """What each output may be, given NumPy arguments. Raises Invalid if the call has no answer."""
-        if "out" in args and self.takes_out:
-            args = {name: value for name, value in args.items() if name != "out"}
         with using(context), np.errstate(all="ignore"):
-            result = self.reference(**args)
+            result = self.reference(**self.without_out(args))
             context.several = isinstance(result, tuple)
             return tuple(map(expect, result if context.several else (result,)))
 

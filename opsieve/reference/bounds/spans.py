@@ -7,8 +7,11 @@ from typing import Self
 
 import numpy as np
 
+from opsieve.reference.bounds.readings import OneOf
 from opsieve.reference.dtypes import Array, DType, cast, comparable, is_float, limits
-from opsieve.reference.expected import AnyWrite, Between, Expected, Positions, Ranked, same
+from opsieve.reference.expected import Between, Exact, Expected, same
+
+_MOST_LISTED = 4096  # elements whose ranges are asked for one by one
 
 
 class Opaque(Exception):
@@ -31,12 +34,25 @@ class Span:
     @classmethod
     def of(cls, expected: Expected) -> Self:
         value = expected.value
-        if _is_ambiguous(expected):
-            raise Opaque("a tie may go either way")
-        if not isinstance(expected, Between):
+        if isinstance(expected, Exact):
             return cls.exactly(value)
+        if type(expected) is not Between:
+            return cls._of_ranges(expected)
         low, high = (comparable(cast(end, value.dtype)) for end in (expected.low, expected.high))
         return cls(*(np.broadcast_to(part, value.shape) for part in (low, high, expected.nan)))
+
+    @classmethod
+    def _of_ranges(cls, expected: Expected) -> Self:
+        if expected.value.size > _MOST_LISTED:
+            raise Opaque("a large result has several right answers")
+        low, high = (np.array(comparable(expected.value)) for _ in range(2))
+        nan = np.zeros(low.shape, bool)
+        for index in np.ndindex(low.shape):
+            ranges = expected.ranges(index)
+            ends = [end for part in ranges for end in part if end == end]
+            low[index], high[index] = min(ends, default=np.nan), max(ends, default=np.nan)
+            nan[index] = len(ends) < 2 * len(ranges)
+        return cls(low, high, nan)
 
     @classmethod
     def unrounded(cls, expected: Expected, converts: bool) -> "Span":
@@ -45,8 +61,9 @@ class Span:
         if not is_float(dtype):
             return span
         real = expected.real if isinstance(expected, Between) else None
-        down = converts or (real.low < span.low if real else span.low < span.high)
-        up = converts or (real.high > span.high if real else span.low < span.high)
+        is_rounded = isinstance(expected, Between | OneOf) and not real
+        down = converts or is_rounded or (real.low < span.low if real else False)
+        up = converts or is_rounded or (real.high > span.high if real else False)
         low, high = _next(span.low, -np.inf, dtype), _next(span.high, np.inf, dtype)
         return Span(np.where(down, low, span.low), np.where(up, high, span.high), span.nan)
 
@@ -70,12 +87,3 @@ def hull(spans: Iterable[Span]) -> Span:
 
 def _next(values: Array, toward: float, dtype: DType) -> Array:
     return comparable(np.asarray(np.nextafter(cast(values, dtype), np.array(toward, dtype))))
-
-
-def _is_ambiguous(expected: Expected) -> bool:
-    if isinstance(expected, AnyWrite):
-        return not same(expected.value.reshape(-1)[expected.targets], expected.written).all()
-    if isinstance(expected, Positions):
-        rising = np.moveaxis(np.sort(comparable(expected.source), expected.ranked.axis), expected.ranked.axis, 0)
-        return _is_ambiguous(expected.ranked) or bool(same(rising[1:], rising[:-1]).any())
-    return isinstance(expected, Ranked) and not expected.ordered

@@ -26,7 +26,7 @@ def _about(op: str) -> list[Dispute]:
 
 
 def other_answers(op: Op, args: Args, expected: Answers) -> Iterator[Answers]:
-    op = op.plain
+    op, args = op.plain, op.without_out(args)
     return filter(None, (dispute.answers(op, op.defaults | args, expected) for dispute in _about(op.name)))
 
 
