@@ -1,17 +1,16 @@
 """tinygrad on its OpenCL device, which is the first of the first driver."""
 
 from opsieve.backends.compilers.program import Dialect
-from opsieve.backends.compilers.route import Convention, Route
+from opsieve.backends.compilers.route import Route
+from opsieve.backends.compilers.tinygrad.conventions import CONVENTIONS, EMULATED_HALF
 from opsieve.backends.scope import Scope
-from opsieve.reference.case import Tensor, leaves
-from opsieve.reference.dtypes import HALVES, is_float, promote, result_type
-from opsieve.reference.sampler import Args
 
 _METHODS = """
     abs acos acosh add asin asinh atan atanh bitwise_not ceil clone copysign cos cosh diagonal div elu eq erf exp expand
     flip floor fmod full_like gather hardtanh isinf isnan lerp log log10 log2 log_softmax logical_not masked_fill matmul
     maximum minimum mul ne neg permute reciprocal relu repeat roll round rsqrt scaled_dot_product_attention scatter
-    scatter_reduce sigmoid sign silu sin sinh softmax softplus split sqrt stack sub tan tanh tril triu trunc unsqueeze view
+    scatter_reduce sigmoid sign silu sin sinh softmax softplus split sqrt stack sub tan tanh tril triu trunc unsqueeze
+    view
 """
 _OWN = "arange cat embedding full index index_put interpolate layer_norm linear pad select squeeze where"
 _OPERATORS = {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor", "floor_divide": "floordiv"}
@@ -44,37 +43,12 @@ NEEDS = {"": {"tinygrad": "tinygrad"}}
 
 # Keywords that no method has, so that no case is spent on them.
 _ABSENT = """
-    accumulate antialias copy decimals divisor_override max_norm non_blocking norm_type padding_idx recompute_scale_factor
-    scale scale_factor scale_grad_by_freq sparse sparse_grad stable threshold unbiased
+    accumulate antialias copy decimals divisor_override max_norm non_blocking norm_type padding_idx
+    recompute_scale_factor scale scale_factor scale_grad_by_freq sparse sparse_grad stable threshold unbiased
 """
-_DECLINES = r"got an unexpected keyword argument|is not supported|only supports|base needs to be float"
-
-
-def _ranks_decide_dtype(args: Args) -> bool:
-    tensors = [leaf for value in args.values() for leaf in leaves(value) if isinstance(leaf, Tensor)]
-    return any(result_type(a, b) != promote(a.dtype, b.dtype) for a in tensors for b in tensors)
-
-
-CONVENTIONS = [
-    Convention(
-        [op for op in OFFERED if op not in ("embedding", "gather", "index", "index_put", "scatter", "scatter_reduce")],
-        "a tensor without axes is promoted like any other, as in JAX",
-        "tinygrad/dtype.py, promo_lattice",
-        _ranks_decide_dtype,
-    ),
-    Convention(
-        ["copysign"],
-        "copysign of integers is an integer",
-        "tinygrad/mixin/elementwise.py, copysign",
-        lambda args: not is_float(result_type(args["input"], args["other"])),
-    ),
-    Convention(
-        ["prod", "sum"],
-        "dtype is also that of the accumulator",
-        "tinygrad/mixin/reduce.py, sum and prod",
-        lambda args: args["dtype"] is not None and args["dtype"] in HALVES,
-    ),
-]
+_DECLINES = (
+    r"got an unexpected keyword argument|is not supported|only supports|base needs to be float|ndim must (all )?equal"
+)
 
 
 def preload() -> None:
@@ -93,6 +67,6 @@ def routes(variant: str) -> list[Route]:
             Dialect(ops.__name__, {op: f"strong({spelling})" for op, spelling in OFFERED.items()}),
             [("import", steps.trace), ("compile", steps.build)],
             _DECLINES,
-            CONVENTIONS,
+            CONVENTIONS if steps.has_half() else [*CONVENTIONS, EMULATED_HALF],
         )
     ]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tinygrad import Context, Device, Tensor
+from tinygrad import Context, Device, Tensor, dtypes
 from tinygrad.engine.realize import compile_linear, get_runtime, run_linear
 from tinygrad.uop.ops import Ops
 
@@ -21,8 +21,13 @@ def start() -> str:
     for file in importlib.metadata.files("pyopencl") or ():
         if file.name.startswith("libOpenCL"):
             os.environ.setdefault("OPENCL_PATH", str(file.locate()))
+    os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-w")  # it prints a count of warnings
     with Context(**SETTINGS):
         return f"tinygrad {importlib.metadata.version('tinygrad')}, {Device['CL'].device_name}"
+
+
+def has_half() -> bool:
+    return dtypes.half in Device["CL"].renderer.supported_dtypes()
 
 
 def trace(program: Callable[..., Any], inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
