@@ -10,9 +10,8 @@ _METHODS = """
     flip floor fmod full_like gather hardtanh isinf isnan lerp log log10 log2 log_softmax logical_not masked_fill matmul
     maximum minimum mul ne neg permute reciprocal relu repeat roll round rsqrt scaled_dot_product_attention scatter
     scatter_reduce sigmoid sign silu sin sinh softmax softplus split sqrt stack sub tan tanh tril triu trunc unsqueeze
-    view
 """
-_OWN = "arange cat embedding full index index_put interpolate layer_norm linear pad select squeeze where"
+_OWN = "arange cat embedding full index index_put interpolate layer_norm linear pad select squeeze view where"
 _OPERATORS = {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor", "floor_divide": "floordiv"}
 _OPERATORS |= {"bitwise_left_shift": "lshift", "bitwise_right_shift": "rshift", "remainder": "mod"}
 

@@ -2,7 +2,7 @@
 
 from opsieve.backends.compilers.route import Convention
 from opsieve.reference.case import Tensor, leaves
-from opsieve.reference.dtypes import FLOAT16, HALVES, finfo, is_float, promote, result_type
+from opsieve.reference.dtypes import FLOAT16, HALVES, finfo, is_float, limits, promote, result_type
 from opsieve.reference.sampler import Args
 
 _PROMOTING = """
@@ -24,6 +24,11 @@ def _fill_promotes(args: Args) -> bool:
     return _ranks_decide_dtype(args) or result_type(args["input"], *fills) != args["input"].dtype
 
 
+def _number_wraps(args: Args) -> bool:
+    least, most = limits(result_type(args["input"], args["other"]))
+    return type(args["other"]) is int and not least <= args["other"] <= most
+
+
 def _has_subnormal_halves(args: Args) -> bool:
     sizes = [abs(tensor.values) for tensor in _tensors(args) if tensor.dtype == FLOAT16]
     return any(((size > 0) & (size < finfo(FLOAT16).smallest_normal)).any() for size in sizes)
@@ -41,6 +46,12 @@ CONVENTIONS = [
         "a value to fill in promotes the input, as in JAX",
         "tinygrad/dtype.py, promo_lattice",
         _fill_promotes,
+    ),
+    Convention(
+        ["eq", "ge", "gt", "le", "lt", "ne"],
+        "a Python integer has no width, so it is compared without wrapping",
+        "tinygrad/mixin/elementwise.py, _broadcasted and minimum",
+        _number_wraps,
     ),
     Convention(
         ["copysign"],

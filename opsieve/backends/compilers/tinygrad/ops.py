@@ -83,6 +83,10 @@ def squeeze(input: Any, dim: Any = None) -> Any:
     return input.squeeze(dim)
 
 
+def view(input: Any, size: Any) -> Any:
+    return input.bitcast(size) if isinstance(size, str) else input.view(size)
+
+
 def pad(input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
     return input.pad(pad, mode) if value is None else input.pad(pad, mode, value)
 
