@@ -115,7 +115,8 @@ class Campaign:
             triage = Triage(examiner, stream, plan.settings, corpus, stored, plan.minimize)
             self._lanes[backend, stream.op] = Lane(backend, stream, triage, *plan.span(stream, place))
             self.report.tally(backend, stream.op)
-            if absent := sorted(frozenset.intersection(*(scope.absent for scope in stream.scopes))):
+            optional = frozenset(ops.named(stream.op).defaults)
+            if absent := sorted(optional.intersection(*(scope.absent for scope in stream.scopes))):
                 self.report.not_sent[stream.op] = absent
                 self.remarks.append(f"{stream.op}: not sending {', '.join(absent)}, which {backend} lacks")
         for name in plan.ops:
