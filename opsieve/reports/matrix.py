@@ -1,0 +1,59 @@
+"""What came of each op on each backend, dtype by dtype."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from opsieve.fuzz.combinations import UNKNOWN
+from opsieve.fuzz.report import Report, Reported, Tally
+from opsieve.reference import dtypes, ops
+
+DTYPES = [dtype.name for dtype in (*dtypes.HALVES, *dtypes.FLOATS[:2], *reversed(dtypes.INTEGERS), dtypes.BOOL)]
+
+# A cell is of the first kind that any of its cases has.
+KINDS = {
+    "failed": "failed",
+    "passed": "passed",
+    "compiled": "compiled only",
+    "undecided": "undecided",
+    "unsupported": "unsupported",
+    "skipped": "skipped",
+    "untried": "never tried",
+    "untaken": "not a dtype of the op",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    op: str
+    tally: Tally
+    findings: list[Reported]
+
+    @property
+    def total(self) -> Counter[str]:
+        return sum(self.tally.dtypes.values(), Counter())
+
+    @property
+    def new(self) -> list[Reported]:
+        return [reported for reported in self.findings if not reported.acceptance]
+
+    def counts(self, dtype: str) -> Counter[str]:
+        return self.tally.dtypes.get(dtype, Counter())
+
+    def kind(self, dtype: str) -> str:
+        is_taken = dtype in [each.name for each in ops.named(self.op).dtypes]
+        return next((kind for kind in KINDS if self.counts(dtype)[kind]), "untried" if is_taken else "untaken")
+
+
+def rows(report: Report) -> dict[str, list[Row]]:
+    """By backend. Ops with findings come first."""
+    findings, found = defaultdict(list), defaultdict(list)
+    for reported in report.findings:
+        findings[reported.backend, reported.op].append(reported)
+    for (backend, op), tally in report.tallies.items():
+        found[backend].append(Row(op, tally, findings[backend, op]))
+    return {name: sorted(found[name], key=lambda row: (not row.new, not row.findings, row.op)) for name in found}
+
+
+def columns(report: Report) -> list[str]:
+    has_none = any(tally.dtypes.get(UNKNOWN.dtype) for tally in report.tallies.values())
+    return DTYPES + [UNKNOWN.dtype] * has_none
