@@ -2,15 +2,13 @@
 
 from functools import partial
 
-from opsieve.backends.compilers.route import Convention, Route
+from opsieve.backends.compilers.route import Route
+from opsieve.backends.compilers.tvm.conventions import CONVENTIONS, DECLINES
 from opsieve.backends.scope import Scope
 from opsieve.reference.op import CATALOGUE
 
 OFFERED = CATALOGUE
 NEEDS = {"": {"tvm": "apache-tvm"}}
-CONVENTIONS: list[Convention] = []
-
-_DECLINES = r"Unsupported function types"
 
 
 def preload() -> None:
@@ -36,7 +34,7 @@ def routes(variant: str) -> list[Route]:
                 ("import", steps.to_relax),
                 ("compile", steps.build),
             ],
-            f"{exporting.DECLINES}|{_DECLINES}",
+            f"{exporting.DECLINES}|{DECLINES}",
             CONVENTIONS,
             exporting.fits,
         )
