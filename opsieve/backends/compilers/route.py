@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from opsieve.backends.compilers.program import Dialect, Program
 from opsieve.backends.compiling import stage
+from opsieve.backends.opencl.limits import profile_in_use
 from opsieve.backends.scope import Scope
 from opsieve.errors import CompiledOnly, LaunchError, StageError, Unsupported
 from opsieve.reference import ops
@@ -73,7 +74,7 @@ class Route:
         return outputs
 
     def _compiled(self, program: Program, inputs: Sequence[Any]) -> _Compiled:
-        key = program.source, self.scope.form(program.inputs)
+        key = program.source, self.scope.form(program.inputs), profile_in_use()  # a compiler may plan for the limits
         self._kept[key] = alike = self._kept.pop(key, [])
         shapes = [tensor.shape for tensor in program.inputs]
         for compiled in alike:
