@@ -49,6 +49,7 @@ class Scope:
     route: str = ""  # its features, with commas between
     symbolic: bool = False  # whether one compile serves other extents
     launches: bool = False  # whether its kernels go through our OpenCL runtime
+    counts_launches: bool = False  # whether they go through another, which adds them to `Watch.launches`
 
     @property
     def is_opencl(self) -> bool:

@@ -138,11 +138,13 @@ class Judge:
             self.enter(Side.JUDGING)
             return check(outputs, changed), outputs
 
-        if not kernel.scope.is_opencl:
-            return attempt()
-        before = Watch.launches
-        result = self.conditions.run_large(attempt) if large.is_large(call) else self.conditions.run(attempt)
-        verdict.on_host = kernel.scope.launches and Watch.launches == before and any(o.size for o in result[1])
+        scope, before = kernel.scope, Watch.launches
+        if not scope.is_opencl:
+            result = attempt()
+        else:
+            result = self.conditions.run_large(attempt) if large.is_large(call) else self.conditions.run(attempt)
+        if scope.launches or scope.counts_launches:
+            verdict.on_host = Watch.launches == before and any(output.size for output in result[1])
         return result
 
     def _whole(
