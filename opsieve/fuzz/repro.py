@@ -125,7 +125,9 @@ def _compiler(entry: Entry, route: str, backend: Backend) -> str:
     """Runs in the worker."""
     kernel = backend.kernel_for(entry.case.calls[0], route)
     assert isinstance(kernel, Compiled)
-    return standalone(kernel.route, Program.of(entry.case.calls, kernel.route.dialect), entry.settings.limits)
+    # Without our guard pages, it takes the sanitizer to show a stray access.
+    sanitize = entry.settings.sanitize or bool(entry.finding and entry.finding.cause.kind == "memory")
+    return standalone(kernel.route, Program.of(entry.case.calls, kernel.route.dialect), entry.settings.limits, sanitize)
 
 
 def _kernel(call: Call, scopes: Sequence[Scope], route: str, backend: str) -> tuple[int, Scope]:

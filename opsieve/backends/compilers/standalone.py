@@ -13,7 +13,7 @@ from opsieve.backends.opencl.limits import PROFILES
 _STAND_IN = "_alone"  # a module with this suffix takes the place of one that needs opsieve
 
 
-def standalone(route: Route, program: Program, limits: str | None) -> str:
+def standalone(route: Route, program: Program, limits: str | None, sanitize: bool) -> str:
     """Defines `compiled(inputs)`, which gives a function from inputs to outputs."""
     copied: dict[str, None] = {}
     _copy(tupled.__module__, tupled.__name__, copied)
@@ -27,6 +27,8 @@ def standalone(route: Route, program: Program, limits: str | None) -> str:
         lines.append(f"    made = {function.__name__}({', '.join(arguments)})  # {stage}")
     if limits and "LIMITS = None" in copied:
         lines.insert(0, f"LIMITS = {PROFILES[limits].groups, PROFILES[limits].lanes}  # groups, lanes\n")
+    if sanitize and "SANITIZE = False" in copied:
+        lines.insert(0, "SANITIZE = True\n")
     imports = sorted(text for text in copied if text.startswith(("import ", "from ")))
     definitions = [text for text in copied if text not in imports]
     return "\n\n".join(["\n".join(imports), *definitions, "\n".join([*lines, "    return made\n"])])
