@@ -1,19 +1,41 @@
-"""Apache TVM."""
+"""Apache TVM: on the CPU through LLVM, or with its GPU schedules for the variant's target."""
 
+import sys
+from dataclasses import replace
 from functools import partial
 
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.compilers.tvm.conventions import CONVENTIONS, DECLINES
 from opsieve.backends.scope import Scope
+from opsieve.reference import dtypes
 from opsieve.reference.op import CATALOGUE
 
 OFFERED = CATALOGUE
-NEEDS = {"": {"tvm": "apache-tvm"}}
+_TVM = {"tvm": "apache-tvm"}
+NEEDS = {"": _TVM, "opencl": _TVM, "webgpu": _TVM | {"wgpu": "wgpu"}, "cuda": _TVM}
+
+_SCOPES = {
+    "opencl": Scope(launches=True),
+    # WGSL may flush subnormals and assume that all values are finite: https://www.w3.org/TR/WGSL/#floating-point-evaluation
+    "webgpu": Scope(
+        frozenset({dtypes.FLOAT32, dtypes.FLOAT16, dtypes.INT32}),
+        between=(-sys.float_info.max, sys.float_info.max),
+        subnormals=False,
+        relaxed=True,
+        counts_launches=True,
+    ),
+}
+# Relax does not promise torch's float32 arithmetic for these floats, nor its logic for sums of bools.
+_NOT_IN_RELAX = {dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.BOOL}
+# How TVM refuses 64-bit data where it narrows to 32 bits, as it always does for WebGPU.
+_TOO_WIDE = r"The buffer .* has dtype \S*int64\. The function is|WebGPU: do not support"
+# Worded as a refusal, but of what TVM's own schedule chose.
+_OWN_DOING = r"blockIdx\.z is not supported"
 
 
 def preload() -> None:
     from opsieve.backends.compilers import exporting
-    from opsieve.backends.compilers.tvm import steps  # noqa: F401
+    from opsieve.backends.compilers.tvm import offload, relax_ops  # noqa: F401
 
     exporting.warm_up()
 
@@ -21,22 +43,46 @@ def preload() -> None:
 def routes(variant: str) -> list[Route]:
     from opsieve.backends.compilers import exporting
     from opsieve.backends.compilers.torch_ops import TORCH
-    from opsieve.backends.compilers.tvm import steps
+    from opsieve.backends.compilers.tvm import offload, relax_ops, steps
 
     preload()
-    return [
-        Route(
-            steps.VERSION,
-            Scope(contiguous=True, route=name, symbolic=symbolic),
+    build = partial(offload.build_for, kind=variant) if variant else partial(steps.build)
+    device = steps.VERSION + _device(variant)
+    declines = rf"\A(?!.*({_OWN_DOING}))(?s:.*?)({exporting.DECLINES}|{DECLINES}|{_TOO_WIDE})"
+    route = partial(Route, device, declines=declines, conventions=CONVENTIONS, runs=variant != "cuda")
+    scope = replace(_SCOPES.get(variant, Scope()), contiguous=True)
+    in_relax = replace(scope, dtypes=scope.dtypes - _NOT_IN_RELAX, absent=relax_ops.ABSENT, mixed_dtypes=False)
+    exported = [
+        route(
+            replace(scope, route=name, symbolic=symbolic),
             TORCH,
-            [
-                ("export", partial(exporting.export, symbolic=symbolic)),
-                ("import", steps.to_relax),
-                ("compile", steps.build),
-            ],
-            f"{exporting.DECLINES}|{DECLINES}",
-            CONVENTIONS,
-            exporting.fits,
+            [("export", partial(exporting.export, symbolic=symbolic)), ("import", steps.to_relax), ("compile", build)],
+            fits=exporting.fits,
         )
         for name, symbolic in [("static shapes", False), ("symbolic shapes", True)]
     ]
+    direct = [
+        route(
+            replace(in_relax, route=f"Relax ops, {name}", symbolic=symbolic),
+            relax_ops.dialect("int32" if narrow or variant == "webgpu" else "int64"),
+            [("import", partial(relax_ops.trace, symbolic=symbolic)), ("compile", partial(build, narrow=narrow))],
+            fits=relax_ops.fits,
+        )
+        for name, symbolic, narrow in [
+            ("static shapes", False, False),
+            ("symbolic shapes", True, False),
+            # Static extents are narrowed where they fit, and WebGPU's always are.
+            *[("symbolic shapes, int32 extents", True, True)] * (variant != "webgpu"),
+        ]
+    ]
+    return exported + direct
+
+
+def _device(variant: str) -> str:
+    """Opens it, so that a missing one stops the run and fails no case."""
+    from opsieve.backends.compilers.tvm.webgpu import wgpu_device
+    from opsieve.backends.opencl.devices import describe, queue
+
+    if variant == "webgpu":
+        return f" with {wgpu_device().adapter.summary}"
+    return f" with {describe(queue().device)}" if variant == "opencl" else ""

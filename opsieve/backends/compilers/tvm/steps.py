@@ -1,5 +1,6 @@
 """From an exported program to a function that TVM has compiled."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,22 @@ def to_relax(exported: Any) -> Any:
     return from_exported_program(exported)
 
 
-def build(module: Any) -> Callable[..., Any]:
-    main = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())["main"]
+def build(module: Any, narrow: bool = False) -> Callable[..., Any]:
+    main = relax.VirtualMachine(executable(module, tvm.target.Target("llvm"), narrow), tvm.cpu())["main"]
     return lambda *inputs: [output.numpy() for output in main(*map(tvm.runtime.tensor, inputs))]
+
+
+def executable(module: Any, target: Any, narrow: bool) -> Any:
+    """With `narrow`, scheduled kernels get int32 extents and indices."""
+    if not narrow:
+        return tvm.compile(module, target)
+    scans = relax.backend.DispatchSortScan
+    passes = [
+        scans(index_bits=32) if "index_bits" in inspect.getdoc(scans) else scans(),  # as its docs ask, since 0.27
+        *relax.pipeline.library_dispatch_passes(target),
+        *relax.pipeline.legalize_passes(target),
+        tvm.tirx.transform.ForceNarrowIndexToInt32(),
+        *relax.backend.gpu_generic.dataflow_lower_passes(target),  # these two are alike for all targets
+        *relax.backend.gpu_generic.finalize_passes(target),
+    ]
+    return tvm.compile(module, target, relax_pipeline=tvm.transform.Sequential(passes))
