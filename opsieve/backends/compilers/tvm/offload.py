@@ -128,5 +128,5 @@ def _note(address: int, size: int, bits: int, filling: int | None) -> None:
 
 def _argument(value: Any, dtype: str) -> Any:
     if value is None or isinstance(value, ctypes.c_void_p):
-        return _buffers[value and value.value or 0]
+        return _buffers[getattr(value, "value", 0) or 0]
     return np.array(value).astype(dtype)[()]
