@@ -105,9 +105,9 @@ class Diagnoser:
             if first and self.search.best is self._original and not self._is_dear(self._original):
                 first(self.search)
             if not any(map(large.is_large, self.search.best.calls)) or not self._has_recipes():
-                reduce(self.search)
+                reduce(self.search, frugal=bool(self._failure.route))
             if self._turns_into_a_stray_access():
-                reduce(self.search)
+                reduce(self.search, frugal=bool(self._failure.route))
             self._take_plainer_route()
             best = self.search.best
             runs = 0 if self._is_dear(best) else _STEADY_RUNS if best.elements <= _DESCALED else REPEATS

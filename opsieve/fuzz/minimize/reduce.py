@@ -28,9 +28,10 @@ _MOVES: list[Move] = [
 _REFILLED: tuple[Move, ...] = (forms.plainer_layouts, forms.plainer_arguments, forms.plainer_dtypes, shapes.growths)
 
 
-def reduce(search: Search) -> None:
-    """Applies the moves until none gives a simpler failing case."""
-    moves = [functools.partial(shapes.cuts, lengths=search.lengths) if m is shapes.cuts else m for m in _MOVES]
+def reduce(search: Search, frugal: bool = False) -> None:
+    """Applies the moves until none gives a simpler failing case. `frugal` is for where each new shape is a compile."""
+    cuts = functools.partial(shapes.cuts, lengths=search.lengths, frugal=frugal)
+    moves = [cuts if move is shapes.cuts else move for move in _MOVES]
     with np.errstate(all="ignore"):
         while _sweep(search, moves) or _sweep(search, [values.plainer_elements]) or _with_other_values(search):
             pass

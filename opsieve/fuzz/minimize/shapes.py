@@ -23,12 +23,12 @@ def groups_of(case: Case, extent: int) -> Iterator[Group]:
     return iter(dict.fromkeys(tuple(group) for group in groups if group))
 
 
-def _selections(extent: int, lengths: Sequence[int]) -> Iterator[Array]:
+def _selections(extent: int, lengths: Sequence[int], frugal: bool) -> Iterator[Array]:
     """The positions of an axis to keep, fewest first: either end at telling lengths, then all but a chunk."""
     edges = {2**power + nudge for power in range(extent.bit_length()) for nudge in (-1, 0, 1)}
     closing_in = {extent - (extent >> power) for power in range(1, extent.bit_length())}
     everything = np.arange(extent)
-    for length in sorted({*range(1, 10), *edges, *closing_in, *lengths}):
+    for length in sorted({*range(1, 10), *([extent - 1] if frugal else edges | closing_in), *lengths}):
         if 0 < length < extent:
             yield everything[:length]
             yield everything[-length:]
@@ -72,12 +72,12 @@ def refitted(case: Case, extent: int, keep: Array) -> Iterator[Case]:
     yield from with_counts_cut(case, extent, length)
 
 
-def cuts(case: Case, lengths: Sequence[int] = ()) -> Iterator[Case]:
-    """`lengths` are further ones to try."""
+def cuts(case: Case, lengths: Sequence[int] = (), frugal: bool = False) -> Iterator[Case]:
+    """`lengths` are further ones to try. `frugal` tries few, for an axis that has been bisected."""
     delicate = len(case.storages) < len(case.tensors) or not all(tensor.is_plain for tensor in case.tensors)
     for extent in sorted({n for tensor in case.tensors for n in tensor.shape if n > 1}, reverse=True):
         groups = list(groups_of(case, extent))
-        for keep in _selections(extent, lengths):
+        for keep in _selections(extent, lengths, frugal):
             for group in groups:
                 yield from refitted(taken(case, group, keep), extent, keep)
                 if delicate and keep[-1] - keep[0] == len(keep) - 1:
