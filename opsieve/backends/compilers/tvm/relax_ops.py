@@ -86,8 +86,7 @@ def plain(name: str, *operands: Any) -> Any:
 
 
 def of_floats(name: str, x: Any) -> Any:
-    _needs("float" in _dtype(x), "floats")
-    return plain(name, x)
+    return plain(name, x if "float" in _dtype(x) else _emit(relax.op.astype(x, "float32")))
 
 
 def reduction(name: str, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
@@ -132,6 +131,7 @@ def multinomial_from_uniform(prob: Any, sample: Any, rows: Any, dtype: str = "in
 def index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = False) -> Any:
     _needs(len(indices) == len(_shape(x)) and "bool" not in map(_dtype, indices), "positions along each axis")
     _needs(len({str(_shape(each)) for each in (*indices, values)}) == 1, "a value for each position")
+    _needs(_shape(values), "lists of positions")
     return _emit(relax.op.index_put(x, indices, values, accumulate))
 
 
