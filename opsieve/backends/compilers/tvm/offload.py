@@ -24,48 +24,20 @@ _DATA_OFFSET = 24  # of the DLTensor in a tensor object, after the header of tvm
 
 _generated: list[tuple[Any, str]] = []  # device modules, with their source
 _buffers: dict[int, Any] = {}  # as arrays, by address, since a launch passes no sizes
+_errors: list[Exception] = []  # of a launch, which would not come through TVM's frames as itself
 
 
 def build_for(module: Any, kind: str, narrow: bool = False) -> Callable[..., Any]:
     """Nothing runs CUDA's kernels, so its outputs mean nothing."""
     _take_over(kind)
-    limits = [each for each in (PROFILES.get(kind), asked_limits()) if each]
-    names = ["max_num_threads"] + ["max_threads_per_block"] * (kind != "webgpu")
-    lanes = dict.fromkeys(names, min(each.lanes for each in limits)) if limits else {}
-    target = tvm.target.Target({"kind": kind, **_TARGETS.get(kind, {}), **lanes}, host="llvm")
     _generated.clear()
     device = tvm.device(kind)
-    machine = relax.VirtualMachine(executable(module, target, narrow), device, memory_cfg="naive")
+    machine = relax.VirtualMachine(executable(module, _target(kind), narrow), device, memory_cfg="naive")
     machine.set_instrument(functools.partial(_note_tensors, _filling(kind)))
-    errors: list[Exception] = []
-
-    def launcher(name: str, kernel: Any, launch: Launch | None) -> Callable[..., None]:
-        types = [
-            str(p.ty.dtype if isinstance(getattr(p, "ty", None), tvm.ir.PrimType) else getattr(p, "dtype", ""))
-            for p in kernel.params
-        ]
-        tags = list(map(str, kernel.attrs["tirx.kernel_launch_params"]))
-
-        def call(*values: Any) -> None:
-            extents = dict(zip(tags, values[len(types) :], strict=False))
-            if kind == "webgpu" and 0 in extents.values():
-                return
-            # TVM's native runtimes launch one in place of none (LaunchParamConfig::Extract).
-            groups, lanes = ([extents.get(f"{tag}.{axis}") or 1 for axis in "xyz"] for tag in ("blockIdx", "threadIdx"))
-            try:
-                for each in limits:
-                    each.check(name, [min(groups[0], MOST_ALONG_X), *groups[1:]] if kind == "webgpu" else groups, lanes)
-                if launch and not errors:
-                    launch(name, groups, lanes, list(map(_argument, values, types)))
-            except Exception as error:  # it would not come through TVM's frames as itself
-                errors.append(error)
-
-        return call
-
     kernels = {}
     for functions, source in _generated:
         launch = None if kind == "cuda" else on_opencl(source) if kind == "opencl" else on_webgpu(source)
-        kernels |= {f.name_hint: launcher(f.name_hint, kernel, launch) for f, kernel in functions.functions_items()}
+        kernels |= {f.name_hint: _stand_in(f.name_hint, code, kind, launch) for f, code in functions.functions_items()}
 
     def run(*inputs: Any) -> list[Any]:
         for name, call in kernels.items():  # names repeat between programs
@@ -74,11 +46,44 @@ def build_for(module: Any, kind: str, narrow: bool = False) -> Callable[..., Any
             return [output.numpy() for output in machine["main"](*(tvm.runtime.tensor(x, device) for x in inputs))]
         finally:
             _buffers.clear()
-            if errors:
-                first, errors[:] = errors[0], []
-                raise first
+            if _errors:
+                raise _errors.pop()
 
     return run
+
+
+def _limits(kind: str) -> list[Any]:
+    return [limits for limits in (PROFILES.get(kind), asked_limits()) if limits]
+
+
+def _target(kind: str) -> Any:
+    """It knows how many lanes a group may have, so that only TVM's own mistakes break that limit."""
+    settings = {"kind": kind, **_TARGETS.get(kind, {})}
+    if lanes := min((limits.lanes for limits in _limits(kind)), default=None):
+        settings |= {"max_num_threads": lanes} | ({} if kind == "webgpu" else {"max_threads_per_block": lanes})
+    return tvm.target.Target(settings, host="llvm")
+
+
+def _stand_in(name: str, kernel: Any, kind: str, launch: Launch | None) -> Callable[..., None]:
+    """What the host code calls for this kernel: with its arguments, then the extents of its launch."""
+    types = [getattr(p, "dtype", None) or getattr(p.ty, "dtype", None) for p in kernel.params]  # `ty` since 0.26
+    tags = list(map(str, kernel.attrs["tirx.kernel_launch_params"]))
+
+    def call(*values: Any) -> None:
+        extents = dict(zip(tags, values[len(types) :], strict=False))
+        if _errors or (kind == "webgpu" and 0 in extents.values()):
+            return
+        # TVM's native runtimes launch one in place of none (LaunchParamConfig::Extract).
+        groups, lanes = ([extents.get(f"{tag}.{axis}") or 1 for axis in "xyz"] for tag in ("blockIdx", "threadIdx"))
+        try:
+            for limits in _limits(kind):
+                limits.check(name, [min(groups[0], MOST_ALONG_X), *groups[1:]] if kind == "webgpu" else groups, lanes)
+            if launch:
+                launch(name, groups, lanes, list(map(_argument, values, types)))
+        except Exception as error:
+            _errors.append(error)
+
+    return call
 
 
 @functools.cache
@@ -126,7 +131,7 @@ def _note(address: int, size: int, bits: int, filling: int | None) -> None:
     _buffers[address] = np.frombuffer((ctypes.c_char * size).from_address(address), f"u{max(bits // 8, 1)}")
 
 
-def _argument(value: Any, dtype: str) -> Any:
+def _argument(value: Any, dtype: Any) -> Any:
     if value is None or isinstance(value, ctypes.c_void_p):
         return _buffers[getattr(value, "value", 0) or 0]
-    return np.array(value).astype(dtype)[()]
+    return np.array(value).astype(str(dtype))[()]
