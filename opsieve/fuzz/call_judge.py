@@ -118,11 +118,13 @@ class CallJudge:
             self.enter(Side.JUDGING)
             return check(outputs, changed), outputs
 
-        if not kernel.scope.is_opencl or not self.conditions:
-            return attempt()
-        before = Watch.launches
-        result = self.conditions.run_large(attempt) if is_large else self.conditions.run(attempt)
-        verdict.on_host = kernel.scope.launches and Watch.launches == before and any(o.size for o in result[1])
+        scope, before = kernel.scope, Watch.launches
+        if scope.is_opencl and self.conditions:
+            result = self.conditions.run_large(attempt) if is_large else self.conditions.run(attempt)
+        else:
+            result = attempt()
+        if (scope.launches and self.conditions) or scope.counts_launches:
+            verdict.on_host = Watch.launches == before and any(output.size for output in result[1])
         return result
 
     def _whole(

@@ -119,7 +119,7 @@ class _Script:
         compiled: dict[object, str] = {}
         for start, part in programs(self._case):
             source, dialect, lifts_floats = self._worker.ask(
-                functools.partial(_compiler, part, self._scope.route, self._entry.settings.limits)
+                functools.partial(_compiler, part, self._scope.route, self._entry)
             )
             program = Program.of(part.calls, dialect, lifts_floats)
             yield f"given = {self._argument(tuple(program.inputs))}"
@@ -186,10 +186,12 @@ def _spot_check(failure: Failure | None) -> list[str]:
     return [f"check({output}, {wrong.dtype!r}, {wrong.shape}, {dict(wrong.allowed)})"]
 
 
-def _compiler(case: Case, route: str, limits: str | None, backend: Backend) -> tuple[str, Dialect, bool]:
+def _compiler(case: Case, route: str, entry: Entry, backend: Backend) -> tuple[str, Dialect, bool]:
     """Runs in the worker."""
     way = next(k.route for k in backend.kernels if isinstance(k, Compiled) and k.scope.route == route)
-    return standalone(way, way.program(case.calls), limits), way.dialect, way.lifts_floats
+    # Without our guard pages, it takes the sanitizer to show a stray access.
+    sanitize = entry.settings.sanitize or bool(entry.finding and entry.finding.cause.kind == "memory")
+    return standalone(way, way.program(case.calls), entry.settings.limits, sanitize), way.dialect, way.lifts_floats
 
 
 def _kernel(call: Call, scopes: Sequence[Scope], route: str, backend: str) -> tuple[int, Scope]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from opsieve.backends.compilers.program import Dialect, Program
 from opsieve.backends.compiling import stage
+from opsieve.backends.opencl.limits import profile_in_use
 from opsieve.backends.scope import Scope
 from opsieve.errors import CompiledOnly, LaunchError, StageError, Unsupported
 from opsieve.reference import ops
@@ -78,7 +79,8 @@ class Route:
         return outputs
 
     def _compiled(self, program: Program, inputs: Sequence[Any]) -> _Compiled:
-        key = program.source, self.scope.form(tensors := [x for x in program.inputs if isinstance(x, Tensor)])
+        tensors = [x for x in program.inputs if isinstance(x, Tensor)]
+        key = program.source, self.scope.form(tensors), profile_in_use()  # a compiler may plan for the limits
         self._kept[key] = alike = self._kept.pop(key, [])
         shapes = [tensor.shape for tensor in tensors] + [x for x in program.inputs if isinstance(x, float)]
         for compiled in alike:
