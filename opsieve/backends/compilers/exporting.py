@@ -28,16 +28,19 @@ def examples(inputs: Sequence[Any]) -> tuple[torch.Tensor, ...]:
 
 def fits(exported: Any, inputs: Sequence[Any]) -> bool:
     """Whether the shapes meet all that was assumed in tracing."""
-    try:
-        _guards(exported)(*examples(inputs))
-    except AssertionError:
-        return False
-    return True
+    return bool(_guards(exported)(examples(inputs)))
 
 
 @functools.lru_cache(4)
-def _guards(exported: Any) -> Any:
-    return getattr(exported.module(), "_guards_fn", lambda: None)
+def _guards(exported: Any) -> Callable[[Sequence[torch.Tensor]], Any]:
+    """From the tracer, since the program's own guards lack what an importer's decompositions assumed later."""
+    names = exported.graph_signature.user_inputs
+    traced = [node.meta["val"] for node in exported.graph.nodes if node.name in names]
+    if not traced:
+        return lambda tensors: True
+    tracer = traced[0].fake_mode.shape_env
+    code = tracer.produce_guards_expression(traced, ignore_static=False) or "True"
+    return functools.partial(tracer.evaluate_guards_expression, code)
 
 
 def remember(owner: Any, name: str) -> None:

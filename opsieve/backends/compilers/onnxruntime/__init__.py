@@ -10,7 +10,7 @@ OFFERED = CATALOGUE
 NEEDS = {"": {"onnxruntime": "onnxruntime", "onnxscript": "onnxscript"}}
 CONVENTIONS: list[Convention] = []
 
-_DECLINES = r"No ONNX function found|NOT_IMPLEMENTED"
+_DECLINES = r"No ONNX function found|NOT_IMPLEMENTED|[Uu]nsupported (\w+ )*type|type is not supported|mode only supports?\b"
 
 
 def preload() -> None:

@@ -1,13 +1,16 @@
 """From an exported program to an ONNX Runtime session."""
 
+import ctypes
 import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnxruntime
 import onnxscript
 import torch
+from onnx.helper import tensor_dtype_to_np_dtype
 
 from opsieve.backends.compilers import exporting
 
@@ -24,8 +27,21 @@ def load(model: Any) -> Callable[..., Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    names = [given.name for given in model.graph.input]
-    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+    def run(*inputs: Any) -> list[Any]:
+        # Data crosses as bytes, since ONNX Runtime does not know NumPy's bfloat16.
+        feed = {
+            given.name: onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(x, given.type.tensor_type.elem_type)
+            for given, x in zip(model.graph.input, inputs, strict=True)
+        }
+        return [to_numpy(output) for output in session.run_with_ort_values(None, feed)]
+
+    return run
+
+
+def to_numpy(value: Any) -> Any:
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(data, tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape())
 
 
 @functools.cache

@@ -2,6 +2,6 @@
 
 from opsieve.backends.compilers.route import Convention
 
-DECLINES = r"Unsupported function types"
+DECLINES = r"Unsupported function types|not (yet )?supported|[Oo]nly supports?\b"
 
 CONVENTIONS: list[Convention] = []
