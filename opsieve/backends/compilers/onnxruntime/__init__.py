@@ -10,7 +10,11 @@ OFFERED = CATALOGUE
 NEEDS = {"": {"onnxruntime": "onnxruntime", "onnxscript": "onnxscript"}}
 CONVENTIONS: list[Convention] = []
 
-_DECLINES = r"No ONNX function found|NOT_IMPLEMENTED|[Uu]nsupported (\w+ )*type|type is not supported|mode only supports?\b"
+# A model that ONNX Runtime calls invalid is not declined: the exporter should not have made it.
+_DECLINES = (
+    r"No ONNX function found|only 4D query"  # the exporter
+    r"|NOT_IMPLEMENTED|[Uu]nsupported (\w+ )*type|type is not supported|mode only supports?\b"
+)
 
 
 def preload() -> None:
