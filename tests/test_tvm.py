@@ -1,16 +1,10 @@
 """A short slice of each TVM variant. benchmarks/tvm_faults.py does the long searches."""
 
-import importlib.util
-
 import numpy as np
-import pytest
 
-from opsieve.backends.opencl import sanitizer
 from opsieve.corpus import files
 from opsieve.corpus.entry import Entry, Settings
 from opsieve.reference.case import Call, Case, Tensor
-
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tvm"), reason="needs TVM")
 
 STATIC, SYMBOLIC = "Relax ops, static shapes", "Relax ops, symbolic shapes"
 
@@ -48,7 +42,6 @@ def test_every_variant_runs_on_both_kinds_of_route_and_cuda_is_never_passed(here
     assert "index_put: 2 cases launched no kernel" in run.out and "4 cases were compiled only" in run.out
 
 
-@pytest.mark.skipif(not sanitizer.driver(), reason="needs Oclgrind")
 def test_limits_and_the_sanitizer_catch_the_scan_and_spare_the_rest(here):
     cases = [
         # The second must be compiled again, for groups of 16.

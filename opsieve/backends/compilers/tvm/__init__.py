@@ -6,6 +6,7 @@ from functools import partial
 
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.compilers.tvm.conventions import CONVENTIONS, DECLINES
+from opsieve.backends.compilers.tvm.sampling import SAMPLING
 from opsieve.backends.scope import Scope
 from opsieve.reference import dtypes
 from opsieve.reference.op import CATALOGUE
@@ -49,7 +50,7 @@ def routes(variant: str) -> list[Route]:
     build = partial(offload.build_for, kind=variant) if variant else partial(steps.build)
     device = steps.VERSION + _device(variant)
     declines = rf"\A(?!.*({_OWN_DOING}))(?s:.*?)({exporting.DECLINES}|{DECLINES}|{_TOO_WIDE})"
-    route = partial(Route, device, declines=declines, conventions=CONVENTIONS, runs=variant != "cuda")
+    route = partial(Route, device, declines=declines, runs=variant != "cuda")
     scope = replace(_SCOPES.get(variant, Scope()), contiguous=True)
     in_relax = replace(scope, dtypes=scope.dtypes - _NOT_IN_RELAX, absent=relax_ops.ABSENT, mixed_dtypes=False)
     exported = [
@@ -57,6 +58,7 @@ def routes(variant: str) -> list[Route]:
             replace(scope, route=name, symbolic=symbolic),
             TORCH,
             [("export", partial(exporting.export, symbolic=symbolic)), ("import", steps.to_relax), ("compile", build)],
+            conventions=CONVENTIONS,
             fits=exporting.fits,
         )
         for name, symbolic in [("static shapes", False), ("symbolic shapes", True)]
@@ -66,6 +68,7 @@ def routes(variant: str) -> list[Route]:
             replace(in_relax, route=f"Relax ops, {name}", symbolic=symbolic),
             relax_ops.dialect("int32" if narrow or variant == "webgpu" else "int64"),
             [("import", partial(relax_ops.trace, symbolic=symbolic)), ("compile", partial(build, narrow=narrow))],
+            conventions=SAMPLING if variant in ("opencl", "webgpu") else (),
             fits=relax_ops.fits,
         )
         for name, symbolic, narrow in [
