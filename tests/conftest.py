@@ -2,10 +2,12 @@ import json
 import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,12 +29,15 @@ _SERVER.set_forkserver_preload(
 )
 
 
-def _command_line(args, folder, environment, streams):
+def _command_line(args, folder, environment, streams, afresh):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
     for descriptor, path in enumerate(streams, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
+    if afresh:
+        os.execv(afresh[0], afresh)
     sys.argv[1:] = args
     main()
 
@@ -53,6 +58,35 @@ class Run:
         return self.status == 2 and len(self.err.splitlines()) == 1 and all(word in self.err for word in words)
 
 
+class Running:
+    def __init__(self, workspace, args, environment, afresh):
+        self._scratch = tempfile.TemporaryDirectory()
+        self._out, self._err, self._report = (Path(self._scratch.name, name) for name in ("out", "err", "report"))
+        args = [*map(str, args), *["--json", str(self._report)] * (args[0] in ("fuzz", "replay"))]
+        for stream in (self._out, self._err):
+            stream.touch()
+        arguments = args, workspace.folder, environment, [self._out, self._err], afresh and workspace.command(*args)
+        self._process = _SERVER.Process(target=_command_line, args=arguments)
+        self._process.start()
+        self.pid = self._process.pid
+
+    @property
+    def out(self):
+        return self._out.read_text()
+
+    def send(self, number):
+        os.kill(self.pid, number)
+
+    def wait(self):
+        self._process.join(600)
+        self._process.kill()
+        with self._scratch:
+            report = json.loads(self._report.read_text()) if self._report.exists() else None
+            run = Run(self._process.exitcode, self.out, self._err.read_text(), report)
+        assert "Traceback" not in run.err, run.err
+        return run
+
+
 class Workspace:
     """An empty folder in which the real command runs."""
 
@@ -65,22 +99,21 @@ class Workspace:
 
     def run(self, *args, env=None, afresh=False):
         """`afresh` starts a new interpreter, as a shell would."""
-        report = self.folder / "report.out"
-        report.unlink(missing_ok=True)
-        extra = ["--json", report] if args[0] in ("fuzz", "replay") else []
-        done = self.spawn(self.command(*args, *extra), env) if afresh else self._forked([*args, *extra], env)
-        assert "Traceback" not in done.stderr, done.stderr
-        return Run(
-            done.returncode, done.stdout, done.stderr, json.loads(report.read_text()) if report.exists() else None
-        )
+        return self.start(*args, env=env, afresh=afresh).wait()
 
-    def _forked(self, args, env):
-        with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
-            arguments = list(map(str, args)), self.folder, {**os.environ, **(env or {})}, [out.name, err.name]
-            (process := _SERVER.Process(target=_command_line, args=arguments)).start()
-            process.join(600)
-            process.kill()
-            return subprocess.CompletedProcess(args, process.exitcode, out.read(), err.read())
+    def start(self, *args, env=None, afresh=False):
+        return Running(self, args, os.environ | (env or {}), afresh)
+
+    def processes(self):
+        """The ids of those that work in this folder."""
+
+        def works_here(process):
+            try:
+                return (process / "cwd").readlink() == self.folder
+            except OSError:
+                return False
+
+        return [int(process.name) for process in Path("/proc").glob("[0-9]*") if works_here(process)]
 
     def spawn(self, command, env=None):
         environment = os.environ | (env or {})
@@ -111,6 +144,13 @@ class Workspace:
         assert script.status == 0, script.err
         (self.folder / "script.py").write_text(script.out)
         return self.spawn([sys.executable, "-c", f"{prelude}\nimport runpy; runpy.run_path('script.py')"])
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from opsieve.fuzz.generate import Stream
 from opsieve.reference import dtypes
 from opsieve.reference.case import Result, Tensor
 from opsieve.reference.ops import OPS
+from opsieve.reference.oracle import oracles
 from opsieve.reference.storage import PATTERNS, Recipe
 
 SAMPLE = Path(__file__).with_name("formats") / "version-1.json"
@@ -64,7 +65,7 @@ def test_version_1_sample_opens_whole():
     ]
     assert add.args == {"input": Result(0), "other": 2**60 + 1, "alpha": -1}
     assert total.args["input"].array.sum() == 3297
-    assert write_entry(entry) == json.loads(SAMPLE.read_text()) | {"version": 2}
+    assert write_entry(entry) == json.loads(SAMPLE.read_text()) | {"version": 3}
 
 
 def test_version_2_sample_opens_whole():
@@ -73,6 +74,13 @@ def test_version_2_sample_opens_whole():
     assert (entry.settings.sanitize, entry.finding.rate, entry.finding.facts.only_at) == (True, 0.25, "last")
     assert entry.case.calls[0].op == "rotary" and entry.case.elements == 2**31 + 1
     assert entry.case.tensors[0].values.tolist() == [1, 2, 3, 1, 2, -7]
+    assert write_entry(entry) == json.loads(sample.read_text()) | {"version": 3}
+
+
+def test_version_3_sample_opens_whole():
+    sample = SAMPLE.with_name("version-3.json")
+    entry = files.load(sample)
+    assert entry.settings.route == "symbolic shapes" and oracles(entry.case)[-1].values[0].tolist() == [-2, -3]
     assert write_entry(entry) == json.loads(sample.read_text())
 
 
@@ -109,7 +117,7 @@ def test_file_saved_by_an_editor_reads_the_same(resave, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 3', "version 3 is newer"),
+        ('"version": 1', '"version": 4', "version 4 is newer"),
         ('"version": 1,', "", "no 'version'"),
         ('"note"', '"version"', "appears twice"),
         ('"note"', '"notes"', "did you mean 'note'"),

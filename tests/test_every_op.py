@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from opsieve.backends.eager import torch_function
+from opsieve.backends.scope import Scope
 from opsieve.corpus.entry import Entry
 from opsieve.fuzz.facts import Inquiry, Subject
 from opsieve.fuzz.generate import Stream
@@ -24,11 +25,13 @@ from opsieve.reference.oracle import invalidity, oracles
 from opsieve.reference.parts import has_parts
 from tests.oracle.harness import TORCH
 
-each_op = pytest.mark.parametrize("op", sorted(OPS))
+WRITING = ["add_", "addmm_", "copy_", "cumsum_", "eq_", "index_put_", "add out", "amax out", "cat out", "gather out"]
+each_op = pytest.mark.parametrize("op", [*sorted(OPS), *WRITING])
 
 
 def _undisputed(op, count):
-    cases = (Stream(op, size="small", seed=2).case(index) for index in range(200))
+    op, _, out = op.partition(" ")
+    cases = (Stream(op, [Scope(out=out and "always")], "small", seed=2).case(index) for index in range(200))
     tiny = (case for case in cases if all(storage.size <= 64 for storage in case.storages))
     passing = (case for case in tiny if judge(case, TORCH).is_plain_pass)
     return [next(passing) for _ in range(count)]
@@ -39,7 +42,7 @@ def test_shown_call_is_torch_code(op):
     for case in _undisputed(op, 4):
         *setup, call = show_case(case)
         names = {"torch": torch, "F": torch.nn.functional, "nan": math.nan, "inf": math.inf}
-        if OPS[op].composed:
+        if op in OPS and OPS[op].composed:
             names[op] = torch_function(OPS[op])
         exec("\n".join(setup), names)
         result = eval(call, names)
@@ -75,7 +78,7 @@ def test_facts_are_told_of_any_case(op):
         assert inquiry.facts().passes == frozenset() and inquiry.probes
 
 
-@each_op
+@pytest.mark.parametrize("op", sorted(OPS))
 def test_huge_case_is_cut_to_the_size_that_matters(op):
     case = Stream(op, size="huge", seed=6).case(0)
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pytest
 import torch.nn.functional as F
 
 from opsieve.backends.compilers import exporting
@@ -21,7 +20,6 @@ def test_extents_that_were_equal_must_stay_equal() -> None:
 
 
 def test_an_extent_that_a_decomposition_fixes_no_longer_varies() -> None:
-    pytest.importorskip("onnxruntime")
     from opsieve.backends.compilers.onnxruntime import steps
 
     exported = exporting.export(lambda x: (F.adaptive_avg_pool1d(x, 2),), [ones(2, 4)], symbolic=True)
@@ -31,7 +29,6 @@ def test_an_extent_that_a_decomposition_fixes_no_longer_varies() -> None:
 
 
 def test_odd_tensors_cross_into_onnx_runtime_and_back() -> None:
-    pytest.importorskip("onnxruntime")
     from opsieve.backends.compilers.onnxruntime import steps
 
     inputs = [np.array([1.5, -2], BFLOAT16), np.array(True), ones(0, 2)]

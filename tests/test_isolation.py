@@ -1,10 +1,7 @@
 """A kernel that misbehaves gives a finding, and the run goes on; a run that is killed leaves nothing broken."""
 
-import os
+import functools
 import signal
-import subprocess
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +10,8 @@ import opsieve
 from opsieve.corpus.store import read_all
 from opsieve.fuzz import campaign, diagnose
 from opsieve.fuzz.workers.nursery import Nursery
+from opsieve.fuzz.workers.worker import Worker
+from tests.conftest import wait_for
 
 
 def test_each_kind_of_misbehaviour_is_a_finding_of_its_own(here):
@@ -104,23 +103,6 @@ def test_jobs_change_neither_cases_nor_findings(here):
     assert reports[0] == reports[1] and reports[0][1]
 
 
-def _processes_in(folder):
-    def works_in(process):
-        try:
-            return (process / "cwd").readlink() == folder
-        except OSError:
-            return False
-
-    return [process.name for process in Path("/proc").glob("[0-9]*") if works_in(process)]
-
-
-def _wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGKILL, -9)])
 def test_stopping_mid_minimization_leaves_the_finding_and_no_workers(here, sent, status):
     kernel = here.kernel("""
@@ -129,14 +111,11 @@ def test_stopping_mid_minimization_leaves_the_finding_and_no_workers(here, sent,
             while True: pass
         return x
     """)
-    command = here.command("fuzz", "--backend", kernel, "--timeout", "1h", "--seed", 1)
-    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a background shell ignores it
-    with subprocess.Popen(command, cwd=here.folder, stderr=subprocess.PIPE, text=True, preexec_fn=restore) as process:
-        _wait_for((here.folder / "stuck").exists)
-        os.kill(process.pid, sent)
-        assert "Traceback" not in process.communicate(timeout=120)[1]
-    assert process.returncode == status
-    _wait_for(lambda: not _processes_in(here.folder))
+    running = here.start("fuzz", "--backend", kernel, "--timeout", "1h", "--seed", 1, afresh=sent == signal.SIGTERM)
+    wait_for((here.folder / "stuck").exists)
+    running.send(sent)
+    assert running.wait().status == status
+    wait_for(lambda: not here.processes())
     stored, problems = read_all([here.corpus])
     assert len(stored) == 1 and not problems and not stored[0].entry.finding.minimized
 
@@ -147,6 +126,6 @@ def test_op_that_only_hangs_is_given_up(monkeypatch, here):
     kernel = str(here.folder / here.kernel("while True: pass"))
     run = campaign.Campaign(campaign.Plan([kernel], here.corpus, seed=1, cases=1000, timeout=0.2))
     with Nursery() as nursery:
-        run.run(nursery)
+        run.run(functools.partial(Worker, nursery))
     assert [finding.kind for finding in run.report.findings] == ["timeout"] and run.report.total() < 5
     assert any("stopping early" in remark for remark in run.remarks)

@@ -7,7 +7,7 @@ from opsieve import opencl
 from opsieve.backends.opencl.ops import FUNCTIONS
 from opsieve.backends.opencl.program import BuildError
 from opsieve.errors import LaunchError
-from opsieve.reference.op import CATALOGUE
+from opsieve.reference.op import CATALOGUE, IN_PLACE
 
 
 def _assert_clean(here, *flags):
@@ -19,14 +19,15 @@ def _assert_clean(here, *flags):
 
 
 def _family(name):
-    return [flag for op, function in FUNCTIONS.items() if function.__module__ == name for flag in ("--op", op)]
+    """An in-place op runs the kernel of its plain form, and a copy. test_chains.py runs each."""
+    return [f"--op={op}" for op in sorted(CATALOGUE) if FUNCTIONS[op].__module__ == name] + ["--op=add_"]
 
 
-each_family = pytest.mark.parametrize("family", sorted({function.__module__ for function in FUNCTIONS.values()}))
+each_family = pytest.mark.parametrize("family", sorted({FUNCTIONS[op].__module__ for op in CATALOGUE}))
 
 
 def test_every_op_has_a_kernel():
-    assert FUNCTIONS.keys() == CATALOGUE
+    assert FUNCTIONS.keys() == {*CATALOGUE, *IN_PLACE}
 
 
 @each_family
@@ -108,7 +109,7 @@ def test_argument_of_the_wrong_width_is_explained(program):
 
 def test_doctor_reports_working_backends(here):
     run = here.run("doctor")
-    assert run.status == 0 and "works   opencl: 170 ops" in run.out and "works   torch" in run.out
+    assert run.status == 0 and f"works   opencl: {len(FUNCTIONS)} ops" in run.out and "works   torch" in run.out
 
 
 def test_broken_driver_is_explained_with_the_fix(here):

@@ -51,7 +51,8 @@ def test_listing_ops_imports_no_torch(here):
     done = here.spawn([sys.executable, "-X", "importtime", "-m", "opsieve", "ops", "--json"])
     assert " torch" not in done.stderr and " scipy" not in done.stderr
     softmax = next(op for op in json.loads(done.stdout) if op["name"] == "softmax")
-    assert (softmax["aten"], softmax["backends"]) == (["_softmax"], ["opencl", "torch"])
+    assert softmax["aten"] == ["_softmax"]
+    assert softmax["backends"] == ["opencl", "torch", "inductor", "onnxruntime", "tinygrad", "tvm"]
 
 
 def test_wheel_runs_outside_the_checkout_with_its_kernels_and_cases(here):
@@ -60,5 +61,5 @@ def test_wheel_runs_outside_the_checkout_with_its_kernels_and_cases(here):
     zipfile.ZipFile(next(here.folder.glob("opsieve-*.whl"))).extractall(here.folder / "site")
     env = {"PYTHONPATH": str(here.folder / "site")}
     assert here.run("corpus", "show", "sum-lane-mask", env=env, afresh=True).out.startswith(env["PYTHONPATH"])
-    run = here.run("replay", env=env, afresh=True)
-    assert run.status == 0 and run.report["cases"] > 10
+    run = here.run("replay", "--html", "page.html", env=env, afresh=True)
+    assert run.status == 0 and run.report["cases"] > 10 and "<table" in (here.folder / "page.html").read_text()

@@ -14,5 +14,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: sudo apt-get update && sudo apt-get install -y pocl-opencl-icd oclgrind
       - run: .ci/run
+      - run: ./run opsieve replay --markdown "$GITHUB_STEP_SUMMARY"

@@ -14,7 +14,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: sudo apt-get update && sudo apt-get install -y pocl-opencl-icd
       - run: .ci/nightly 30m
       - name: Upload new cases and reports
         if: always()

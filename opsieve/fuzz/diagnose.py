@@ -63,6 +63,10 @@ def _given(op: str, scopes: tuple[Scope, ...]) -> frozenset[str]:
     return frozenset.intersection(*(traits.traits(case) | traits.shape_traits(case) for case in cases))
 
 
+def _is_sequence(case: Case) -> bool:
+    return len(list(programs(case))) > 1
+
+
 class Diagnoser:
     def __init__(self, worker: Worker, settings: Settings, case: Case, failure: Failure, budget: float = 0) -> None:
         self._worker, self._settings, self._failure = worker, replace(settings, route=failure.route), failure
@@ -71,9 +75,7 @@ class Diagnoser:
         self._failures = {id(case): (case, failure)}  # holding the case keeps its id its own
         self._rate, self._run_time = 1.0, 0.0
         self._stop_at = math.inf
-        self.is_afresh = (
-            not failure.is_slow and len(list(programs(case))) > 1
-        )  # whether each run needs a process of its own
+        self.is_afresh = not failure.is_slow and _is_sequence(case)  # whether each run needs a process of its own
         self.is_random = False  # whether one case has been seen to fail, pass and fail again
         self.streak = 1  # runs in a row that a candidate must fail
         self.avoids: Callable[[Case, Failure], bool] = lambda case, failure: False  # failures with another cause
@@ -139,7 +141,7 @@ class Diagnoser:
     def inquire(self, diagnosis: Diagnosis) -> tuple[Facts, dict[str, Probe]]:
         """What the failure depends on, and the variations that showed it."""
         case, failure = diagnosis.case, diagnosis.failure
-        if diagnosis.complete and self.is_afresh:
+        if diagnosis.complete and self.is_afresh and _is_sequence(case):
             others = sorted(traits.traits(case) - {traits.SEVERAL_CALLS} - self._given)
             return Facts((f"needs {', '.join([traits.STATE, *others])}",)), {}
         if not diagnosis.complete or self.is_flaky or failure.kind == "missed-error" or len(case.calls) > 1:
@@ -205,7 +207,8 @@ class Diagnoser:
         failure = self._failures[id(case)][1]
         if self.is_flaky and failure.sort == ("value", ""):
             failure = replace(failure, kind="race" if failure.trial else "nondeterminism")
-        if self.is_afresh:  # what else it needs may lie in the earlier calls, which a later failure does not show
+        # What else it needs may lie in the earlier calls, which a later failure does not show.
+        if self.is_afresh and _is_sequence(case):
             needs = frozenset([traits.STATE])
         cause = Cause(self._op, failure.kind, failure.detail, needs | self._route_needs(failure))
         return Diagnosis(case, failure, cause, complete, round(self._rate, 3))

@@ -19,6 +19,7 @@ from opsieve.fuzz.repro import with_script
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, Progress, Worker
+from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity, is_known
 
 
@@ -104,16 +105,10 @@ class Replayer(ExitStack):
             with report.noting_problems():
                 verdict = self.judge(stored, backend)
                 failure = verdict.failure
-                op = stored.entry.case.calls[failure.call if failure else -1].op
-                progress = Progress(
-                    0,
-                    0,
-                    replace(verdict, combination=combination(stored.entry.case)),
-                    verdict.elements,
-                    verdict.unjudged,
-                    bound_used=verdict.bound_used,
-                )
-                report.take(backend, op, progress, str(stored.path))
+                call = stored.entry.case.calls[failure.call if failure else -1]
+                if is_known(alone := Case((call,))):
+                    verdict.combination = combination(alone)
+                report.take(backend, call.op, Progress(verdict=verdict).counting(verdict), str(stored.path))
                 report.devices[backend] = self.worker(backend).device
                 report.replayed.append((stored, backend, verdict.outcome, verdict.reason))
                 if failure:

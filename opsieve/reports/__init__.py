@@ -6,9 +6,9 @@ from opsieve.fuzz.report import Report
 
 FORMATS = {
     "json": "a report for programs",
-    "junit": "JUnit XML",
     "markdown": "a job summary",
     "html": "a page with every finding",
+    "junit": "JUnit XML",  # last, so that it tells of a report that could not be written
 }
 
 

@@ -65,10 +65,7 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
             else:
                 verdict = Verdict("skipped", reason="its shapes need a compile of their own")
             has_crashed = verdict.failure is not None and verdict.failure.kind == "crash"
-            progress.elements += verdict.elements
-            progress.unjudged += verdict.unjudged
-            if verdict.bound_used is not None:
-                progress.bound_used = max(progress.bound_used or 0, verdict.bound_used)
+            progress.counting(verdict)
             if verdict.is_plain_pass and time.monotonic() < due:
                 progress.passed += 1
                 progress.tried[verdict.combination] += 1

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from multiprocessing import Pipe
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from opsieve.backends.kernel import Backend
 from opsieve.backends.opencl.trials import FULL_ALIGNMENT, MISALIGNED
@@ -95,6 +95,13 @@ class Progress:
     tried: Counter[Combination] = field(default_factory=Counter)  # the plain passes
     bound_used: float | None = None  # the most, if it was measured
     before: Ran = ()  # with a failure, what the process had lately run
+
+    def counting(self, verdict: Verdict) -> Self:
+        self.elements += verdict.elements
+        self.unjudged += verdict.unjudged
+        if verdict.bound_used is not None:
+            self.bound_used = max(self.bound_used or 0, verdict.bound_used)
+        return self
 
 
 class Request(NamedTuple):

@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import relax
 
 from opsieve.backends.compilers.tvm.runtime import Launch, asked_limits, on_opencl
-from opsieve.backends.compilers.tvm.steps import executable
+from opsieve.backends.compilers.tvm.steps import executable, padded
 from opsieve.backends.compilers.tvm.webgpu import MOST_ALONG_X, on_webgpu
 from opsieve.backends.opencl.limits import PROFILES
 from opsieve.backends.opencl.pages import POISON
@@ -43,7 +43,7 @@ def build_for(module: Any, kind: str, narrow: bool = False) -> Callable[..., Any
         for name, call in kernels.items():  # names repeat between programs
             tvm_ffi.register_global_func(name, call, override=True)
         try:
-            return [output.numpy() for output in machine["main"](*(tvm.runtime.tensor(x, device) for x in inputs))]
+            return [output.numpy() for output in machine["main"](*(padded(x, device) for x in inputs))]
         finally:
             _buffers.clear()
             if _errors:

@@ -4,9 +4,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program
+
+from opsieve.backends.opencl.pages import POISON
 
 VERSION = f"TVM {tvm.__version__}"
 
@@ -17,7 +20,14 @@ def to_relax(exported: Any) -> Any:
 
 def build(module: Any, narrow: bool = False) -> Callable[..., Any]:
     main = relax.VirtualMachine(executable(module, tvm.target.Target("llvm"), narrow), tvm.cpu())["main"]
-    return lambda *inputs: [output.numpy() for output in main(*map(tvm.runtime.tensor, inputs))]
+    return lambda *inputs: [output.numpy() for output in main(*map(padded, inputs))]
+
+
+def padded(array: Any, device: Any = None) -> Any:
+    """A tensor with poison after it, so that a read past its end gives the same wrong answer in any process."""
+    flat = np.full((2 * array.size + 256) * array.itemsize, POISON, np.uint8).view(array.dtype)
+    flat[: array.size] = array.ravel()
+    return tvm.runtime.tensor(flat, device or tvm.cpu())._create_view(array.shape)
 
 
 def executable(module: Any, target: Any, narrow: bool) -> Any:

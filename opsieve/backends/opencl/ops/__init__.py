@@ -1,5 +1,6 @@
 """The `opencl` backend: the host side of each op. It plans and launches; the device computes."""
 
+import functools
 import importlib
 import pkgutil
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from opsieve.backends.kernel import Kernel
 from opsieve.backends.opencl.ops.maps import assign
 from opsieve.backends.opencl.tensor import Tensor
 from opsieve.backends.scope import Scope
-from opsieve.reference.ops import IN_PLACE, OPS, every_op
+from opsieve.reference.ops import IN_PLACE, OPS
 
 _FAMILIES = [importlib.import_module(f"{__name__}.{family.name}") for family in pkgutil.iter_modules(__path__)]
 FUNCTIONS = {name: getattr(family, name) for family in _FAMILIES for name in family.__all__}
@@ -19,6 +20,7 @@ FUNCTIONS = {name: getattr(family, name) for family in _FAMILIES for name in fam
 def _writing(function: Callable[..., Tensor], in_place: bool) -> Callable[..., Tensor]:
     """The result is made apart and then copied, so the destination may be an operand."""
 
+    @functools.wraps(function)
     def run(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Tensor:
         result, destination = function(*args, **kwargs), args[0] if in_place else out
         return result if destination is None else assign(destination, result)
@@ -32,4 +34,5 @@ FUNCTIONS |= {name: _writing(FUNCTIONS[name], in_place=False) for name, op in OP
 
 def kernels(device: str = "") -> list[Kernel]:
     arrays, scope = OpenCLArrays(device), Scope(arrays="opencl", out="optionally")
-    return [Kernel(op, FUNCTIONS[op.name], arrays, scope) for op in every_op() if op.is_built_in]
+    ops = OPS | IN_PLACE | OPS  # a user's own op may have the name of an in-place one
+    return [Kernel(op, FUNCTIONS[name], arrays, scope) for name, op in ops.items() if op.is_built_in]
