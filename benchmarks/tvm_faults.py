@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -84,7 +83,7 @@ def search(fault: Fault, corpus: Path, env: dict[str, str], seed: int) -> tuple[
             while run.poll() is None and not minimized(fault, corpus):
                 time.sleep(1)
             seconds = time.monotonic() - started
-            run.send_signal(signal.SIGINT)
+            run.terminate()
     return minimized(fault, corpus), seconds
 
 

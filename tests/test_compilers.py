@@ -34,7 +34,7 @@ def test_real_defect_is_found_and_reproduces_alone_while_a_sound_op_passes(here,
     assert run.report["ops"]["neg"]["passed"] > 20 and {finding["op"] for finding in run.findings} == {op}
     finding = next(finding for finding in run.findings if needs in finding["needs"])
     if backend == "tinygrad":  # the quickest to start
-        assert "AssertionError" in here.run_repro(finding["case"], backend, WITHOUT_OPSIEVE).stderr
+        assert "expected" in here.run_repro(finding["case"], backend, WITHOUT_OPSIEVE).stderr
 
 
 def test_inductor_compiles_past_the_recompile_limit_and_never_runs_eager():

@@ -66,4 +66,4 @@ def test_kernel_with_out_is_sent_one_and_must_spare_the_bytes_around_it(here):
     assert here.run("replay", "whole.json", "--backend", kernel).status == 0
     (finding,) = here.run("fuzz", "--backend", kernel, "--size", "small", "--cases", 200, "--seed", 1).findings
     assert finding["kind"] == "mutation" and "outside the view" in finding["message"]
-    assert "AssertionError" in here.run_repro(finding["case"], kernel).stderr
+    assert "was changed" in here.run_repro(finding["case"], kernel).stderr
