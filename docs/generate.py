@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from opsieve.reference.disputes.table import DISPUTES, Dispute
+from opsieve.reference.disputes.table import DISPUTES
 from opsieve.reference.op import Op
 from opsieve.reference.ops import OPS
 
@@ -29,11 +29,11 @@ def ops_page() -> str:
 
 
 def disputes_page() -> str:
-    def kind(dispute: Dispute) -> str:
-        return "answers" if (dispute.torch_bug, dispute.fatal) == (Dispute.torch_bug, Dispute.fatal) else "bug"
-
     listed = sorted(DISPUTES, key=lambda dispute: (dispute.ops[0], dispute.name))
-    rows = (_row(dispute.name, ", ".join(dispute.ops), kind(dispute), dispute.reason) for dispute in listed)
+    rows = (
+        _row(dispute.name, ", ".join(dispute.ops), "bug" if dispute.is_bug else "answers", dispute.reason)
+        for dispute in listed
+    )
     return (
         f"# Disputes\n\n{_GENERATED} These are the known ways in which torch 2.13 on a CPU departs from the\n"
         "reference, or from itself. [Accuracy](accuracy.md#disputes) says what each kind means for a verdict.\n\n"

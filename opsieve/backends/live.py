@@ -28,7 +28,7 @@ class Live:
         self.returned: Any = None  # by the latest call
 
     def arguments(self, call: Call) -> dict[str, Any]:
-        return dict(call.map(self.native).args)
+        return call.mapped_args(self.native)
 
     def native(self, leaf: Any) -> Any:
         if isinstance(leaf, Tensor):

@@ -14,20 +14,19 @@ from opsieve.backends.opencl.trials import Watch
 from opsieve.errors import CompiledOnly, Unsupported
 from opsieve.fuzz import compare, large
 from opsieve.fuzz.conditions import Conditions
+from opsieve.fuzz.groundwork import Groundwork
 from opsieve.fuzz.verdict import Failure, Side, Verdict
-from opsieve.reference import disputes
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.dtypes import Array
 from opsieve.reference.long_rows import Pieced
-from opsieve.reference.oracle import Oracle, numpy_args
-from opsieve.reference.parts import parts
+from opsieve.reference.oracle import Oracle
 
 _Outputs = Sequence[Array]
 _Run = Callable[[], tuple[list[Array], list[str]]]
 _Check = Callable[[_Outputs, Sequence[str]], Failure | None]  # given the outputs, and the arguments that changed
 
 
-@dataclass(frozen=True)
+@dataclass
 class CallJudge:
     backend: Backend
     relaxed: bool = False
@@ -36,6 +35,7 @@ class CallJudge:
     memory: float = math.inf  # bytes
     route: str = ""  # through a compiler
     measures: bool = False
+    laid: Groundwork | None = None  # ahead of time, for the one call of its case
 
     def refusal(self, case: Case, reason: str) -> Verdict:
         """For a call that the reference finds invalid. If torch raises, so must the backend."""
@@ -65,30 +65,29 @@ class CallJudge:
 
     def call(self, call: Call, verdict: Verdict, live: Live | None = None) -> _Outputs | None:
         """Fills in the verdict. Gives the backend's outputs, if later calls can go on from them."""
-        self.enter(Side.REFERENCE)
-        kernel, is_large = self.backend.kernel_for(call, self.route), large.is_large(call)
-        if is_large and (needed := large.memory_needed(call)) > self.memory:
-            verdict.outcome, verdict.reason = "skipped", f"it needs {needed / 2**30:.1f} GiB, which is past --memory"
-            return None
-        oracle = None if is_large else Oracle(call, kernel.scope.rules(self.relaxed))
-        fatal = buggy = False
-        for args in [oracle.args] if oracle else (numpy_args(part) for _, part in parts(call)):
-            fatal |= disputes.kills_torch(kernel.op, args)
-            buggy |= disputes.excuses_torch(kernel.op, args)
-        verdict.disputed = fatal or buggy  # then the reference judges alone
-        if fatal and kernel.is_eager_torch:
+        if not (work := self.laid) or work.call is not call:
+            self.enter(Side.REFERENCE)
+            kernel, is_large = self.backend.kernel_for(call, self.route), large.is_large(call)
+            if is_large and (needed := large.memory_needed(call)) > self.memory:
+                verdict.outcome, verdict.reason = (
+                    "skipped",
+                    f"it needs {needed / 2**30:.1f} GiB, which is past --memory",
+                )
+                return None
+            work = Groundwork(call, kernel, self.relaxed, is_large)
+        verdict.disputed = work.is_fatal or work.is_buggy
+        if work.is_fatal and work.kernel.is_eager_torch:
             verdict.outcome = "undecided"
             return None
         # A kernel on torch tensors may well be calling torch, whose known bugs are not its own.
-        excused = verdict.disputed and kernel.scope.arrays == "torch"
-        side = Side.BACKEND_MAY_DIE if fatal or excused else Side.BACKEND
-        asks_torch = kernel.op.is_in_torch and not verdict.disputed
-        if oracle:
-            failure, outputs = self._whole(kernel, oracle, side, asks_torch, verdict, live)
+        excused = verdict.disputed and work.kernel.scope.arrays == "torch"
+        side = Side.BACKEND_MAY_DIE if work.is_fatal or excused else Side.BACKEND
+        if work.oracle:
+            failure, outputs = self._whole(work, work.oracle, side, verdict, live)
         else:
-            failure, outputs = self._in_parts(kernel, call, side, asks_torch, verdict, live)
+            failure, outputs = self._in_parts(work, side, verdict, live)
         if failure and excused:
-            self._apart_from_torch(call, verdict, is_large)
+            self._apart_from_torch(call, verdict, is_large=not work.oracle)
             return None
         if failure:
             verdict.outcome, verdict.failure, verdict.elements, verdict.unjudged = "failed", failure, 0, 0
@@ -128,10 +127,11 @@ class CallJudge:
         return result
 
     def _whole(
-        self, kernel: Kernel, oracle: Oracle, side: Side, asks_torch: bool, verdict: Verdict, live: Live | None
+        self, work: Groundwork, oracle: Oracle, side: Side, verdict: Verdict, live: Live | None
     ) -> tuple[Failure | None, _Outputs]:
         self.enter(Side.TORCH)
-        contested = compare.consult_torch(oracle, oracle.call, verdict) if asks_torch else None
+        kernel, (said, contested) = work.kernel, work.second_opinion()
+        verdict.disputed, verdict.unlisted = verdict.disputed or said.disputed, verdict.unlisted or said.unlisted
         if verdict.unlisted and contested is None:
             verdict.outcome, verdict.disputed = "undecided", True
             return None, ()
@@ -143,9 +143,10 @@ class CallJudge:
         return result
 
     def _in_parts(
-        self, kernel: Kernel, call: Call, side: Side, asks_torch: bool, verdict: Verdict, live: Live | None
+        self, work: Groundwork, side: Side, verdict: Verdict, live: Live | None
     ) -> tuple[Failure | None, _Outputs]:
         """The backend gets the whole call, and its outputs are judged a part at a time."""
+        kernel, call = work.kernel, work.call
         rules = kernel.scope.rules(self.relaxed)
         _, first = next(large.oracles_in_parts(call, rules))  # an invalid call stops here, short of the backend
         shapes = large.output_shapes(call, first)
@@ -155,7 +156,7 @@ class CallJudge:
                 return failure
             for place, oracle in large.oracles_in_parts(call, rules):
                 self.enter(Side.TORCH)
-                ask = asks_torch and not isinstance(oracle, Pieced)
+                ask = work.asks_torch and not isinstance(oracle, Pieced)
                 contested = compare.consult_torch(oracle, _compact(oracle.call), verdict) if ask else None
                 self.enter(Side.JUDGING)
                 if failure := compare.wrong_values(oracle, outputs, contested, place):

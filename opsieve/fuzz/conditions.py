@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from opsieve.backends.opencl import sanitizer
-from opsieve.backends.opencl.trials import Trial, watching
+from opsieve.backends.opencl.trials import Trial, Watch
 from opsieve.fuzz.verdict import Failure
 from opsieve.reference.dtypes import Array
 
@@ -60,7 +60,7 @@ class Conditions:
         return wrong, outputs
 
     def _once(self, attempt: Attempt, trial: Trial) -> _Run:
-        with watching(replace(trial, alignment=self.alignment)) as watch:
+        with Watch(trial if self.alignment == 1 else replace(trial, alignment=self.alignment)) as watch:
             plain, outputs = attempt()
         failure = plain
         for fault in watch.faults[:1]:

@@ -1,7 +1,7 @@
 """Gives the verdict on a whole case: call by call, or on a compiler, program by program."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +24,6 @@ def judge(case: Case, backend: Backend, relaxed: bool = False) -> Verdict:
     return Judge(backend, relaxed, route=backend.routes_for(case.calls[0].op, "")[0]).verdict(case)
 
 
-@dataclass(frozen=True)
 class Judge(CallJudge):
     def verdict(self, case: Case) -> Verdict:
         verdict = Verdict("passed")

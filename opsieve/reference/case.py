@@ -59,8 +59,11 @@ class Tensor:
     @property
     def is_plain(self) -> bool:
         """Whether it lies in row-major order from the start of its storage."""
-        steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return not self.offset and all(extent < 2 or stride == dense for extent, stride, dense in steps)
+        if self.offset or self.strides == (row_major := dense_strides(self.shape)):
+            return not self.offset
+        return all(
+            n < 2 or stride == dense for n, stride, dense in zip(self.shape, self.strides, row_major, strict=True)
+        )
 
     @property
     def array(self) -> Array:
@@ -107,17 +110,29 @@ class Call:
     args: Mapping[str, Any]
 
     def map(self, change: Callable[[Any], Any]) -> "Call":
-        return Call(self.op, {name: mapped(change, value) for name, value in self.args.items()})
+        return Call(self.op, self.mapped_args(change))
+
+    def mapped_args(self, change: Callable[[Any], Any]) -> dict[str, Any]:
+        return {name: mapped(change, v) if isinstance(v, tuple) else change(v) for name, v in self.args.items()}
 
     def replacing(self, changes: Mapping[Tensor, Any]) -> "Call":
         return self.map(lambda leaf: changes.get(leaf, leaf) if isinstance(leaf, Tensor) else leaf)
 
-    def leaves(self) -> Iterator[tuple[str, Any]]:
-        return ((name, leaf) for name, value in self.args.items() for leaf in leaves(value))
+    def leaves(self) -> list[tuple[str, Any]]:
+        found = []
+        for name, value in self.args.items():
+            found += [(name, leaf) for leaf in leaves(value)] if isinstance(value, tuple) else [(name, value)]
+        return found
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [leaf for _, leaf in self.leaves() if isinstance(leaf, Tensor)]
+        found = []
+        for value in self.args.values():
+            if isinstance(value, Tensor):
+                found.append(value)
+            elif isinstance(value, tuple):
+                found += [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
+        return found
 
     @property
     def results(self) -> list[Result]:

@@ -19,7 +19,7 @@ from opsieve.reference.writing import check_overlap, stored
 
 
 def numpy_args(call: Call) -> dict[str, Any]:
-    return dict(call.map(lambda leaf: leaf.array if isinstance(leaf, Tensor) else leaf).args)
+    return call.mapped_args(lambda leaf: leaf.array if isinstance(leaf, Tensor) else leaf)
 
 
 class Oracle:

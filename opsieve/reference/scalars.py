@@ -3,7 +3,7 @@
 import math
 
 from opsieve.errors import require
-from opsieve.reference.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType, Scalar, is_float, limits
+from opsieve.reference.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, NAMES, DType, Scalar, is_float, limits
 from opsieve.reference.sampler import ANY, Domain, Sampler
 
 
@@ -15,7 +15,7 @@ def require_fit(name: str, scalar: Scalar, dtype: DType) -> None:
     low, high = limits(dtype)
     if low == 0 and isinstance(scalar, int):
         low = -high
-    require(low <= scalar <= high, f"{name} is outside the range of {dtype}")
+    require(low <= scalar <= high, f"{name} is outside the range of {NAMES[dtype]}")
 
 
 def require_fill(name: str, scalar: Scalar, dtype: DType, count: int = 1) -> None:

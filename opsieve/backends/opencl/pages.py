@@ -10,8 +10,7 @@ import os
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,7 +23,7 @@ POISON = 0x7B
 _LEAST_GUARD = 2**20  # bytes. A larger arena gets its own size, which is how far a wrapped 32-bit offset goes
 _WINDOW = 2**16  # bytes opened at a fault
 _LARGEST_KEPT = 2**22  # bytes of an arena that is kept for reuse
-_SA_SIGINFO, _SI_KERNEL = 4, 0x80
+_SA_SIGINFO, _SI_KERNEL, _SIGSEGV = 4, 0x80, int(signal.SIGSEGV)
 
 _libc = ctypes.CDLL(None)
 _libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -109,13 +108,16 @@ _CATCH = ctypes.byref(_Action(handler=ctypes.cast(_on_fault, ctypes.c_void_p), f
 _BEFORE = ctypes.byref(_Action())
 
 
-@contextmanager
-def catching(arenas: Sequence[Arena]) -> Iterator[None]:
+class Catching:
     """Meanwhile, an access to a guard of these arenas is noted in `touched`."""
-    _watched[:] = arenas
-    _libc.sigaction(signal.SIGSEGV, _CATCH, _BEFORE)
-    try:
-        yield
-    finally:
-        _libc.sigaction(signal.SIGSEGV, _BEFORE, None)
+
+    def __init__(self, arenas: Sequence[Arena]) -> None:
+        self._arenas = arenas
+
+    def __enter__(self) -> None:
+        _watched[:] = self._arenas
+        _libc.sigaction(_SIGSEGV, _CATCH, _BEFORE)
+
+    def __exit__(self, *_: object) -> None:
+        _libc.sigaction(_SIGSEGV, _BEFORE, None)
         _watched.clear()

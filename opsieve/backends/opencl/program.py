@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import re
 import struct
@@ -26,6 +27,7 @@ from opsieve.reference import dtypes
 KERNELS = Path(__file__).with_name("kernels")
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
+_LONG, _PLAIN = struct.Struct("=q"), (bytes, np.number)
 _NOTHING = contextlib.nullcontext()
 _C_TYPES = {
     dtypes.BOOL: "uchar",
@@ -94,41 +96,41 @@ class Program:
         a float, and a NumPy scalar or bytes as they are. Each keyword becomes a macro, a dtype
         its C type.
         """
-        grid, group = ([size] if isinstance(size, int | np.integer) else list(size) for size in (groups, lanes))
-        rank = max(len(grid), len(group))
-        grid, group = grid + [1] * (rank - len(grid)), group + [1] * (rank - len(group))
+        if type(groups) is int and type(lanes) is int:
+            grid, group, items = [groups], [lanes], [groups * lanes]
+        else:
+            grid, group = ([size] if isinstance(size, int | np.integer) else list(size) for size in (groups, lanes))
+            grid, group = grid + [1] * (len(group) - len(grid)), group + [1] * (len(grid) - len(group))
+            items = [count * size for count, size in zip(grid, group, strict=True)]
         limits().check(kernel, grid, group)
         if 0 in grid:
             return
         line, watch = queue(), current_watch()
-        key = kernel, build = kernel, (line.int_ptr, *defines.items())
-        is_first = key not in self._kernels
-        if is_first:
-            self._kernels[key] = self._kernel(kernel, build, defines)
-        built = self._kernels[key]
+        build = line.int_ptr, *defines.items()
+        if is_first := (built := self._kernels.get((kernel, build))) is None:
+            built = self._kernels[kernel, build] = self._kernel(kernel, build, defines)
+        assert built
         if len(args) != built.num_args:
             raise TypeError(f"{kernel} takes {built.num_args} arguments, and was given {len(args)}")
-        for place, arg in enumerate(args):
-            _set_argument(built, place, arg)
-        items = tuple(g * n for g, n in zip(grid, group, strict=True))
-        arenas = [arg.block.arena for arg in args if isinstance(arg, Tensor) and arg.block.arena]
+        tensors = _set_arguments(built, args)
+        arenas = [arena for tensor in tensors.values() if (arena := tensor.block.arena)]
         with (
             stage("compile") if is_first and self._trusted_to_end else _NOTHING,
-            pages.catching(arenas) if arenas else _NOTHING,
+            pages.Catching(arenas) if arenas else _NOTHING,
         ):
-            cl.enqueue_nd_range_kernel(line, built, items, tuple(group))
+            cl.enqueue_nd_range_kernel(line, built, tuple(items), tuple(group))
             line.finish()
         if watch:
             Watch.launches += 1
-            watch.most_groups = max(watch.most_groups, int(np.prod(grid)) if rank > 1 else grid[0])
-            self._inspect(built, args, watch)
+            watch.most_groups = max(watch.most_groups, int(math.prod(grid)))
+            self._inspect(built, tensors, watch)
 
-    def _inspect(self, kernel: cl.Kernel, args: Sequence[Any], watch: Watch) -> None:
+    def _inspect(self, kernel: cl.Kernel, tensors: dict[int, Tensor], watch: Watch) -> None:
         if sanitizer.is_on() and (fault := sanitizer.reported(self._quote)):
             watch.faults.append(fault)
-        for place, arg in enumerate(args):
-            if isinstance(arg, Tensor) and not watch.faults and (stray := arg.block.stray()):
-                watch.faults.append(_fault(kernel, place, arg, stray))
+        for place, tensor in tensors.items():
+            if not watch.faults and (stray := tensor.block.stray()):
+                watch.faults.append(_fault(kernel, place, tensor, stray))
 
     def _quote(self, file: str, line: int) -> str:
         return "".join(self._lines.get(file, [])[line - 1 : line]).strip()
@@ -182,10 +184,22 @@ class Program:
             return BuildError("\n".join(lines) or str(error))
 
 
-def _set_argument(kernel: cl.Kernel, place: int, arg: Any) -> None:
-    value = arg.buffer if isinstance(arg, Tensor) else struct.pack("=q", arg) if isinstance(arg, int) else arg
+def _set_arguments(kernel: cl.Kernel, args: Sequence[Any]) -> dict[int, Tensor]:
+    """Gives the tensors among them, by place."""
+    # `set_arg` comes to plain bytes only after three C++ exceptions, which take longer than a small launch.
+    set_bytes, tensors = getattr(kernel, "_set_arg_buf", kernel.set_arg), {}
     try:
-        kernel.set_arg(place, np.float32(value) if type(value) is float else value)
+        for place, arg in enumerate(args):
+            if isinstance(arg, Tensor):
+                tensors[place] = arg
+                kernel.set_arg(place, arg.block.buffer)
+            elif isinstance(arg, int):
+                set_bytes(place, _LONG.pack(arg))
+            elif isinstance(arg, _PLAIN):
+                set_bytes(place, arg)
+            else:
+                kernel.set_arg(place, np.float32(arg) if type(arg) is float else arg)
+        return tensors
     except cl.LogicError:
         raise TypeError(
             f"{_name(kernel, place)} of {kernel.function_name} does not take this {type(arg).__name__}; an int is "

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from opsieve.errors import DeviceFault, unknown
 
@@ -20,16 +20,24 @@ class Trial:
     alignment: int = 1  # in bytes. A buffer that ends at a page cannot also start where vector loads need it to
 
 
-@dataclass
+@dataclass(slots=True)
 class Watch:
-    """What the launches of one trial came to."""
+    """What the launches of one trial came to. The trial is in force within a `with` on this."""
 
     trial: Trial
     faults: list[DeviceFault] = field(default_factory=list)
     most_groups: int = 0
     launches: ClassVar[int] = 0  # so far in this process
 
+    def __enter__(self) -> Self:
+        _watches.append(self)
+        return self
 
+    def __exit__(self, *_: object) -> None:
+        _watches.pop()
+
+
+_USUAL = Trial()
 _watches: list[Watch] = []
 
 
@@ -38,16 +46,7 @@ def current_watch() -> Watch | None:
 
 
 def current_trial() -> Trial:
-    return _watches[-1].trial if _watches else Trial()
-
-
-@contextmanager
-def watching(trial: Trial) -> Iterator[Watch]:
-    _watches.append(Watch(trial))
-    try:
-        yield _watches[-1]
-    finally:
-        _watches.pop()
+    return _watches[-1].trial if _watches else _USUAL
 
 
 @contextmanager
@@ -55,7 +54,7 @@ def checked(guard: str | None = "end", lanes: int = 64, threaded: bool = False, 
     """Runs the block under one set of the conditions that fuzzing varies, then raises its first DeviceFault."""
     if guard not in GUARDS:
         raise unknown("guard", guard, map(str, GUARDS))
-    with watching(Trial(guard, lanes, threaded, alignment)) as watch:
+    with Watch(Trial(guard, lanes, threaded, alignment)) as watch:
         yield
     if watch.faults:
         raise watch.faults[0]

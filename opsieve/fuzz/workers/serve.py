@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
@@ -19,6 +19,7 @@ from opsieve.fuzz.combinations import combination
 from opsieve.fuzz.compare import crash
 from opsieve.fuzz.conditions import Conditions
 from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.groundwork import Groundwork, ahead
 from opsieve.fuzz.judge import Judge
 from opsieve.fuzz.verdict import Verdict
 from opsieve.fuzz.workers.board import Board
@@ -27,6 +28,7 @@ from opsieve.reference.case import Case
 from opsieve.reference.op import CATALOGUE, OPS
 from opsieve.reference.oracle import invalidity
 
+_LOOK_AHEAD = 64  # cases
 _SILENCE = 1.0  # seconds, after which progress is told
 _COMPILES_A_FAMILY = 3  # a compiler may fix extents that were meant to be symbolic
 
@@ -45,15 +47,15 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
         connection.send(error)
         return
 
-    has_crashed, most_compiles = False, 0
+    has_crashed = False
     while True:
         request: Request | Callable[[Backend], object] = connection.recv()
         if not isinstance(request, Request):
             connection.send(_answer(request, backend))
             continue
         use_limits(request.settings.limits)
-        progress, due = Progress(), time.monotonic() + _SILENCE
-        for index in request.indices:
+        progress, due, most_compiles = Progress(), time.monotonic() + _SILENCE, 0
+        for index, case, laid in _drawn(request, backend, board):
             board.begin(index)
             # An end before the backend's turn blames nobody, and the case goes to a new worker.
             if sanitizer.is_spent() or (has_crashed and not backend.still_works()):
@@ -61,7 +63,7 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
             if index in (request.source.kin(index).start, request.indices.start):
                 most_compiles = Route.compiles + _COMPILES_A_FAMILY
             if Route.compiles < most_compiles:
-                verdict = _verdict(request, index, backend, board)
+                verdict = _verdict(request, index, case, laid, backend, board)
             else:
                 verdict = Verdict("skipped", reason="its shapes need a compile of their own")
             has_crashed = verdict.failure is not None and verdict.failure.kind == "crash"
@@ -73,6 +75,20 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
                 connection.send(replace(progress, index=index, verdict=verdict))
                 progress, due = Progress(), time.monotonic() + _SILENCE
         connection.send(progress)
+
+
+def _drawn(request: Request, backend: Backend, board: Board) -> Iterator[tuple[int, Case | None, Groundwork | None]]:
+    """A death while looking ahead is put down to the first case. That one runs alone when it is tried again."""
+    source, left, length = request.source, request.indices, 1
+    is_quick = isinstance(source, Stream) and source.size != "huge" and not source.scopes[0].route
+    while left:
+        batch, left = left[:length], left[length:]
+        board.begin(batch.start)
+        relaxed = request.settings.accuracy == "relaxed"
+        ready = ahead(source.case, batch, backend, relaxed, board.enter) if length > 1 else {}
+        for index in batch:
+            yield index, *ready.pop(index, (None, None))
+        length = min(4 * length, _LOOK_AHEAD) if is_quick else 1
 
 
 def _answer(question: Callable[[Backend], object], backend: Backend) -> object:
@@ -101,19 +117,21 @@ def _on_routes(judge: Judge, case: Case, wanted: str, may_be_invalid: bool, boar
         if verdict.failure:
             return replace(verdict, failure=replace(verdict.failure, route=route))
         verdicts.append(verdict)
-    return min(verdicts, key=lambda verdict: verdict.outcome == "unsupported")
+    return next((verdict for verdict in verdicts if verdict.outcome != "unsupported"), verdict)
 
 
-def _verdict(request: Request, index: int, backend: Backend, board: Board) -> Verdict:
+def _verdict(
+    request: Request, index: int, case: Case | None, laid: Groundwork | None, backend: Backend, board: Board
+) -> Verdict:
     source, settings = request.source, request.settings
     stream = source if isinstance(source, Stream) else None
     conditions = Conditions(index if stream else None, request.alignment)
     judge = Judge(
-        backend, settings.accuracy == "relaxed", board.enter, conditions, request.memory, measures=request.measures
+        backend, settings.accuracy == "relaxed", board.enter, conditions, request.memory, "", request.measures, laid
     )
     try:
-        case = source.case(index)
-        if any(map(large.is_large, case.calls)):
+        case = case or source.case(index)
+        if not laid and any(map(large.is_large, case.calls)):
             board.set_large(case.elements)
         verdict = _on_routes(judge, case, source.route(index), settings.invalid, board)
         verdict.combination = combination(case)

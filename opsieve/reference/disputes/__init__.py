@@ -30,6 +30,10 @@ def other_answers(op: Op, args: Args, expected: Answers) -> Iterator[Answers]:
     return filter(None, (dispute.answers(op, op.defaults | args, expected) for dispute in _about(op.name)))
 
 
+def may_trouble_torch(op: Op) -> bool:
+    return any(dispute.is_bug for dispute in _about(op.in_place_of or op.name))
+
+
 @np.errstate(all="ignore")
 def excuses_torch(op: Op, args: Args) -> bool:
     return any(dispute.torch_bug(op.plain, op.defaults | args) for dispute in _about(op.plain.name))

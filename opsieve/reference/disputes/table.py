@@ -27,6 +27,10 @@ class Dispute:
     # The same, for a bug that kills torch's process: the `torch` backend is not even run.
     fatal: Callable[[Op, Args], bool] = lambda op, args: False
 
+    @property
+    def is_bug(self) -> bool:
+        return self.torch_bug is not Dispute.torch_bug or self.fatal is not Dispute.fatal
+
 
 DISPUTES: list[Dispute] = []
 

@@ -11,10 +11,10 @@ from opsieve.reference.dtypes import BOOL, DType
 __all__: list[str] = []
 
 
+@np.errstate(over="ignore")
 def scalar(value: float, dtype: DType) -> Any:
     """The argument for a parameter of type T."""
-    with np.errstate(over="ignore"):
-        return np.array(bool(value) if dtype == BOOL else value).astype(working(dtype))[()]
+    return np.array(bool(value) if dtype == BOOL else value).astype(working(dtype))[()]
 
 
 def optional(tensor: Tensor | None, like: Tensor) -> list[Any]:
