@@ -9,11 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from opsieve.corpus.entry import Settings
+from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.report import JUDGED
 from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, Worker
+from opsieve.fuzz.workers.worker import Deadline, Worker
 
 OPS = "add", "exp", "sum", "softmax", "cumsum", "matmul", "where", "gather", "cat", "max_pool2d"
 FAMILIES = 10  # of each op

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from opsieve.cli.options import replayer
+from opsieve.cli.cases import replayer
 from opsieve.corpus.store import read_all
 from opsieve.fuzz.replay import default_backends
 from opsieve.fuzz.repro import script

@@ -13,6 +13,7 @@ from opsieve.backends.opencl.limits import PROFILES
 from opsieve.backends.parcel import Parcel, is_opening
 from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus
+from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.errors import UsageError, printable, unknown
 from opsieve.fuzz import wording
 from opsieve.fuzz.campaign import MOST_LINES, Campaign
@@ -21,7 +22,7 @@ from opsieve.fuzz.replay import Replayer
 from opsieve.fuzz.report import Report
 from opsieve.fuzz.sizes import SIZES
 from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Worker
+from opsieve.fuzz.workers.worker import Worker
 from opsieve.reference import ops
 
 PREFIX = "check:"  # of the name that the corpus knows such a function by

@@ -11,12 +11,12 @@ from opsieve.checking import PREFIX
 from opsieve.config import read_config
 from opsieve.corpus import files
 from opsieve.corpus.store import Stored
+from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.errors import UsageError, printable
 from opsieve.fuzz import wording
 from opsieve.fuzz.replay import Replayer, default_backends
 from opsieve.fuzz.report import Reported
 from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT
 
 _REPLAYER = pytest.StashKey[Replayer]()
 

@@ -25,7 +25,17 @@ BACKENDS = Path(__file__).with_name("backends")
 os.environ.update(ONE_THREAD)
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
-    ["torch", "scipy.special", "pyopencl", "opsieve.cli.commands", "opsieve.fuzz.minimize.shrink", "tests.conftest"]
+    [
+        "torch",
+        "scipy.special",
+        "pyopencl",
+        "opsieve.cli.commands",
+        "opsieve.cli.fuzz",
+        "opsieve.cli.corpus",
+        "opsieve.fuzz.workers.serve",
+        "opsieve.fuzz.minimize.shrink",
+        "tests.conftest",
+    ]
 )
 
 

@@ -36,7 +36,7 @@ def _imports(path):
 def test_imports_run_one_way(package):
     names = {name for path in (ROOT / "opsieve" / package).rglob("*.py") for name in _imports(path)}
     used = {name.split(".")[1] for name in names - CASE_METHODS if name.startswith("opsieve.")}
-    assert used <= MAY_IMPORT[package] | {package}
+    assert used <= MAY_IMPORT[package] | {package, "defaults"}
 
 
 def test_the_three_sides_are_independent():
@@ -47,10 +47,14 @@ def test_the_three_sides_are_independent():
     assert {name for name in borrowed if not name.isupper()} <= {"dtypes", "Array", "DType", "Shape", "dense_strides"}
 
 
-def test_listing_ops_imports_no_torch(here):
-    done = here.spawn([sys.executable, "-X", "importtime", "-m", "opsieve", "ops", "--json"])
-    assert " torch" not in done.stderr and " scipy" not in done.stderr
-    softmax = next(op for op in json.loads(done.stdout) if op["name"] == "softmax")
+@pytest.mark.parametrize("args", [["--help"], ["fuzz", "--help"], ["ops"]])
+def test_help_and_the_list_of_ops_import_neither_torch_nor_numpy(here, args):
+    done = here.spawn([sys.executable, "-X", "importtime", "-m", "opsieve", *args])
+    assert done.stdout and " click" in done.stderr and " torch" not in done.stderr and " numpy" not in done.stderr
+
+
+def test_list_of_ops_names_their_backends(here):
+    softmax = next(op for op in json.loads(here.run("ops", "--json").out) if op["name"] == "softmax")
     assert softmax["aten"] == ["_softmax"]
     assert softmax["backends"] == ["opencl", "torch", "inductor", "onnxruntime", "tinygrad", "tvm"]
 

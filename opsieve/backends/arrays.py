@@ -29,6 +29,9 @@ class Arrays(Protocol):
 
     def download(self, array: Any) -> Array: ...
 
+    def contents(self, flat: Any) -> bytes:
+        """Of what `upload` gave."""
+
 
 class NumpyArrays:
     name = "numpy"
@@ -54,6 +57,9 @@ class NumpyArrays:
 
     def download(self, array: Array) -> Array:
         return np.asarray(array)
+
+    def contents(self, flat: Array) -> bytes:
+        return flat.tobytes()
 
 
 class TorchArrays:
@@ -91,6 +97,9 @@ class TorchArrays:
         result: Array = array.numpy(force=True)
         return result
 
+    def contents(self, flat: Any) -> bytes:
+        return self.download(flat).tobytes()
+
 
 class OpenCLArrays(NumpyArrays):
     name = "opencl"
@@ -116,6 +125,10 @@ class OpenCLArrays(NumpyArrays):
 
     def download(self, array: Any) -> Array:
         result: Array = array.numpy()
+        return result
+
+    def contents(self, flat: Any) -> bytes:
+        result: bytes = flat.block.read(0, flat.block.size).tobytes()
         return result
 
 

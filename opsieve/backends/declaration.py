@@ -8,9 +8,9 @@ from typing import Any, TypedDict
 
 from opsieve.backends.arrays import LIBRARIES
 from opsieve.backends.scope import Extents, Scope
+from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
 from opsieve.reference.capture import plain_argument
-from opsieve.reference.context import ACCURACIES
 from opsieve.reference.dtypes import ALL, listed_dtypes
 from opsieve.reference.op import Op
 from opsieve.reference.shapes import MAX_RANK

@@ -31,10 +31,13 @@ class Kernel:
     def run(self, call: Call, live: Live | None = None) -> tuple[list[Array], list[str]]:
         """Calls the function on copies of the inputs. Gives its outputs, and what it changed that it must not."""
         live = live or Live(self.arrays)
+        return self.outputs(call, live), live.changed([call])
+
+    def outputs(self, call: Call, live: Live) -> list[Array]:
         live.returned = self._call(call, live)
         if written := self.op.written(call):
             live.returned = live.view(call.args[written])
-        return downloaded(live.returned, self.arrays), live.changed([call])
+        return downloaded(live.returned, self.arrays)
 
     def _call(self, call: Call, live: Live) -> Any:
         positional, keywords = self.scope.split(self.op, live.arguments(self.scope.complete(self.op, call)))
@@ -87,8 +90,8 @@ class Backend:
 
     def routes_for(self, op: str, wanted: str) -> list[str]:
         """The wanted one if the backend has it, and otherwise all. A plain kernel has one, without a name."""
-        routes = list(dict.fromkeys(scope.route for scope in self.scopes_of(op)))
-        return [wanted] if wanted in routes or not routes else routes
+        routes = [kernel.scope.route for kernel in self._by_op.get(op, ())]
+        return [wanted] if wanted in routes or not routes else list(dict.fromkeys(routes))
 
     def kernel_for(self, call: Call, route: str = "") -> Kernel:
         kernels = [kernel for kernel in self._by_op.get(call.op, ()) if kernel.scope.route == route]

@@ -55,16 +55,17 @@ class Live:
 
     def changed(self, calls: Sequence[Call]) -> list[str]:
         """In words, what differs from before the calls, apart from their destinations."""
-        targets, found, seen = list(filter(None, map(destination, calls))), [], set[object]()
-        for name, leaf in (named for call in calls for named in call.leaves()):
-            if not isinstance(leaf, Tensor) or leaf.storage in seen:
-                continue
-            seen.add(leaf.storage)
-            if own := [target for target in targets if target.storage is leaf.storage]:
-                if not self._is_intact_outside(own):
-                    found.append("the storage of its destination, outside the view")
-            elif not self._is_intact(leaf):
-                found.append(f"its argument {name!r}")
+        targets, found, seen = [target for call in calls if (target := destination(call))], [], set[object]()
+        for call in calls:
+            for name, leaf in call.leaves():
+                if not isinstance(leaf, Tensor) or leaf.storage in seen:
+                    continue
+                seen.add(leaf.storage)
+                if own := targets and [target for target in targets if target.storage is leaf.storage]:
+                    if not self._is_intact_outside(own):
+                        found.append("the storage of its destination, outside the view")
+                elif not self._is_intact(leaf):
+                    found.append(f"its argument {name!r}")
         return found
 
     def _is_intact(self, tensor: Tensor) -> bool:
@@ -72,7 +73,7 @@ class Live:
         if storage not in self.copies:
             return download(self.results[tensor]).tobytes() == tensor.array.tobytes()
         if storage.size <= _COMPARED:
-            return download(self.copies[storage]).tobytes() == storage.data.tobytes()
+            return self.arrays.contents(self.copies[storage]) == storage.data.tobytes()
         starts = range(0, storage.size, _COMPARED)
         pieces = (Tensor(storage, (min(_COMPARED, storage.size - start),), (1,), start) for start in starts)
         return all(download(self.view(piece)).tobytes() == piece.array.tobytes() for piece in pieces)

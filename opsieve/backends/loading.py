@@ -12,11 +12,11 @@ from opsieve.backends import compilers
 from opsieve.backends.arrays import library
 from opsieve.backends.kernel import Backend, Compiled, Kernel, collecting, implements
 from opsieve.backends.parcel import Parcel
+from opsieve.defaults import BUILT_IN, COMPILERS
 from opsieve.errors import UsageError, unknown
 from opsieve.reference.ops import OPS, load_plugins, named
 
 _MODULES = {"opencl": "opsieve.backends.opencl.ops", "torch": "opsieve.backends.eager"}
-BUILT_IN = (*_MODULES, *compilers.NAMES)
 
 
 def is_built_in(spec: str) -> bool:
@@ -25,7 +25,7 @@ def is_built_in(spec: str) -> bool:
 
 def compiler_of(spec: str) -> str:
     name = spec.partition(":")[0]
-    return name if name in compilers.NAMES else ""
+    return name if name in COMPILERS else ""
 
 
 def installed() -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from opsieve.reference.context import Rules
 from opsieve.reference.dtypes import FLOAT16, FLOAT64, DType, cast, finfo, is_float
 from opsieve.reference.op import Op
 from opsieve.reference.parts import is_pointwise
+
+_rules = cache(Rules)
 
 
 class Extents(NamedTuple):
@@ -67,14 +69,16 @@ class Scope:
         )
 
     def rules(self, relaxed: bool) -> Rules:
-        return Rules(relaxed or self.relaxed, self.tf32, flush=not self.subnormals)
+        return _rules(relaxed or self.relaxed, self.tf32, flush=not self.subnormals)
 
     def complete(self, op: Op, call: Call) -> Call:
-        return Call(call.op, {**{name: op.defaults[name] for name in self.always}, **call.args})
+        return (
+            Call(call.op, {**{name: op.defaults[name] for name in self.always}, **call.args}) if self.always else call
+        )
 
     def split(self, op: Op, args: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """As the function gets them: required ones by position, optional ones by keyword."""
-        sent = {name: value for name, value in args.items() if name not in self.unsent}
+        sent = {name: value for name, value in args.items() if name not in self.unsent} if self.unsent else dict(args)
         return [sent.pop(name) for name in op.required if name in sent], sent
 
     def with_fixed(self, op: Op, call: Call) -> Call:

@@ -1,27 +1,29 @@
-"""The top-level commands."""
+"""Every command with its flags. A command imports its work only when it runs, which keeps `--help` quick."""
 
-import json
+import importlib
 import signal
 import sys
-from collections.abc import Sequence
-from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
-from opsieve.backends import compilers
-from opsieve.cli import options, terminal
-from opsieve.cli.corpus import corpus_group
-from opsieve.cli.doctor import doctor
-from opsieve.cli.fuzz import fuzz
-from opsieve.config import read_config
-from opsieve.corpus import files
-from opsieve.corpus.store import Corpus, Stored, read_all
+from opsieve.backends.opencl.limits import PROFILES
+from opsieve.cli import options
+from opsieve.defaults import (
+    ACCURACIES,
+    BUDGET,
+    COMPILER_BUDGET,
+    DEFAULT_CASES,
+    HUGE_CASES,
+    MAX_CHAIN,
+    MAX_JOBS,
+    SIZE_CLASSES,
+)
 from opsieve.errors import UsageError
-from opsieve.fuzz.replay import default_backends
-from opsieve.fuzz.report import Report, Reported
-from opsieve.fuzz.repro import script
-from opsieve.reference import ops
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"opsieve.cli.{name}")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -37,9 +39,47 @@ def opsieve(context: click.Context) -> None:
         context.default_map = {name: options.configured(opsieve.commands[name], context)}
 
 
-opsieve.add_command(corpus_group)
-opsieve.add_command(doctor)
-opsieve.add_command(fuzz)
+@opsieve.command()
+@options.backends
+@click.option("--op", metavar="NAME", multiple=True, help="[default: all that the backend offers]")
+@click.option("--dtype", metavar="D", multiple=True, help="Limit data tensors to these dtypes.")
+@click.option(
+    "--cases",
+    type=click.IntRange(1),
+    help=f"Per op and backend.  [default without --time: {DEFAULT_CASES}; {HUGE_CASES} huge]",
+)
+@click.option("--time", type=options.seconds_in, metavar="DURATION", help="Bound the whole run: 90s, 15m, 2h.")
+@click.option("--seed", type=int, help="[default: a new one]")
+@click.option(
+    "--jobs", type=click.IntRange(1, MAX_JOBS), help="Worker processes.  [default: one per core; one for --size huge]"
+)
+@click.option(
+    "--size",
+    type=click.Choice(SIZE_CLASSES),
+    help="small: 256 elements; mixed, the default: up to 2^17; huge: to past 2^31.",
+)
+@click.option("--chain", type=click.IntRange(1, MAX_CHAIN), default=1, help="Draw programs of up to this many calls.")
+@click.option("--limits", type=click.Choice(list(PROFILES)), help="Check OpenCL launches against these limits.")
+@click.option("--accuracy", type=click.Choice(ACCURACIES), default="strict", help="relaxed is for fast-math kernels.")
+@click.option("--invalid/--no-invalid", help="Also try calls that torch refuses; answering one is a finding.")
+@click.option("--sanitize/--no-sanitize", help="Run OpenCL kernels in Oclgrind, at --size small by default.")
+@click.option(
+    "--minimize",
+    type=options.seconds_in,
+    metavar="DURATION",
+    help=f"The most for minimizing one case.  [default: {BUDGET:g}s; {COMPILER_BUDGET:g}s on a compiler]",
+)
+@click.option("--resume", is_flag=True, help="Go on with the run that was stopped in this corpus.")
+@click.option("--shard", default="1/1", metavar="I/N", help="Run only the Ith of N shares of the cases.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the workers on this Dask cluster.")
+@click.option("--send", type=options.PATH, multiple=True, help="A file or folder that the cluster needs too.")
+@options.timeout
+@options.memory
+@options.corpus
+@options.reports
+def fuzz(**flags: Any) -> Any:
+    """Generate cases, judge a backend on them, and save each cause of failure minimized."""
+    return _module("fuzz").fuzz(**flags)
 
 
 @opsieve.command()
@@ -49,29 +89,9 @@ opsieve.add_command(fuzz)
 @options.memory
 @options.corpus
 @options.reports
-def replay(
-    paths: Sequence[Path],
-    backends: Sequence[str],
-    timeout: float,
-    memory: int | None,
-    corpus: Corpus,
-    **reports: Path | None,
-) -> int:
+def replay(**flags: Any) -> Any:
     """Run case files and folders again; without a path, the shipped cases and the corpus."""
-    report, trusted = Report(), read_config().backends
-    cases, report.problems = read_all(paths) if paths else corpus.read(shipped=True)
-    try:
-        with options.replayer(timeout, memory) as replayer, terminal.Display(report) as display:
-            replayer.detailed = options.is_detailed(reports)
-            for done, stored in enumerate(cases, 1):
-                with report.noting_problems():
-                    replayer.replay(stored, backends or default_backends(stored, trusted), report)
-                display.update(done / len(cases))
-    except KeyboardInterrupt:
-        report.interrupted = True
-    options.write_reports(report, reports)
-    terminal.show_summary(report)
-    return report.status
+    return _module("cases").replay(**flags)
 
 
 @opsieve.command()
@@ -81,23 +101,9 @@ def replay(
 @options.timeout
 @options.memory
 @options.corpus
-def minimize(
-    case: str, backend: str | None, output: Path | None, timeout: float, memory: int | None, corpus: Corpus
-) -> int:
+def minimize(**flags: Any) -> Any:
     """Shrink a failing case, given by path or id."""
-    stored = corpus.find(case)
-    backend = backend or default_backends(stored, read_config().backends)[0]
-    with options.replayer(timeout, memory) as replayer:
-        if not (failure := replayer.failure(stored, backend)):
-            terminal.say(f"{stored.id} passes on {backend}, so there is nothing to minimize")
-            return 0
-        entry, failure = replayer.minimized(stored.entry, backend, failure)
-    if output:
-        files.save(entry, output)
-    reported = Reported(Stored(output, entry) if output else corpus.replace_case(stored, entry), backend, failure)
-    terminal.say(f"{stored.entry.case.elements:,} elements became {entry.case.elements:,}, in {reported.stored.path}")
-    terminal.show_finding(reported)
-    return 0 if reported.acceptance else 1
+    return _module("cases").minimize(**flags)
 
 
 @opsieve.command()
@@ -106,37 +112,63 @@ def minimize(
 @options.timeout
 @options.memory
 @options.corpus
-def repro(case: str, backend: str | None, timeout: float, memory: int | None, corpus: Corpus) -> None:
+def repro(**flags: Any) -> Any:
     """Print a standalone script that exits non-zero while the fault is there."""
-    stored = corpus.find(case)
-    backend = backend or default_backends(stored, read_config().backends)[0]
-    with options.replayer(timeout, memory) as replayer:
-        failure = replayer.failure(stored, backend)
-        click.echo(script(stored.entry, replayer.worker(backend), failure), nl=False)
+    return _module("cases").repro(**flags)
 
 
-@opsieve.command("ops")
+@opsieve.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def list_ops(as_json: bool) -> None:
+def ops(**flags: Any) -> Any:
     """List the ops, with their dtypes and built-in backends."""
-    ops.load_plugins()
-    listed = [
-        {
-            "name": name,
-            "aten": list(op.aten),
-            "dtypes": [dtype.name for dtype in op.dtypes],
-            "backends": ["opencl"] * op.is_built_in
-            + ["torch"] * op.is_in_torch
-            + [c for c in compilers.NAMES if name in compilers.named(c).OFFERED],
-            "signature": op.usage,
-        }
-        for name, op in sorted((op.name, op) for op in ops.every_op())
-    ]
-    if as_json:
-        click.echo(json.dumps(listed, indent=2))
-    else:
-        rows = [[op["signature"], ops.named(op["name"]).dtypes_in_words, ", ".join(op["backends"])] for op in listed]
-        terminal.table(["op", "dtypes", "backends"], rows)
+    return _module("ops").show(**flags)
+
+
+@opsieve.command()
+@click.option("--backend", "backends", metavar="B", multiple=True, help="Start this backend too, such as a compiler.")
+def doctor(**flags: Any) -> Any:
+    """Check OpenCL devices and backends. Exits with 2 if a backend cannot start."""
+    return _module("doctor").doctor(**flags)
+
+
+@opsieve.group()
+def corpus() -> None:
+    """List, show, accept and merge saved cases."""
+
+
+@corpus.command("list")
+@options.corpus
+def list_cases(**flags: Any) -> Any:
+    """List the shipped cases and those in the corpus."""
+    return _module("corpus").list_cases(**flags)
+
+
+@corpus.command()
+@click.argument("case")
+@options.corpus
+def show(**flags: Any) -> Any:
+    """Show a case, given by path or id."""
+    return _module("corpus").show(**flags)
+
+
+@corpus.command()
+@click.argument("case")
+@click.option("--reason", help="Why this failure may stay.")
+@click.option("--revoke", is_flag=True, help="End the acceptance instead.")
+@options.backend
+@options.timeout
+@options.corpus
+def accept(**flags: Any) -> Any:
+    """Let a known failure pass, on the backend that it was found on or on --backend."""
+    return _module("corpus").accept(**flags)
+
+
+@corpus.command()
+@click.argument("sources", nargs=-1, required=True, type=options.PATH)
+@options.corpus
+def merge(**flags: Any) -> Any:
+    """Copy cases from other folders into the corpus, without duplicates."""
+    return _module("corpus").merge(**flags)
 
 
 def run() -> NoReturn:
@@ -147,7 +179,7 @@ def run() -> NoReturn:
         error.show()
         status = 2
     except (UsageError, click.ClickException) as error:
-        terminal.complain(error.format_message() if isinstance(error, click.ClickException) else error)
+        _module("printing").complain(error.format_message() if isinstance(error, click.ClickException) else error)
         status = 2
     except click.Abort:
         status = 130

@@ -2,47 +2,43 @@
 
 from collections.abc import Sequence
 
-import click
-
 from opsieve.backends import compilers
 from opsieve.backends.loading import installed
 from opsieve.backends.opencl import sanitizer
 from opsieve.backends.opencl.health import remedies, survey
-from opsieve.cli import options, terminal
+from opsieve.cli import cases, printing
 from opsieve.config import read_config
+from opsieve.defaults import COMPILERS
 from opsieve.errors import UsageError
 
 
-@click.command()
-@click.option("--backend", "backends", metavar="B", multiple=True, help="Start this backend too, such as a compiler.")
 def doctor(backends: Sequence[str]) -> int:
-    """Check OpenCL devices and backends. Exits with 2 if a backend cannot start."""
-    terminal.say("OpenCL devices", "bold")
+    printing.say("OpenCL devices", "bold")
     devices = survey()
     for name, problem in devices:
-        terminal.say(f"  broken  {name}: {problem}" if problem else f"  works   {name}", "red" if problem else "green")
+        printing.say(f"  broken  {name}: {problem}" if problem else f"  works   {name}", "red" if problem else "green")
     if all(problem for _, problem in devices):
-        terminal.say("  No listed device can run a kernel." if devices else "  No OpenCL driver lists a device.", "red")
+        printing.say("  No listed device can run a kernel." if devices else "  No OpenCL driver lists a device.", "red")
         for line in remedies():
-            terminal.say(f"  {line}")
+            printing.say(f"  {line}")
     if sanitizer.driver():
-        terminal.say("  found   Oclgrind, for --sanitize", "green")
+        printing.say("  found   Oclgrind, for --sanitize", "green")
     else:
-        terminal.say(f"  {sanitizer.MISSING}", "yellow")
-    terminal.say("Backends", "bold")
+        printing.say(f"  {sanitizer.MISSING}", "yellow")
+    printing.say("Backends", "bold")
     status = 0
-    with options.replayer() as replayer:
+    with cases.replayer() as replayer:
         for backend in dict.fromkeys(["opencl", "torch", *installed(), *read_config().backends, *backends]):
             try:
                 worker = replayer.worker(backend)
-                terminal.say(f"  works   {backend}: {len(worker.scopes)} ops on {worker.device}", "green")
+                printing.say(f"  works   {backend}: {len(worker.scopes)} ops on {worker.device}", "green")
             except UsageError as error:
-                terminal.say(f"  broken  {str(error).removesuffix('; run `opsieve doctor`')}", "red")
+                printing.say(f"  broken  {str(error).removesuffix('; run `opsieve doctor`')}", "red")
                 status = 2
-    for name in compilers.NAMES:
+    for name in COMPILERS:
         try:
             compilers.check(name)
-            terminal.say(f"  found   {name}; `opsieve doctor --backend {name}` starts it", "green")
+            printing.say(f"  found   {name}; `opsieve doctor --backend {name}` starts it", "green")
         except UsageError as error:
-            terminal.say(f"  absent  {error}", "yellow")
+            printing.say(f"  absent  {error}", "yellow")
     return status

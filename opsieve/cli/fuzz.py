@@ -10,26 +10,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import click
-
+from opsieve import reports
 from opsieve.backends.loading import check, is_built_in
-from opsieve.backends.opencl.limits import PROFILES
-from opsieve.cli import options, resuming, terminal
+from opsieve.cli import printing, resuming, terminal
 from opsieve.config import read_config
 from opsieve.corpus.entry import Settings
+from opsieve.defaults import DEFAULT_CASES, HUGE_CASES, MAX_JOBS, MAX_SHARDS
 from opsieve.errors import UsageError
 from opsieve.fuzz.campaign import MOST_LINES, Campaign
 from opsieve.fuzz.checkpoint import Checkpoint
-from opsieve.fuzz.diagnose import BUDGET, COMPILER_BUDGET
-from opsieve.fuzz.plan import MAX_CHAIN, Plan
-from opsieve.fuzz.sizes import SIZES
+from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import Hire, Worker
 from opsieve.reference import dtypes, ops
-from opsieve.reference.context import ACCURACIES
-
-DEFAULT_CASES, HUGE_CASES = 1000, 20
-MAX_JOBS, MAX_SHARDS = 256, 4096
 
 
 def _shard(text: object) -> tuple[int, int]:
@@ -41,46 +34,7 @@ def _shard(text: object) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-@click.command()
-@options.backends
-@click.option("--op", metavar="NAME", multiple=True, help="[default: all that the backend offers]")
-@click.option("--dtype", metavar="D", multiple=True, help="Limit data tensors to these dtypes.")
-@click.option(
-    "--cases",
-    type=click.IntRange(1),
-    help=f"Per op and backend.  [default without --time: {DEFAULT_CASES}; {HUGE_CASES} huge]",
-)
-@click.option("--time", type=options.seconds_in, metavar="DURATION", help="Bound the whole run: 90s, 15m, 2h.")
-@click.option("--seed", type=int, help="[default: a new one]")
-@click.option(
-    "--jobs", type=click.IntRange(1, MAX_JOBS), help="Worker processes.  [default: one per core; one for --size huge]"
-)
-@click.option(
-    "--size",
-    type=click.Choice(list(SIZES)),
-    help="small: 256 elements; mixed, the default: up to 2^17; huge: to past 2^31.",
-)
-@click.option("--chain", type=click.IntRange(1, MAX_CHAIN), default=1, help="Draw programs of up to this many calls.")
-@click.option("--limits", type=click.Choice(list(PROFILES)), help="Check OpenCL launches against these limits.")
-@click.option("--accuracy", type=click.Choice(ACCURACIES), default="strict", help="relaxed is for fast-math kernels.")
-@click.option("--invalid/--no-invalid", help="Also try calls that torch refuses; answering one is a finding.")
-@click.option("--sanitize/--no-sanitize", help="Run OpenCL kernels in Oclgrind, at --size small by default.")
-@click.option(
-    "--minimize",
-    type=options.seconds_in,
-    metavar="DURATION",
-    help=f"The most for minimizing one case.  [default: {BUDGET:g}s; {COMPILER_BUDGET:g}s on a compiler]",
-)
-@click.option("--resume", is_flag=True, help="Go on with the run that was stopped in this corpus.")
-@click.option("--shard", default="1/1", metavar="I/N", help="Run only the Ith of N shares of the cases.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run the workers on this Dask cluster.")
-@click.option("--send", type=options.PATH, multiple=True, help="A file or folder that the cluster needs too.")
-@options.timeout
-@options.memory
-@options.corpus
-@options.reports
 def fuzz(resume: bool, scheduler: str | None, send: Sequence[Path], **flags: Any) -> int:
-    """Generate cases, judge a backend on them, and save each cause of failure minimized."""
     folder = flags["corpus"].folder
     checkpoint = resuming.take_up(folder, flags) if resume else None
     _settle(flags)
@@ -91,7 +45,7 @@ def fuzz(resume: bool, scheduler: str | None, send: Sequence[Path], **flags: Any
 
         def show_progress() -> None:
             while campaign.remarks:
-                terminal.say(campaign.remarks.pop(0))
+                printing.say(campaign.remarks.pop(0))
             display.update(campaign.fraction_done)
 
         campaign = Campaign(plan, show_progress, checkpoint)
@@ -106,12 +60,12 @@ def fuzz(resume: bool, scheduler: str | None, send: Sequence[Path], **flags: Any
                     raise
                 report.problems.append(str(error))
                 is_over = False
-    is_over &= options.write_reports(report, flags) and not report.interrupted
+    is_over &= reports.write(report, flags) and not report.interrupted
     terminal.show_summary(report)
     if is_over:
         checkpoint.discard()
     else:
-        terminal.say("To go on from here, run the same command with --resume")
+        printing.say("To go on from here, run the same command with --resume")
     return report.status
 
 
@@ -142,7 +96,7 @@ def _plan(flags: dict[str, Any], jobs: int) -> Plan:
         minimize=flags["minimize"] or 0,
         memory=flags["memory"] or 0,
         shard=_shard(flags["shard"]),
-        detailed=options.is_detailed(flags),
+        detailed=reports.are_detailed(flags),
     )
 
 

@@ -1,24 +1,15 @@
 """Options that several commands share, and the checks on them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from opsieve.backends.loading import BUILT_IN, check
 from opsieve.config import read_config
-from opsieve.corpus.files import write_atomically
-from opsieve.corpus.store import Corpus
+from opsieve.defaults import BUILT_IN, DEFAULT_TIMEOUT, REPORTS
 from opsieve.errors import UsageError
-from opsieve.fuzz.replay import Replayer
-from opsieve.fuzz.report import Report
-from opsieve.fuzz.workers.memory import parse as parse_memory
-from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT
-from opsieve.reports import FORMATS, rendered
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,6 +21,14 @@ def seconds_in(duration: object) -> float:
     if not match or not float(match[1]):
         raise UsageError(f"{duration!r} is not a duration above zero, such as 90s, 15m or 2h")
     return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def bytes_in(text: object) -> int:
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmgt]?)(?:i?b)?\s*", str(text).lower())
+    amount = int(float(match[1]) * 1024 ** "_kmgt".index(match[2] or "_")) if match else 0
+    if amount < 2**20:
+        raise UsageError(f"{text!r} is not an amount of memory from 1M up, such as 512M or 8G")
+    return amount
 
 
 def configured(command: click.Command, context: click.Context) -> dict[str, Any]:
@@ -45,6 +44,8 @@ def configured(command: click.Command, context: click.Context) -> dict[str, Any]
 
 
 def _checked_backends(_: click.Context, __: click.Parameter, value: str | Sequence[str] | None) -> Any:
+    from opsieve.backends.loading import check
+
     for backend in [value] if isinstance(value, str) else value or ():
         check(backend)
     return value
@@ -52,12 +53,20 @@ def _checked_backends(_: click.Context, __: click.Parameter, value: str | Sequen
 
 def _checked_output(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
     """Refuses a report path now that would fail after the run."""
+    from opsieve.corpus.files import write_atomically
+
     if path and path.is_dir():
         raise UsageError(f"cannot write {path}: it is a folder")
     if path and not path.exists():
         write_atomically(path, b"")
         path.unlink()
     return path
+
+
+def _opened(_: click.Context, __: click.Parameter, folder: Path | None) -> object:
+    from opsieve.corpus.store import Corpus
+
+    return Corpus(folder or read_config().corpus)
 
 
 _BACKEND_HELP = f"{', '.join(BUILT_IN)}, with an optional :variant; a Python file; or a module."
@@ -70,7 +79,7 @@ corpus = click.option(
     "--corpus",
     type=PATH,
     metavar="DIR",
-    callback=lambda _, __, folder: Corpus(folder or read_config().corpus),
+    callback=_opened,
     help="The corpus folder.  [default: ./opsieve-corpus]",
 )
 timeout = click.option(
@@ -83,34 +92,14 @@ timeout = click.option(
 )
 memory = click.option(
     "--memory",
-    type=parse_memory,
+    type=bytes_in,
     metavar="SIZE",
     help="The cap for large cases: 512M, 8G.  [default: half of what is free]",
 )
 
 
 def reports(command: F) -> F:
-    for name, what in reversed(FORMATS.items()):
+    for name, what in reversed(REPORTS.items()):
         help = f"Write {what}."
         command = click.option(f"--{name}", type=PATH, metavar="FILE", callback=_checked_output, help=help)(command)
     return command
-
-
-@contextmanager
-def replayer(timeout: float = DEFAULT_TIMEOUT, memory: int | None = None) -> Iterator[Replayer]:
-    with Nursery(fork=True) as nursery, Replayer(nursery, timeout, memory or 0) as made:
-        yield made
-
-
-def is_detailed(flags: Mapping[str, Any]) -> bool:
-    return any(flags[name] for name in FORMATS if name != "json")
-
-
-def write_reports(report: Report, flags: Mapping[str, Any]) -> bool:
-    """As many as can be. False if not all."""
-    before = len(report.problems)
-    for name in FORMATS:
-        with report.noting_problems():
-            if path := flags[name]:
-                write_atomically(path, rendered(name, report).encode())
-    return len(report.problems) == before

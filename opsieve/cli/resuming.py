@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from opsieve.backends.loading import is_built_in, label
-from opsieve.cli import terminal
+from opsieve.cli import printing
 from opsieve.config import read_config
 from opsieve.errors import UsageError
 from opsieve.fuzz.checkpoint import Checkpoint
@@ -47,11 +47,11 @@ def take_up(corpus: Path, flags: dict[str, Any]) -> Checkpoint | None:
                     raise UsageError(f"the checkpoint in {corpus} has a bad {name!r}: {error}") from None
         if "backends" not in given:
             flags["backends"] = [_trusted(backend) for backend in flags["backends"]]
-        terminal.say(f"Resuming after {checkpoint.seconds:.0f} s")
+        printing.say(f"Resuming after {checkpoint.seconds:.0f} s")
         return checkpoint
     if refusals:
         raise UsageError(f"the stopped run in {corpus} is another: its {refusals[0]}; drop that flag, or --resume")
-    terminal.say(f"No run is stopped in {corpus}, so this one starts from the beginning")
+    printing.say(f"No run is stopped in {corpus}, so this one starts from the beginning")
     return None
 
 

@@ -3,46 +3,17 @@
 import itertools
 import shlex
 import threading
-from collections.abc import Iterable, Sequence
 from typing import Self
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
 
+from opsieve.cli.printing import complain, out, say, table
 from opsieve.corpus.store import Stored
-from opsieve.errors import printable
 from opsieve.fuzz import wording
 from opsieve.fuzz.report import COLUMNS, JUDGED, RARE_COLUMNS, Report, Reported
 from opsieve.reference.op import is_catalogued
 
 _FIRST_WAITS, _PLAIN_INTERVAL = (3.0, 3.0), 10.0  # seconds between progress lines, when there is no terminal
-
-out, err = Console(soft_wrap=True), Console(stderr=True, soft_wrap=True)
-
-
-def plain(text: object, style: str = "") -> Text:
-    """Text from kernels and files stays text: no markup, and control characters spelled out."""
-    return Text(printable(text), style)
-
-
-def say(text: object = "", style: str = "") -> None:
-    out.print(plain(text, style))
-
-
-def complain(problem: object) -> None:
-    err.print(plain("opsieve: " + " ".join(str(problem).splitlines()), "red"))
-
-
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
-    grid = Table(box=None, pad_edge=False)
-    for header in headers:
-        grid.add_column(header, justify="right" if header in numeric else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*map(plain, row))
-    # In a pipe, a row is one line however long.
-    (out if out.is_terminal else Console(width=10_000)).print(grid)
 
 
 def show_stored(stored: Stored) -> None:

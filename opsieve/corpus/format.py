@@ -7,10 +7,10 @@ import numpy as np
 from opsieve.corpus.contents import read_number, read_storage, write_number, write_storage
 from opsieve.corpus.entry import Acceptance, Cause, Entry, Facts, Finding, Settings
 from opsieve.corpus.fields import Fields, checked
+from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Call, Case, Result, Tensor
-from opsieve.reference.context import ACCURACIES
 from opsieve.reference.op import checked_name, is_catalogued
 from opsieve.reference.shapes import MAX_ELEMENTS, bounded, dense_strides
 from opsieve.reference.storage import MAX_HUGE, Storage

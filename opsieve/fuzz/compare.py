@@ -12,7 +12,7 @@ import numpy as np
 
 from opsieve.backends import eager
 from opsieve.backends.kernel import Kernel
-from opsieve.backends.live import WrongReturn
+from opsieve.backends.live import Live, WrongReturn
 from opsieve.backends.opencl.pages import POISON
 from opsieve.backends.parcel import is_installed
 from opsieve.errors import LaunchError, StageError
@@ -42,7 +42,7 @@ def torch_kernel(op: str) -> Kernel:
 def consult_torch(oracle: Oracle, call: Call, verdict: Verdict) -> Sequence[Array] | None:
     """The elements on which torch disagrees for no listed reason; `verdict.unlisted` says how, also if on all."""
     try:
-        outputs, _ = torch_kernel(call.op).run(call)
+        outputs = (kernel := torch_kernel(call.op)).outputs(call, Live(kernel.arrays))
     except Exception as error:
         verdict.unlisted = f"torch raised {headline(error)}"
         return None

@@ -11,6 +11,7 @@ import numpy as np
 
 from opsieve.backends.scope import Scope
 from opsieve.corpus.entry import Cause, Facts, Finding, Settings
+from opsieve.defaults import BUDGET, COMPILER_BUDGET
 from opsieve.errors import Unsupported
 from opsieve.fuzz import large, traits, variations
 from opsieve.fuzz.facts import Inquiry, Probe, Subject
@@ -27,9 +28,7 @@ from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity
 from opsieve.reference.state import programs
 
-BUDGET = 30.0  # seconds for minimizing one case
-COMPILER_BUDGET = 90.0  # where each new shape is a compile
-LARGE_BUDGET = 60  # or, if that is more, this many times what one run of it takes
+LARGE_BUDGET = 60  # runs of a case that minimizing may take, if that is more than its budget
 FACTS_BUDGET = 10.0  # seconds
 REPEATS = 3  # runs that must all fail for a failure to be minimized as a steady one
 _STEADY_RUNS = 20  # and at the end, since the first few may all have failed by chance

@@ -37,7 +37,8 @@ class RandomDraws:
         self.record: list[int] = []
 
     def integer(self, low: int, high: int) -> int:
-        value = min(low + int(self._random() * (high - low + 1)), high)
+        if (value := low + int(self._random() * (high - low + 1))) > high:
+            value = high
         self.record.append(value)
         return value
 

@@ -1,5 +1,6 @@
 """An op's sampler asks for the valid parts of a call, and the generator answers with interesting ones."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -33,6 +34,11 @@ _OFTEN = Odds((False, 2), (True, 3))
 _ALIASED = Odds((False, 19), (True, 1))
 _BROADCAST = Odds(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
 _NUMBER = Odds((dtypes.INT64, 4), (dtypes.FLOAT32, 4), (dtypes.FLOAT64, 1), (dtypes.BOOL, 1))
+
+
+@functools.cache
+def _allowed(among: tuple[DType, ...], declared: frozenset[DType]) -> Sequence[DType]:
+    return tuple(dtype for dtype in among if dtype in declared)
 
 
 class Generator:
@@ -102,7 +108,7 @@ class Generator:
         return keyword not in self._scope.absent and (_SOMETIMES if keyword == "dtype" else _OFTEN)(self._draws)
 
     def allowed(self, among: Sequence[DType]) -> Sequence[DType]:
-        return [dtype for dtype in among if dtype in self._scope.dtypes]
+        return list(_allowed(tuple(among), self._scope.dtypes))
 
     def dtype(self, among: Sequence[DType] | None = None) -> DType:
         among = among or self._op.dtypes

@@ -6,12 +6,13 @@ import numpy as np
 
 from opsieve.backends.arrays import library
 from opsieve.backends.live import Live, WrongReturn, downloaded
+from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
 from opsieve.fuzz.compare import compare
 from opsieve.fuzz.text import show_case
 from opsieve.reference import disputes, ops
 from opsieve.reference.case import Call, Case
-from opsieve.reference.context import ACCURACIES, Rules
+from opsieve.reference.context import Rules
 from opsieve.reference.oracle import oracles
 
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from opsieve.backends.scope import Scope
 from opsieve.corpus.entry import Settings
+from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT
 from opsieve.reference import ops
 from opsieve.reference.dtypes import DType
 
-MAX_CHAIN = 16
 _FAMILY, _CHAIN_FAMILY = 48, 8  # cases that share a compile
 _SHARD_SPAN = 2**40  # indices, for each shard of a run that only time bounds
 

@@ -9,6 +9,7 @@ from opsieve.backends.loading import check, is_built_in, label
 from opsieve.backends.opencl.limits import PROFILES
 from opsieve.corpus.entry import Entry
 from opsieve.corpus.store import Stored
+from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.errors import UsageError, unknown
 from opsieve.fuzz import traits
 from opsieve.fuzz.combinations import combination
@@ -18,7 +19,7 @@ from opsieve.fuzz.report import Report, Reported, environment
 from opsieve.fuzz.repro import with_script
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline, Progress, Worker
+from opsieve.fuzz.workers.worker import Deadline, Progress, Worker
 from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity, is_known
 

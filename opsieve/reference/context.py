@@ -1,13 +1,10 @@
 """What surrounds one evaluation of a reference, kept out of its signature so that it matches torch's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from opsieve.reference.dtypes import Array
-
-ACCURACIES = ("strict", "relaxed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,10 +19,19 @@ class Rules:
 
 @dataclass(slots=True)
 class Context:
+    """It is the current one within a `with` on it."""
+
     rules: Rules = Rules()
     # Each tensor that the reference broadcast, and to what shape: minimizing tries to do without.
     stretched: list[tuple[Array, tuple[int, ...]]] = field(default_factory=list)
     several: bool = False  # whether the op gave a tuple of outputs, even of one
+    _token: Any = None
+
+    def __enter__(self) -> None:
+        self._token = _CURRENT.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _CURRENT.reset(self._token)
 
 
 _CURRENT: ContextVar[Context] = ContextVar("opsieve.reference.context")
@@ -33,12 +39,3 @@ _CURRENT: ContextVar[Context] = ContextVar("opsieve.reference.context")
 
 def current() -> Context:
     return _CURRENT.get(None) or Context()
-
-
-@contextmanager
-def using(context: Context) -> Iterator[None]:
-    token = _CURRENT.set(context)
-    try:
-        yield
-    finally:
-        _CURRENT.reset(token)

@@ -37,7 +37,7 @@ ALL = (*NUMBERS, BOOL)
 NAMES = {dtype: dtype.name for dtype in ALL}
 _BY_NAME = {name: dtype for dtype, name in NAMES.items()}
 _CATEGORY = {BOOL: 0, **dict.fromkeys(INTEGERS, 1), **dict.fromkeys(FLOATS, 2)}
-_SCALAR_DTYPES = {bool: BOOL, int: INT64, float: FLOAT32}
+_SCALARS = {bool: (2, BOOL), int: (2, INT64), float: (2, FLOAT32)}  # with their rank in promotion
 
 
 def named(name: object) -> DType:
@@ -102,10 +102,13 @@ def result_type(*operands: Any) -> DType:
     Tensors with axes outrank 0-d tensors, which outrank scalars. A lower rank counts only
     when it is of a higher category (bool, then integer, then float).
     """
+    return _result_type(*[_SCALARS.get(type(x)) or (0 if x.shape else 1, x.dtype) for x in operands])
+
+
+@functools.lru_cache(4096)
+def _result_type(*ranked: tuple[int, DType]) -> DType:
     ranks: dict[int, DType] = {}
-    for operand in operands:
-        dtype = _SCALAR_DTYPES.get(type(operand))
-        rank, dtype = (2, dtype) if dtype is not None else (0 if operand.shape else 1, operand.dtype)
+    for rank, dtype in ranked:
         ranks[rank] = promote(ranks.get(rank, dtype), dtype)
     return max((ranks[rank] for rank in sorted(ranks)), key=_CATEGORY.__getitem__)
 

@@ -44,7 +44,7 @@ def same(a: Array, b: Array, signed_zero: bool = False) -> Array:
 def scale_of(values: Array) -> float:
     """The greatest finite magnitude."""
     sizes = abs(comparable(values))
-    return float(sizes.max(initial=0, where=sizes < np.inf))
+    return float(np.maximum.reduce(sizes, None, initial=0, where=sizes < np.inf))
 
 
 def points(values: Array) -> list[Range]:
@@ -99,17 +99,17 @@ class Between(Expected):
             shares = np.where(got == value, 0, (got - value) / (np.where(got > value, self.high, self.low) - value))
             return np.asarray(shares[(self.low < self.high) & np.isfinite(value) & (shares >= 0) & (shares <= 1)])
 
+    @np.errstate(all="ignore")
     def unjudged(self, least_scale: float = 0.0) -> int:
         """Those whose range is wider than the output's own scale; for integers, those left wholly open."""
-        dtype = self.value.dtype
-        if not is_float(dtype):
-            low, high = limits(dtype)
-            return int(np.count_nonzero(np.broadcast_to((self.low == low) & (self.high == high), self.value.shape)))
-        with np.errstate(all="ignore"):
-            scale = max(scale_of(self.value), least_scale, float(finfo(dtype).smallest_normal))
+        dtype, (least, most) = self.value.dtype, limits(self.value.dtype)
+        if is_float(dtype):
             # An infinity counts as the next number after the greatest.
-            width = np.minimum(self.high, limits(dtype)[1]) - np.maximum(self.low, limits(dtype)[0])
-            return int(np.count_nonzero(np.broadcast_to(width > scale, self.value.shape)))
+            width = np.minimum(self.high, most) - np.maximum(self.low, least)
+            wide = width > max(scale_of(self.value), least_scale, float(finfo(dtype).smallest_normal))
+        else:
+            wide = (self.low == least) & (self.high == most)
+        return int(np.count_nonzero(wide) and np.count_nonzero(np.broadcast_to(wide, self.value.shape)))
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from opsieve.reference import ops
 from opsieve.reference.bounds.real import Real, converted, real
 from opsieve.reference.bounds.sums import Terms
 from opsieve.reference.case import Call, Tensor
-from opsieve.reference.context import Context, Rules, using
+from opsieve.reference.context import Context, Rules
 from opsieve.reference.dtypes import BOOL, Array, cast, comparable, is_float
 from opsieve.reference.expected import Exact, Expected, expect
 from opsieve.reference.oracle import Oracle
@@ -70,7 +70,7 @@ def _sums(call: Call, rules: Rules, cuts: Sequence[Place]) -> Iterator[tuple[Pla
     for cut in cuts:
         piece = row.array[cut]
         shape = piece.shape if running else first.values[0].shape
-        with using(Context(rules)), np.errstate(all="ignore"):
+        with Context(rules), np.errstate(all="ignore"):
             sums: Array | Real
             if is_float(dtype):
                 x = (real if call.op == "mean" else converted)(piece.reshape(-1), dtype)

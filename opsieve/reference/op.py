@@ -12,7 +12,7 @@ import numpy as np
 from opsieve.errors import Invalid, UsageError, unknown
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Tensor
-from opsieve.reference.context import Context, using
+from opsieve.reference.context import Context
 from opsieve.reference.dtypes import DType, listed_dtypes
 from opsieve.reference.expected import Expected, expect
 from opsieve.reference.sampler import Args, Sampler
@@ -109,9 +109,13 @@ class Op:
         parts = (annotation, *get_args(annotation))
         return [choice for part in parts if get_origin(part) is Literal for choice in get_args(part)]
 
+    @cached_property
+    def _names(self) -> list[str]:
+        return [*self.signature.parameters, *["out"] * self.takes_out]
+
     def ordered(self, args: Mapping[str, Any]) -> Args:
         """The arguments in the signature's order, checked by name."""
-        names = [*self.signature.parameters, *["out"] * self.takes_out]
+        names = self._names
         for name in args:
             if name not in names:
                 raise unknown(f"argument of {self.name}", name, names)
@@ -126,22 +130,27 @@ class Op:
 
     def data_dtypes(self, call: Call) -> set[DType]:
         """The dtypes of the call's data tensors and of its `dtype` argument."""
-        data = (
-            leaf for name, leaf in call.leaves() if name not in self.auxiliary and (name != "out" or not self.takes_out)
-        )
+        skipped = self._not_data
         return {
-            leaf.dtype if isinstance(leaf, Tensor) else leaf for leaf in data if isinstance(leaf, Tensor | np.dtype)
+            leaf.storage.dtype if isinstance(leaf, Tensor) else leaf
+            for name, leaf in call.leaves()
+            if name not in skipped and isinstance(leaf, (Tensor, np.dtype))
         }
+
+    @cached_property
+    def _not_data(self) -> frozenset[str]:
+        return frozenset([*self.auxiliary, *["out"] * self.takes_out])
 
     def without_out(self, args: Mapping[str, Any]) -> Args:
         return {name: value for name, value in args.items() if name != "out" or not self.takes_out}
 
+    @np.errstate(all="ignore")
     def evaluate(self, args: Mapping[str, Any], context: Context) -> tuple[Expected, ...]:
         """What each output may be, given NumPy arguments. Raises Invalid if the call has no answer."""
-        with using(context), np.errstate(all="ignore"):
-            result = self.reference(**self.without_out(args))
+        with context:
+            result = self.reference(**(self.without_out(args) if "out" in args else args))
             context.several = isinstance(result, tuple)
-            return tuple(map(expect, result if context.several else (result,)))
+            return tuple(map(expect, result)) if context.several else (expect(result),)
 
 
 def op(

@@ -9,7 +9,7 @@ import numpy as np
 from opsieve.errors import Invalid
 from opsieve.reference import disputes, ops
 from opsieve.reference.case import Call, Case, Tensor
-from opsieve.reference.context import Context, Rules, using
+from opsieve.reference.context import Context, Rules
 from opsieve.reference.dtypes import Array
 from opsieve.reference.expected import Between, Expected, Range, scale_of
 from opsieve.reference.parts import is_pointwise
@@ -17,9 +17,16 @@ from opsieve.reference.shapes import Shape
 from opsieve.reference.state import State
 from opsieve.reference.writing import check_overlap, stored
 
+_COPIED = 2**12  # elements
+
 
 def numpy_args(call: Call) -> dict[str, Any]:
     return call.mapped_args(lambda leaf: leaf.array if isinstance(leaf, Tensor) else leaf)
+
+
+def _has_same_bits(got: Array, value: Array) -> bool:
+    """A short cut for small outputs."""
+    return got.size <= _COPIED and got.tobytes() == value.tobytes()
 
 
 class Oracle:
@@ -41,7 +48,7 @@ class Oracle:
 
     @functools.cached_property
     def _others(self) -> list[Sequence[Expected]]:
-        with using(Context(self.context.rules)), np.errstate(all="ignore"):
+        with Context(self.context.rules), np.errstate(all="ignore"):
             return list(map(self._stored, disputes.other_answers(self.op, self.args, self._computed)))
 
     @property
@@ -50,6 +57,8 @@ class Oracle:
 
     def wrong(self, outputs: Sequence[Array]) -> tuple[list[Array] | None, bool]:
         """Which elements no answer allows (None if none), and whether any differ from the reference's."""
+        if all(map(_has_same_bits, outputs, self.values)):
+            return None, False
         right = [expected.accepts(got, outputs) for got, expected in zip(outputs, self.expected, strict=True)]
         if all(mask.all() for mask in right):
             return None, False

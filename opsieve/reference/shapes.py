@@ -1,5 +1,6 @@
 """Axes and broadcasting, by torch's rules."""
 
+import functools
 import math
 from collections.abc import Sequence
 from itertools import pairwise
@@ -28,6 +29,11 @@ def bounded(shape: Sequence[int], most: int = MAX_ELEMENTS) -> Shape:
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
+    return _dense_strides(tuple(shape))
+
+
+@functools.lru_cache(1024)
+def _dense_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for extent in reversed(shape):
         strides.append(step)
@@ -74,7 +80,9 @@ def common_shape(*shapes: Shape) -> Shape:
 def broadcast(*operands: object) -> Shape:
     """The common shape of the operands. Notes it when a tensor's elements get repeated."""
     arrays = [operand for operand in operands if isinstance(operand, np.ndarray)]
-    common = common_shape(*(array.shape for array in arrays)) if arrays else ()
+    if len(shapes := dict.fromkeys([array.shape for array in arrays])) < 2:
+        return next(iter(shapes), ())
+    common = common_shape(*shapes)
     current().stretched += [(array, common) for array in arrays if array.size < math.prod(common)]
     return common
 

@@ -12,7 +12,7 @@ from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import dot, summed
-from opsieve.reference.context import Context, Rules, using
+from opsieve.reference.context import Context, Rules
 from opsieve.reference.dtypes import FLOAT32, FLOAT64
 from opsieve.reference.ops.functions import FUNCTIONS, special
 
@@ -223,7 +223,7 @@ def test_sums_that_need_no_rounding_have_no_width(dtype, rng):
 def test_relaxed_rules_allow_whatever_strict_ones_do(name, dtype, rng):
     x = np.concatenate([arguments(rng, name, dtype), np.array([0, 1, -1, np.inf, -np.inf, np.nan], dtype)])
     strict = LIBRARY[name][0](real(x, dtype))
-    with using(Context(Rules(relaxed=True))):
+    with Context(Rules(relaxed=True)):
         relaxed = LIBRARY[name][0](real(x, dtype))
     assert (np.isnan(strict.low) | ((relaxed.low <= strict.low) & (strict.high <= relaxed.high))).all()
     assert (relaxed.nan == strict.nan).all()

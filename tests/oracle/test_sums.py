@@ -3,7 +3,7 @@ import pytest
 
 from opsieve.reference.bounds.real import real
 from opsieve.reference.bounds.sums import dot, summed
-from opsieve.reference.context import Context, Rules, using
+from opsieve.reference.context import Context, Rules
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, finfo
 from opsieve.reference.expected import expect
 
@@ -61,19 +61,19 @@ def test_tf32_operands_pass_when_declared(relaxed, carry):
     for _ in range(200):
         x, y = (values(rng, shape, FLOAT32, 0.15) for shape in [(6, 3), (3, 6)])
         p, q = (((v.view(np.int32) + carry) & -0x2000).view(FLOAT32) for v in (x, y))
-        with using(Context(Rules(relaxed, tf32=True))):
+        with Context(Rules(relaxed, tf32=True)):
             bound = dot(np.matmul, real(x, FLOAT32), real(y, FLOAT32), 3)
         assert accepts(bound, in_any_order(rng, [np.outer(p[:, k], q[k]) for k in range(3)])).all()
 
 
 def test_tf32_keeps_small_normal_operands_under_relaxed_rules():
-    with using(Context(Rules(relaxed=True, tf32=True))):
+    with Context(Rules(relaxed=True, tf32=True)):
         bound = dot(np.matmul, real(np.float32([2.0**-120]), FLOAT32), real(np.float32([2.0**100]), FLOAT32), 1)
     assert bound.low == bound.high == 2.0**-20
 
 
 def test_a_nan_operand_leaves_the_other_rows_exact():
-    with using(Context(Rules(tf32=True))):
+    with Context(Rules(tf32=True)):
         bound = dot(np.matmul, real(np.float32([[1, 2], [np.nan, 1]]), FLOAT32), real(np.float32([3, 4]), FLOAT32), 2)
     assert bound.low[0] == bound.high[0] == 11
 

@@ -12,8 +12,6 @@ from typing import Protocol, cast
 from opsieve.backends.compilers.route import Route
 from opsieve.errors import UsageError, unknown
 
-NAMES = ("inductor", "onnxruntime", "tinygrad", "tvm")
-
 
 class Compiler(Protocol):
     """What each package has."""

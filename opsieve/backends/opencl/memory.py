@@ -35,6 +35,13 @@ class Block:
         if size and contents is not None:
             cl.enqueue_copy(queue(), self.buffer, contents)
 
+    def read(self, start: int, count: int) -> Array:
+        """Waits for the kernels, and copies these bytes to the host."""
+        raw = np.empty(count, np.uint8)
+        if count:
+            cl.enqueue_copy(queue(), raw, self.buffer, src_offset=start)
+        return raw
+
     def stray(self) -> Stray | None:
         """An access outside the block, once the kernels have finished."""
         return None
@@ -78,6 +85,12 @@ class Guarded(Block):
             memory[start : start + size] = contents
         self.buffer = cl.Buffer(_context(), _FLAGS.USE_HOST_PTR, hostbuf=memory[start : start + length])
 
+    def read(self, start: int, count: int) -> Array:
+        if not _works_in_place() or not 0 <= start <= self.size - count:
+            return super().read(start, count)
+        queue().finish()
+        return self.arena.bytes[self._start + start : self._start + start + count].copy()
+
     def stray(self) -> Stray | None:
         memory, start, end = self.arena.bytes, self._start, self._start + self.size
         if written := _overwritten(memory[max(start - CANARY, 0) : start], memory[end : end + CANARY], self.size):
@@ -115,6 +128,12 @@ def _capacity() -> tuple[int, bool]:
     device = queue().device
     in_host_memory = pages.AVAILABLE and device.type & ~cl.device_type.DEFAULT == cl.device_type.CPU
     return device.max_mem_alloc_size - 2 * _LONGEST_TAIL, in_host_memory
+
+
+@functools.cache
+def _works_in_place() -> bool:
+    """OpenCL lets a driver keep a copy of host memory that it is given. PoCL's CPU devices never do."""
+    return "Portable Computing Language" in queue().device.platform.name
 
 
 @functools.cache

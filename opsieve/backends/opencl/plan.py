@@ -15,6 +15,7 @@ from opsieve.errors import Unsupported
 from opsieve.reference.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, NAMES, DType
 
 MAX_LANES = 64  # as in kernels/common.h
+_SCALARS = {bool: (BOOL, 0), int: (INT64, 0), float: (FLOAT32, 0)}  # each with its weight in promotion
 
 
 class Kernels(Program):
@@ -51,9 +52,12 @@ def _extensions() -> list[str]:
 
 def described(*tensors: Tensor) -> list[Any]:
     """The arguments for one TENSOR parameter each."""
-    if any(tensor.dtype == FLOAT64 for tensor in tensors):
-        need("cl_khr_fp64", "float64")
-    return [part for tensor in tensors for part in (tensor, tensor.layout)]
+    args: list[Any] = []
+    for tensor in tensors:
+        if tensor.dtype == FLOAT64:
+            need("cl_khr_fp64", "float64")
+        args += tensor, tensor.layout
+    return args
 
 
 def group_size() -> int:
@@ -65,6 +69,7 @@ def team_width(length: int) -> int:
     return min(group_size(), 1 << max(length - 1, 0).bit_length())
 
 
+@functools.cache
 def working(dtype: DType) -> DType:
     return dtype if dtype == FLOAT64 else FLOAT32 if dtype in FLOATS else INT64
 
@@ -87,15 +92,12 @@ def on_device(operand: Tensor | float, dtype: DType) -> Tensor:
 
 def promoted(*operands: Tensor | float) -> DType:
     """The result dtype: the highest kind wins; within it tensors with axes, then 0-d, then scalars."""
+    return _promoted(*[(x.dtype, 1 + bool(x.shape)) if isinstance(x, Tensor) else _SCALARS[type(x)] for x in operands])
 
-    def standing(operand: Tensor | float) -> tuple[tuple[int, int], DType]:
-        if isinstance(operand, Tensor):
-            dtype, weight = operand.dtype, 1 + bool(operand.shape)
-        else:
-            dtype, weight = {bool: BOOL, int: INT64, float: FLOAT32}[type(operand)], 0
-        return (2 if dtype in FLOATS else int(dtype != BOOL), weight), dtype
 
-    standings = [standing(operand) for operand in operands]
+@functools.lru_cache(4096)
+def _promoted(*weighted: tuple[DType, int]) -> DType:
+    standings = [((2 if dtype in FLOATS else int(dtype != BOOL), weight), dtype) for dtype, weight in weighted]
     best = max(rank for rank, _ in standings)
     winners = {dtype for rank, dtype in standings if rank == best}
     if winners == {FLOAT16, BFLOAT16}:

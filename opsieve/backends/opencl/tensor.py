@@ -9,7 +9,6 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
-from opsieve.backends.opencl.devices import queue
 from opsieve.backends.opencl.memory import Block, allocate
 from opsieve.errors import Unsupported
 from opsieve.reference import dtypes
@@ -66,12 +65,15 @@ class Tensor:
 
     def numpy(self) -> Array:
         """Waits for the kernels, and copies the tensor to the host."""
-        if not self.size:
+        if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        steps = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
-        back, width = -sum(step for step in steps if step < 0), self.dtype.itemsize
-        raw = np.empty((sum(map(abs, steps)) + 1) * width, np.uint8)
-        cl.enqueue_copy(queue(), raw, self.buffer, src_offset=(self.offset - back) * width)
+        back, ahead, width = 0, 0, self.dtype.itemsize
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                back -= (extent - 1) * stride
+            else:
+                ahead += (extent - 1) * stride
+        raw = self.block.read((self.offset - back) * width, (back + ahead + 1) * width)
         return np.ndarray(self.shape, self.dtype, raw, back * width, [stride * width for stride in self.strides])
 
 

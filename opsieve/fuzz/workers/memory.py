@@ -6,8 +6,6 @@ import os
 import re
 from pathlib import Path
 
-from opsieve.errors import UsageError
-
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -28,11 +26,3 @@ def resident(pid: int) -> int:
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
     except OSError:
         return 0
-
-
-def parse(text: object) -> int:
-    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmgt]?)(?:i?b)?\s*", str(text).lower())
-    amount = int(float(match[1]) * 1024 ** "_kmgt".index(match[2] or "_")) if match else 0
-    if amount < 2**20:
-        raise UsageError(f"{text!r} is not an amount of memory from 1M up, such as 512M or 8G")
-    return amount

@@ -22,12 +22,14 @@ from typing import Self
 
 from opsieve.backends import compilers
 from opsieve.backends.loading import compiler_of
+from opsieve.defaults import COMPILERS
 from opsieve.errors import UsageError, printable
 from opsieve.fuzz.workers import ONE_THREAD
 
 _WORD = struct.Struct("=q")
 _SPAWN = 0  # above it, a request is the pid of a worker to end; below it, a compiler's number, counted from -1
 _PR_SET_PDEATHSIG = 1
+_COLLECTED_AFTER = 10_000  # new objects: more than a worker holds for the cases ahead
 _SILENCED = "opsieve: the backend's further output is hidden; `opsieve replay` shows all of a case's"
 
 
@@ -84,7 +86,7 @@ class Nursery:
             if (compiler := compiler_of(backend)) and compiler not in self._branches:
                 self._branches[compiler], theirs = socket.socketpair()
                 with theirs:
-                    _exchange(self._control, -1 - compilers.NAMES.index(compiler), (theirs.fileno(),))
+                    _exchange(self._control, -1 - COMPILERS.index(compiler), (theirs.fileno(),))
             return _exchange(self._branches.get(compiler, self._control), request, descriptors)
 
     def __enter__(self) -> Self:
@@ -123,6 +125,8 @@ def main() -> None:
 def _obey(control: socket.socket) -> None:
     from opsieve.fuzz.workers.serve import serve
 
+    gc.freeze()  # or each collection would walk, and so copy, all that was imported
+    gc.set_threshold(_COLLECTED_AFTER)
     workers: set[int] = set()
     with contextlib.suppress(OSError):
         while (received := socket.recv_fds(control, _WORD.size, 2))[0]:
@@ -153,8 +157,7 @@ def _obey(control: socket.socket) -> None:
 
 def _branch(number: int, descriptor: int) -> None:
     with contextlib.suppress(Exception):  # the worker meets the same error, and reports it
-        compilers.named(compilers.NAMES[number]).preload()
-    gc.freeze()  # or each collection would walk, and so copy, all that was imported
+        compilers.named(COMPILERS[number]).preload()
     _obey(socket.socket(fileno=descriptor))
 
 

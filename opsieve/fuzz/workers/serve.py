@@ -87,7 +87,8 @@ def _drawn(request: Request, backend: Backend, board: Board) -> Iterator[tuple[i
         relaxed = request.settings.accuracy == "relaxed"
         ready = ahead(source.case, batch, backend, relaxed, board.enter) if length > 1 else {}
         for index in batch:
-            yield index, *ready.pop(index, (None, None))
+            case, laid = ready.pop(index, (None, None))
+            yield index, case, laid
         length = min(4 * length, _LOOK_AHEAD) if is_quick else 1
 
 

@@ -24,7 +24,6 @@ from opsieve.reference.ops import OPS
 
 T = TypeVar("T")
 
-DEFAULT_TIMEOUT = 30.0
 _PATIENCE = 120.0  # seconds for an import, a compile, the reference or torch
 _REMEMBERED = 512  # runs of cases
 _POLL = 0.05

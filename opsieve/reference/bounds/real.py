@@ -213,7 +213,7 @@ class Real:
         return self.call("rsqrt", lambda v: 1 / np.sqrt(v), (0, np.inf)).hull(1 / self.sqrt())
 
     def with_signed_zero(self) -> "Real":
-        return replace(self, signed_zero=not self.work.flushes)
+        return Real(self.value, self.low, self.high, self.nan, self.dtype, self.work, not self.work.flushes)
 
 
 def choose(condition: Array, a: Real, b: Real) -> Real:

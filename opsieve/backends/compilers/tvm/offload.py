@@ -34,7 +34,7 @@ def build_for(module: Any, kind: str, narrow: bool = False) -> Callable[..., Any
     device = tvm.device(kind)
     machine = relax.VirtualMachine(executable(module, _target(kind), narrow), device, memory_cfg="naive")
     machine.set_instrument(functools.partial(_note_tensors, _filling(kind)))
-    kernels = {}
+    kernels: dict[str, Callable[..., None]] = {}
     for functions, source in _generated:
         launch = None if kind == "cuda" else on_opencl(source) if kind == "opencl" else on_webgpu(source)
         kernels |= {f.name_hint: _stand_in(f.name_hint, code, kind, launch) for f, code in functions.functions_items()}
@@ -98,7 +98,6 @@ def _take_over(kind: str) -> object:
     def keep_source(functions: Any, target: Any) -> None:
         _generated.append((functions, generate(functions, target).inspect_source()))
 
-    @signature
     def workspace(device: int, place: int, size: int, code: int, bits: int) -> int:
         address: int = allocate(device, place, size, code, bits)
         _note(address, size, bits, _filling(kind))
@@ -106,8 +105,8 @@ def _take_over(kind: str) -> object:
 
     tvm_ffi.register_global_func(f"device_api.{kind}", tvm.get_global_func("device_api.cpu"), override=True)
     tvm_ffi.register_global_func(f"target.build.{kind}", keep_source, override=True)
-    tvm_ffi.LIB.TVMFFIEnvModRegisterContextSymbol(b"__TVMBackendAllocWorkspace", workspace)
-    return workspace
+    tvm_ffi.LIB.TVMFFIEnvModRegisterContextSymbol(b"__TVMBackendAllocWorkspace", callback := signature(workspace))
+    return callback
 
 
 def _filling(kind: str) -> int:
@@ -128,7 +127,7 @@ def _note_tensors(filling: int, _: Any, name: str, before: bool, result: Any, *a
 def _note(address: int, size: int, bits: int, filling: int | None) -> None:
     if filling is not None:
         ctypes.memset(address, filling, size)
-    _buffers[address] = np.frombuffer((ctypes.c_char * size).from_address(address), f"u{max(bits // 8, 1)}")
+    _buffers[address] = np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), f"u{max(bits // 8, 1)}")
 
 
 def _argument(value: Any, dtype: Any) -> Any:

@@ -37,8 +37,8 @@ def on_opencl(source: str) -> Launch:
         pairs = [(array, buffers[key]) for key, array in arrays.items() if array.size]
         for array, buffer in pairs:
             cl.enqueue_copy(queue, buffer, array)
-        items = [count * size for count, size in zip(groups, lanes, strict=True)]
-        cl.Kernel(program, name)(queue, items, lanes, *(buffers.get(id(arg), arg) for arg in args))
+        items = tuple(count * size for count, size in zip(groups, lanes, strict=True))
+        cl.Kernel(program, name)(queue, items, tuple(lanes), *(buffers.get(id(arg), arg) for arg in args))
         for array, buffer in pairs:
             cl.enqueue_copy(queue, array, buffer)
         if log and (lines := log.read().split("\n\n")[0].strip().splitlines()):

@@ -1,6 +1,5 @@
 """From an exported program to a function that TVM has compiled."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +35,7 @@ def executable(module: Any, target: Any, narrow: bool) -> Any:
         return tvm.compile(module, target)
     scans = relax.backend.DispatchSortScan
     passes = [
-        scans(index_bits=32) if "index_bits" in inspect.getdoc(scans) else scans(),  # as its docs ask, since 0.27
+        scans(index_bits=32) if "index_bits" in str(scans.__doc__) else scans(),  # as its docs ask, since 0.27
         *relax.pipeline.library_dispatch_passes(target),
         *relax.pipeline.legalize_passes(target),
         tvm.tirx.transform.ForceNarrowIndexToInt32(),

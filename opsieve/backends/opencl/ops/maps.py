@@ -1,6 +1,6 @@
 """Launches the kernels that give each output element a lane."""
 
-from dataclasses import replace
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,16 @@ Operand = Tensor | float
 
 MAP, REMAP, _FUNCTIONS = Kernels("map.cl"), Kernels("remap.cl"), Kernels("functions.cl")
 _BY_ARITY = {1: "unary", 2: "binary", 3: "ternary"}
+_common = functools.lru_cache(1024)(np.broadcast_shapes)
 _BY_WIDTH = {dtype.itemsize: dtype for dtype in INTEGERS}
 
 
 def merged(tensor: Tensor) -> Tensor:
     """The same elements in the same order, on the fewest axes: `locate` divides for each but the first."""
-    shape, strides = list[int](), list[int]()
+    if len(tensor.shape) < 2:
+        return tensor
+    shape: list[int] = []
+    strides: list[int] = []
     for extent, stride in zip(tensor.shape, tensor.strides, strict=True):
         if shape and strides[-1] == extent * stride:
             shape[-1], strides[-1] = shape[-1] * extent, stride
@@ -38,7 +42,7 @@ def flat(*tensors: Tensor) -> list[Any]:
 
 def as_bits(tensor: Tensor) -> Tensor:
     """The elements as integers of their width, which a copy keeps to the last bit of a NaN."""
-    return replace(tensor, dtype=_BY_WIDTH[tensor.dtype.itemsize])
+    return Tensor(tensor.block, _BY_WIDTH[tensor.dtype.itemsize], tensor.shape, tensor.strides, tensor.offset)
 
 
 def _fit(number: float, dtype: DType) -> float:
@@ -49,14 +53,14 @@ def _broadcast(dtype: DType, *operands: Operand) -> list[Tensor]:
     tensors = [x if isinstance(x, Tensor) else on_device(_fit(x, dtype), dtype) for x in operands]
     if len(shapes := {tensor.shape for tensor in tensors}) == 1:
         return tensors
-    shape = np.broadcast_shapes(*shapes)
+    shape = _common(*shapes)
     return [tensor.expand(shape) for tensor in tensors]
 
 
 def _launch(function: str, out: Tensor, *tensors: Tensor, a: float = 0, b: float = 0) -> None:
     kernels = MAP if function in MAP.codes else _FUNCTIONS
     args = kernels.codes[function], scalar(a, out.dtype), scalar(b, out.dtype), *flat(out, *tensors)
-    kernels.run(_BY_ARITY[len(tensors)], out.dtype, out.size, out.size, *args)
+    kernels.run(_BY_ARITY[len(tensors)], out.dtype, size := out.size, size, *args)
 
 
 def mapped(function: str, dtype: DType, *operands: Operand, a: float = 0, b: float = 0) -> Tensor:

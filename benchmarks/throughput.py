@@ -1,0 +1,134 @@
+"""Speed and memory, against a plain Hypothesis test in the same run. Run it on an idle machine:
+
+python -m benchmarks.throughput [PART]...
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+from opsieve.corpus.entry import Settings
+from opsieve.defaults import DEFAULT_TIMEOUT
+from opsieve.fuzz.plan import Plan
+from opsieve.fuzz.workers import memory
+from opsieve.fuzz.workers.nursery import Nursery
+from opsieve.fuzz.workers.worker import Deadline, Worker
+from opsieve.reference.case import Call, Case, Tensor
+from opsieve.reference.op import CATALOGUE
+from opsieve.reference.storage import Recipe, Storage
+
+ADD = "fuzz", "--op", "add", "--size", "small", "--seed", "1"
+CASES, EACH_OP = 20_000, 400
+
+
+def timed(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def command(*args: object, **environment: str) -> float:
+    with TemporaryDirectory() as folder:
+        line, env = [sys.executable, "-m", "opsieve", *map(str, args)], os.environ | environment
+        return timed(lambda: subprocess.run(line, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL))
+
+
+def baseline() -> float:
+    """Cases a second."""
+    ran = []
+
+    @settings(max_examples=1500, database=None, deadline=None, derandomize=True, suppress_health_check=HealthCheck)
+    @given(st.data())
+    def test_add(data: st.DataObject) -> None:
+        shapes = data.draw(hnp.mutually_broadcastable_shapes(num_shapes=2, max_dims=4, max_side=4)).input_shapes
+        x, y = (data.draw(hnp.arrays(np.float32, shape)) for shape in shapes)
+        np.testing.assert_allclose(torch.add(torch.from_numpy(x), torch.from_numpy(y)).numpy(), x + y)
+        ran.append(1)
+
+    with np.errstate(all="ignore"):
+        seconds = timed(test_add)
+    return len(ran) / seconds
+
+
+def add() -> None:
+    """The real command. A run of 100 cases is taken off, since it is nearly all start."""
+    command(*ADD, "--cases", 300)
+    rates, plain = [], baseline()
+    for jobs in (1, 2):
+        start, whole = (command(*ADD, "--jobs", jobs, "--cases", cases) for cases in (100, 100 + jobs * CASES))
+        rates.append(jobs * CASES / (whole - start))
+        print(f"add, {jobs} job(s): {rates[-1]:.0f} a second; the whole command {whole:.1f} s, its start {start:.1f} s")
+    plain = (plain + baseline()) / 2
+    print(f"Hypothesis: {plain:.0f} a second; add is {rates[0] / plain:.1f} times that")
+    print(f"two jobs against one: {rates[1] / rates[0]:.2f} times")
+
+
+def catalogue() -> None:
+    rates, plain = {}, baseline()
+    with Nursery() as nursery:
+        (worker := Worker(nursery, "opencl", DEFAULT_TIMEOUT, Deadline())).start()
+        for stream in Plan([], Path(), 1, sorted(CATALOGUE), size="small").streams(worker.scopes):
+            list(worker.run(stream, range(EACH_OP, EACH_OP + 60), Settings()))  # loads its kernels
+            rates[stream.op] = EACH_OP / timed(lambda s=stream: list(worker.run(s, range(EACH_OP), Settings())))
+    plain, ranked = (plain + baseline()) / 2, sorted(rates, key=rates.__getitem__)
+    median = statistics.median(rates.values())
+    print(f"Hypothesis: {plain:.0f} a second; the median op {median:.0f}, {median / plain:.1f} times that")
+    print("slowest:", ", ".join(f"{op} {rates[op]:.0f}" for op in ranked[:5]))
+
+
+def scale() -> None:
+    with Nursery() as nursery:
+        (worker := Worker(nursery, "opencl", DEFAULT_TIMEOUT, Deadline())).start()
+        for op, operands in ("add", ["input", "other"]), ("exp", ["input"]), ("sum", ["input"]):
+            each = []
+            for size in (10**6, 10**7):
+                storages = (Storage(np.dtype("float32"), size, Recipe("bell", -3.0, 3.0, seed)) for seed in range(2))
+                case = Case((Call(op, {name: Tensor(next(storages), (size,), (1,)) for name in operands}),))
+                each.append(min(timed(lambda c=case: worker.judge(c, Settings())) for _ in range(2)) / size)
+            print(f"{op}: {each[0] * 1e9:.0f} ns an element, then {each[1] * 1e9:.0f}: {each[1] / each[0]:.2f} times")
+
+
+def commands() -> None:
+    for args in ["--help"], ["ops"]:
+        print(f"{args[0]}: {statistics.median(command(*args) for _ in range(5)):.2f} s")
+    for args in ["replay"], [*ADD, "--jobs", "1", "--cases", "1000"]:
+        with TemporaryDirectory() as cache:
+            cold, warm = (command(*args, XDG_CACHE_HOME=cache) for _ in range(2))
+        print(f"{' '.join(args)}: {cold:.1f} s with no kernel built, then {warm:.1f} s")
+
+
+def peak() -> None:
+    """Of one worker that runs every op at the default size."""
+    with Nursery() as nursery:
+        (worker := Worker(nursery, "opencl", DEFAULT_TIMEOUT, Deadline())).start()
+        most = 0
+        for stream in Plan([], Path(), 1, sorted(CATALOGUE)).streams(worker.scopes):
+            list(worker.run(stream, range(100), Settings()))
+            most = max(most, memory.resident(worker.ask(_pid)), worker.ask(_peak))
+    print(f"a worker's peak: {most / 2**20:.0f} MiB")
+
+
+def _pid(_: object) -> int:
+    return os.getpid()
+
+
+def shares() -> None:
+    """Of a worker's loop on `add`, by the side that it notes on its board; then the same calls with nothing around."""
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    parts = {part.__name__: part for part in (add, catalogue, scale, commands, peak, shares)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
