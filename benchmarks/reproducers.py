@@ -6,29 +6,47 @@ python -m benchmarks.reproducers findings
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from opsieve.cli.cases import replayer
 from opsieve.corpus.store import read_all
 from opsieve.fuzz.replay import default_backends
 from opsieve.fuzz.repro import script
 
-WITHOUT_OPSIEVE = "import sys; sys.modules['opsieve'] = None; exec(compile(sys.stdin.read(), 'repro.py', 'exec'))"
+# Each script gets a fork of one process, since importing torch's exporter takes longer than most of them.
+RUNNER = """
+import os, runpy, sys
+sys.modules["opsieve"] = None
+import torch._dynamo, torch.export, torch.onnx
+for path in sys.argv[1:]:
+    if not os.fork():
+        os.dup2(log := os.open(path + ".log", os.O_WRONLY | os.O_CREAT), 1)
+        os.dup2(log, 2)
+        runpy.run_path(path, run_name="__main__")
+        break
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
 
 
-def main(paths: list[str]) -> int:
+def main(paths: list[str], folder: Path) -> int:
     cases, problems = read_all(map(Path, paths or ["findings"]))
+    scripts = [folder / f"repro{place}.py" for place in range(len(cases))]
     with replayer() as replaying:
-        for stored in cases:
+        for stored, path in zip(cases, scripts, strict=True):
             (backend,) = default_backends(stored, ())
-            text = script(stored.entry, replaying.worker(backend), replaying.failure(stored, backend))
-            done = subprocess.run([sys.executable, "-c", WITHOUT_OPSIEVE], input=text, capture_output=True, text=True)
-            last = "".join(done.stderr.strip().splitlines()[-1:])
-            print(f"{stored.id}: exit {done.returncode}: {last[:200]}", flush=True)
-            if not done.returncode or "opsieve" in last or "repro.py" in last:
-                problems.append(f"{stored.id} does not reproduce alone")
+            if not (failure := replaying.failure(stored, backend)):
+                problems.append(f"{stored.path} passes")
+            path.write_text(script(stored.entry, replaying.worker(backend), failure))
+    codes = subprocess.check_output([sys.executable, "-c", RUNNER, *scripts], text=True).split()
+    for stored, path, code in zip(cases, scripts, codes, strict=True):
+        last = "".join(Path(f"{path}.log").read_text().strip().splitlines()[-1:])
+        print(f"{stored.path}: exit {code}: {last[:200]}")
+        if code == "0" or "opsieve" in last or last.startswith(("NameError", "SyntaxError")):
+            problems.append(f"{stored.path} does not reproduce alone")
     print(*problems, f"{len(cases)} cases, {len(problems)} problems", sep="\n")
     return bool(problems)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    with TemporaryDirectory() as scratch:
+        sys.exit(main(sys.argv[1:], Path(scratch)))

@@ -4,10 +4,12 @@ python -m benchmarks.throughput [PART]...
 """
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,12 +20,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from opsieve import opencl
+from opsieve.backends.loading import load
+from opsieve.backends.opencl.ops import FUNCTIONS
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.fuzz.plan import Plan
-from opsieve.fuzz.workers import memory
+from opsieve.fuzz.verdict import Side
+from opsieve.fuzz.workers import board
 from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import Deadline, Worker
+from opsieve.fuzz.workers.serve import verdicts
+from opsieve.fuzz.workers.worker import Deadline, Request, Worker
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.op import CATALOGUE
 from opsieve.reference.storage import Recipe, Storage
@@ -109,22 +116,45 @@ def commands() -> None:
 
 
 def peak() -> None:
-    """Of one worker that runs every op at the default size."""
-    with Nursery() as nursery:
-        (worker := Worker(nursery, "opencl", DEFAULT_TIMEOUT, Deadline())).start()
-        most = 0
-        for stream in Plan([], Path(), 1, sorted(CATALOGUE)).streams(worker.scopes):
-            list(worker.run(stream, range(100), Settings()))
-            most = max(most, memory.resident(worker.ask(_pid)), worker.ask(_peak))
-    print(f"a worker's peak: {most / 2**20:.0f} MiB")
+    """Of any process in a run of every op at the default size."""
+    command("fuzz", "--jobs", 1, "--cases", 100, "--seed", 1)
+    print(f"the largest process: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MiB")
 
 
-def _pid(_: object) -> int:
-    return os.getpid()
+class Stopwatch(board.Board):
+    """Adds up the time that a worker's loop spends on each side."""
+
+    def __init__(self) -> None:
+        super().__init__((backing := board.backing()).fileno())
+        self.spent, self._now, self._since, self._backing = Counter[str](), "", time.perf_counter(), backing
+
+    def enter(self, side: Side) -> None:
+        self.turn_to(side.name.split("_")[0].lower())
+
+    def turn_to(self, name: str) -> None:
+        self.spent[self._now] += (now := time.perf_counter()) - self._since
+        self._now, self._since = name, now
 
 
 def shares() -> None:
-    """Of a worker's loop on `add`, by the side that it notes on its board; then the same calls with nothing around."""
+    backend, _ = load("opencl")
+    (stream,) = Plan([], Path(), 1, ["add"], size="small").streams(backend.scopes)
+    for count in (300, 5000):
+        request, watch = Request(stream, range(count), Settings(), 1, 2**30, False), Stopwatch()
+        for _ in verdicts(request, backend, watch):
+            pass
+    drawing = timed(lambda: [[storage.data for storage in stream.case(i).storages] and None for i in range(count)])
+    watch.spent.update(generation=drawing, reference=-drawing)  # the board does not tell these two apart
+    print(", ".join(f"{name} {spent / watch.spent.total():.0%}" for name, spent in watch.spent.items() if name))
+
+    x = np.ones((2, 3), np.float32)
+
+    def bare() -> None:
+        for _ in range(count):
+            on_device = FUNCTIONS["add"](opencl.upload(x), opencl.upload(x)).numpy()
+            assert np.array_equal(x + x, on_device) and np.array_equal(torch.add(*map(torch.from_numpy, (x, x))), x + x)
+
+    print(f"the same three calls in a bare loop: {count / timed(bare):.0f} a second")
 
 
 if __name__ == "__main__":

@@ -34,6 +34,16 @@ def test_own_op_example_passes(here):
     assert here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 200).status == 0
 
 
+def test_compiler_example_passes(here):
+    kernel = here.write("example.py", _blocks("docs/compilers.md", "python")[0])
+    assert here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 20, "--chain", 3).status == 0
+
+
+def test_in_place_example_passes(here):
+    kernel = here.write("example.py", "import opsieve\n" + _blocks("docs/chains.md", "python")[0])
+    assert here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 200).status == 0
+
+
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):

@@ -68,6 +68,7 @@ class Compiled(Kernel):
 @dataclass
 class Backend:
     kernels: list[Kernel]
+    has_crashed: bool = False  # on the latest case
     _by_op: dict[str, list[Kernel]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -84,7 +85,7 @@ class Backend:
     def still_works(self) -> bool:
         """After a bad access, CUDA refuses all further work in the process."""
         try:
-            return all(arrays.start() for arrays in {kernel.arrays for kernel in self.kernels})
+            return not self.has_crashed or all(arrays.start() for arrays in {kernel.arrays for kernel in self.kernels})
         except Exception:
             return False
 

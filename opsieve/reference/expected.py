@@ -47,6 +47,10 @@ def scale_of(values: Array) -> float:
     return float(np.maximum.reduce(sizes, None, initial=0, where=sizes < np.inf))
 
 
+def _widest(values: Array) -> Array:
+    return comparable(np.asarray(values)).astype(np.longdouble)
+
+
 def points(values: Array) -> list[Range]:
     """Each value as a range. A zero stands for both."""
     return [(-abs(v), abs(v)) if v == 0 else (v, v) for v in np.unique(comparable(values)).tolist()]
@@ -90,14 +94,23 @@ class Between(Expected):
             low, high = low or -0.0, high or 0.0
         return [(low, high)] * (low == low) + [(np.nan, np.nan)] * nan
 
+    @np.errstate(all="ignore")
     def shares_used(self, got: Array) -> Array:
-        """Of the way from the value to an end of its range, for the finite floats that have a range."""
+        """Of the way from the ideal value to an end of its range, for the finite floats that have a range.
+
+        The last rounding is left out where it is known, or one step of a 16-bit float would be the whole way.
+        """
         if not is_float(got.dtype):
             return np.empty(0)
-        with np.errstate(all="ignore"):
-            value, got = (comparable(array).astype(np.longdouble) for array in (self.value, got))
-            shares = np.where(got == value, 0, (got - value) / (np.where(got > value, self.high, self.low) - value))
-            return np.asarray(shares[(self.low < self.high) & np.isfinite(value) & (shares >= 0) & (shares <= 1)])
+        source = self.real or self
+        ideal, low, high, answer = (_widest(part) for part in (source.value, source.low, source.high, got))
+        is_above = answer > ideal
+        if self.real:
+            inner = _widest(np.nextafter(got, np.where(is_above, -np.inf, np.inf).astype(got.dtype)))
+            answer = (answer + inner) / 2
+        is_met = np.where(is_above, answer <= ideal, answer >= ideal)
+        shares = np.where(is_met, 0, (answer - ideal) / (np.where(is_above, high, low) - ideal))
+        return np.asarray(shares[(low < high) & np.isfinite(ideal) & (shares >= 0) & (shares <= 1)])
 
     @np.errstate(all="ignore")
     def unjudged(self, least_scale: float = 0.0) -> int:

@@ -199,3 +199,10 @@ def test_indices_without_a_bag_give_no_rows_and_are_kept_from_torch():
     call = "embedding_bag", T([0, 1]), torch.ones(2, 3), T([0])
     assert reference(*call, include_last_offset=True).shape == (0, 3)
     assert kills_torch(Case.from_call(*call, include_last_offset=True))
+
+
+def test_fast_math_may_keep_a_subnormal_factor_and_round_its_product():
+    args = torch.tensor([5e-324], dtype=torch.float64), 0, torch.zeros(2, dtype=torch.int64)
+    factors = torch.tensor([0.8, 2.0**1023], dtype=torch.float64)
+    assert verdict_on(TORCH, "scatter_reduce", *args, factors, "prod", relaxed=True).is_plain_pass
+    assert verdict_on(TORCH, "cumprod", torch.cat([args[0], factors]), 0, relaxed=True).is_plain_pass

@@ -14,6 +14,7 @@ from opsieve.fuzz.minimize.edits import (
     with_contents,
     with_tensors,
 )
+from opsieve.fuzz.minimize.gaps import without_gaps
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import BOOL, INT32, INT64, DType, cast
@@ -103,3 +104,4 @@ def plainer_layouts(case: Case) -> Iterator[Case]:
             yield with_tensors(
                 case, {view: replace(view, storage=trimmed, offset=view.offset - skipped) for view in views}
             )
+    yield from without_gaps(case)

@@ -7,9 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from opsieve.fuzz.minimize.edits import Style, index_tensors, with_args, with_counts_cut, with_tensors, without_dim
+from opsieve.fuzz.minimize.gaps import without_gaps
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import BOOL, Array, comparable
 from opsieve.reference.oracle import invalidity, oracles
+from opsieve.reference.state import destination
 
 Group = Sequence[tuple[Tensor, int]]  # axes of equal extent
 
@@ -25,10 +27,14 @@ def groups_of(case: Case, extent: int) -> Iterator[Group]:
 
 def _selections(extent: int, lengths: Sequence[int], frugal: bool) -> Iterator[Array]:
     """The positions of an axis to keep, fewest first: either end at telling lengths, then all but a chunk."""
+    everything = np.arange(extent)
+    if frugal and extent > 9:
+        yield from (everything[:length] for length in sorted({1, 2, 9, extent // 2, extent * 3 // 4, extent - 1}))
+        yield from (everything[-length:] for length in (1, 2, extent // 2))
+        return
     edges = {2**power + nudge for power in range(extent.bit_length()) for nudge in (-1, 0, 1)}
     closing_in = {extent - (extent >> power) for power in range(1, extent.bit_length())}
-    everything = np.arange(extent)
-    for length in sorted({*range(1, 10), *([extent - 1] if frugal else edges | closing_in), *lengths}):
+    for length in sorted({*range(1, 10), *edges, *closing_in, *lengths}):
         if 0 < length < extent:
             yield everything[:length]
             yield everything[-length:]
@@ -73,15 +79,20 @@ def refitted(case: Case, extent: int, keep: Array) -> Iterator[Case]:
 
 
 def cuts(case: Case, lengths: Sequence[int] = (), frugal: bool = False) -> Iterator[Case]:
-    """`lengths` are further ones to try. `frugal` tries few, for an axis that has been bisected."""
+    """`lengths` are further ones to try. `frugal` tries few, since each is a compile."""
     delicate = len(case.storages) < len(case.tensors) or not all(tensor.is_plain for tensor in case.tensors)
+    written = {target for call in case.calls if (target := destination(call))}
+    is_written_and_shared = any(t.storage is w.storage and t != w for t in case.tensors for w in written)
     for extent in sorted({n for tensor in case.tensors for n in tensor.shape if n > 1}, reverse=True):
         groups = list(groups_of(case, extent))
         for keep in _selections(extent, lengths, frugal):
             for group in groups:
-                yield from refitted(taken(case, group, keep), extent, keep)
+                if not (frugal and is_written_and_shared):
+                    yield from refitted(taken(case, group, keep), extent, keep)
                 if delicate and keep[-1] - keep[0] == len(keep) - 1:
-                    yield from refitted(_narrowed(case, group, int(keep[0]), len(keep)), extent, keep)
+                    narrowed = _narrowed(case, group, int(keep[0]), len(keep))
+                    for each in (*without_gaps(narrowed), narrowed):
+                        yield from refitted(each, extent, keep)
 
 
 def squeezes(case: Case) -> Iterator[Case]:

@@ -47,26 +47,14 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
         connection.send(error)
         return
 
-    has_crashed = False
     while True:
         request: Request | Callable[[Backend], object] = connection.recv()
         if not isinstance(request, Request):
             connection.send(_answer(request, backend))
             continue
         use_limits(request.settings.limits)
-        progress, due, most_compiles = Progress(), time.monotonic() + _SILENCE, 0
-        for index, case, laid in _drawn(request, backend, board):
-            board.begin(index)
-            # An end before the backend's turn blames nobody, and the case goes to a new worker.
-            if sanitizer.is_spent() or (has_crashed and not backend.still_works()):
-                return
-            if index in (request.source.kin(index).start, request.indices.start):
-                most_compiles = Route.compiles + _COMPILES_A_FAMILY
-            if Route.compiles < most_compiles:
-                verdict = _verdict(request, index, case, laid, backend, board)
-            else:
-                verdict = Verdict("skipped", reason="its shapes need a compile of their own")
-            has_crashed = verdict.failure is not None and verdict.failure.kind == "crash"
+        progress, due = Progress(), time.monotonic() + _SILENCE
+        for index, verdict in verdicts(request, backend, board):
             progress.counting(verdict)
             if verdict.is_plain_pass and time.monotonic() < due:
                 progress.passed += 1
@@ -75,6 +63,23 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
                 connection.send(replace(progress, index=index, verdict=verdict))
                 progress, due = Progress(), time.monotonic() + _SILENCE
         connection.send(progress)
+
+
+def verdicts(request: Request, backend: Backend, board: Board) -> Iterator[tuple[int, Verdict]]:
+    most_compiles = 0
+    for index, case, laid in _drawn(request, backend, board):
+        board.begin(index)
+        # An end before the backend's turn blames nobody, and the case goes to a new worker.
+        if sanitizer.is_spent() or not backend.still_works():
+            raise EOFError
+        if index in (request.source.kin(index).start, request.indices.start):
+            most_compiles = Route.compiles + _COMPILES_A_FAMILY
+        if Route.compiles < most_compiles:
+            verdict = _verdict(request, index, case, laid, backend, board)
+        else:
+            verdict = Verdict("skipped", reason="its shapes need a compile of their own")
+        backend.has_crashed = verdict.failure is not None and verdict.failure.kind == "crash"
+        yield index, verdict
 
 
 def _drawn(request: Request, backend: Backend, board: Board) -> Iterator[tuple[int, Case | None, Groundwork | None]]:
@@ -109,7 +114,7 @@ def _declared_ops() -> bytes:
 
 
 def _on_routes(judge: Judge, case: Case, wanted: str, may_be_invalid: bool, board: Board) -> Verdict:
-    reason, verdicts = may_be_invalid and invalidity(case), []
+    reason, ended = may_be_invalid and invalidity(case), []
     for route in judge.backend.routes_for(case.calls[-1].op, wanted):
         if route:
             board.set_route(route)
@@ -117,8 +122,8 @@ def _on_routes(judge: Judge, case: Case, wanted: str, may_be_invalid: bool, boar
         verdict = judge.refusal(case, reason) if reason else judge.verdict(case)
         if verdict.failure:
             return replace(verdict, failure=replace(verdict.failure, route=route))
-        verdicts.append(verdict)
-    return next((verdict for verdict in verdicts if verdict.outcome != "unsupported"), verdict)
+        ended.append(verdict)
+    return next((verdict for verdict in ended if verdict.outcome != "unsupported"), verdict)
 
 
 def _verdict(

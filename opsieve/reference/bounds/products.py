@@ -31,7 +31,8 @@ def multiplied(fold: Fold, x: Real) -> Real:
     large = small if x.is_point else np.where((size.high > 0) & (size.high < np.inf), size.high, 1)
     least = fold(np.multiply, small)
     greatest = least if x.is_point else fold(np.multiply, large)
-    above, below = fold(np.multiply, np.maximum(large, 1)), fold(np.multiply, np.minimum(small, 1))
+    above = fold(np.multiply, np.maximum(large, 1))
+    below = fold(np.multiply, np.where(size.high > 0, np.minimum(size.low, 1), 1))  # one that may be 0 may be tiny
 
     roundings = np.maximum(count((small != large) | (np.frexp(large)[0] != 0.5)) - 1, 0)  # powers of two need none
     growth = np.exp(roundings.astype(work.wide) * (work.unit + 2 * work.wide_unit))

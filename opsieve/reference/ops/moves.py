@@ -138,7 +138,7 @@ def _multiplied(multiply: Callable[[Array], Array], add_up: Callable[[Array], Ar
     slack = (1 - work.wide.type(work.unit) - 4 * work.wide_unit) ** -roundings
     # Every partial product lies between the product of the factors under one, and that of those over it.
     peak = multiply(np.fmax(size.high, 1)) * slack
-    trough = multiply(np.where(size.low > 0, np.minimum(size.low, 1), 1)) / slack
+    trough = multiply(np.where(size.high > 0, np.minimum(size.low, 1), 1)) / slack
     overflows = peak > work.largest
     underflows = (trough < float(finfo(work.dtype).smallest_normal)) & (roundings > 0)
     lost = np.where(underflows, roundings * work.tiny * peak, 0)

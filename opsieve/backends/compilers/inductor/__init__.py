@@ -2,14 +2,13 @@
 
 from functools import partial
 
-from opsieve.backends.compilers.route import Convention, Route
+from opsieve.backends.compilers.route import Route
 from opsieve.backends.scope import Scope
 from opsieve.reference.op import CATALOGUE
 from opsieve.reference.ops import IN_PLACE
 
 OFFERED = {*CATALOGUE, *IN_PLACE}
 NEEDS: dict[str, dict[str, str]] = {"": {}, "cuda": {"triton": "triton"}, "mps": {}}
-CONVENTIONS: list[Convention] = []
 
 _DECLINES = r"^Unsupported\(|^UserError\(|GuardOnDataDependentSymNode"
 
@@ -33,8 +32,7 @@ def routes(variant: str) -> list[Route]:
             TORCH_IN_PLACE,
             [("compile", partial(steps.Compiled, symbolic=symbolic))],
             _DECLINES,
-            CONVENTIONS,
-            steps.Compiled.fits,
+            fits=steps.Compiled.fits,
             lifts_floats=symbolic,
         )
         for name, symbolic in [("static shapes", False), ("symbolic shapes", True)]

@@ -2,13 +2,12 @@
 
 from functools import partial
 
-from opsieve.backends.compilers.route import Convention, Route
+from opsieve.backends.compilers.route import Route
 from opsieve.backends.scope import Scope
 from opsieve.reference.op import CATALOGUE
 
 OFFERED = CATALOGUE
 NEEDS = {"": {"onnxruntime": "onnxruntime", "onnxscript": "onnxscript"}}
-CONVENTIONS: list[Convention] = []
 
 # A model that ONNX Runtime calls invalid is not declined: the exporter should not have made it.
 _DECLINES = (
@@ -40,8 +39,7 @@ def routes(variant: str) -> list[Route]:
                 ("compile", steps.load),
             ],
             f"{exporting.DECLINES}|{_DECLINES}",
-            CONVENTIONS,
-            exporting.fits,
+            fits=exporting.fits,
         )
         for name, symbolic in [("static shapes", False), ("symbolic shapes", True)]
     ]

@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from opsieve.backends.compilers.route import Route
-from opsieve.backends.compilers.tvm.conventions import CONVENTIONS, DECLINES
-from opsieve.backends.compilers.tvm.sampling import SAMPLING
+from opsieve.backends.compilers.tvm.conventions import SAMPLING
 from opsieve.backends.scope import Scope
 from opsieve.reference import dtypes
 from opsieve.reference.op import CATALOGUE
@@ -28,6 +27,11 @@ _SCOPES = {
 }
 # Relax does not promise torch's float32 arithmetic for these floats, nor its logic for sums of bools.
 _NOT_IN_RELAX = {dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.BOOL}
+# A Relax op that refuses its operands is not declined: the importer should have converted them.
+_DECLINES = (
+    r"Unsupported (function types|input dtype|(transposed )?convolution dimensionality)"
+    r"|is not (yet )?supported|[Oo]nly supports?\b|supports only|Only a float mask"
+)
 # How TVM refuses 64-bit data where it narrows to 32 bits, as it always does for WebGPU.
 _TOO_WIDE = r"The buffer .* has dtype \S*int64\. The function is|WebGPU: do not support"
 # Worded as a refusal, but of what TVM's own schedule chose.
@@ -49,7 +53,7 @@ def routes(variant: str) -> list[Route]:
     preload()
     build = partial(offload.build_for, kind=variant) if variant else partial(steps.build)
     device = steps.VERSION + _device(variant)
-    declines = rf"\A(?!.*({_OWN_DOING}))(?s:.*?)({exporting.DECLINES}|{DECLINES}|{_TOO_WIDE})"
+    declines = rf"\A(?!.*({_OWN_DOING}))(?s:.*?)({exporting.DECLINES}|{_DECLINES}|{_TOO_WIDE})"
     route = partial(Route, device, declines=declines, runs=variant != "cuda")
     scope = replace(_SCOPES.get(variant, Scope()), contiguous=True)
     in_relax = replace(scope, dtypes=scope.dtypes - _NOT_IN_RELAX, absent=relax_ops.ABSENT, mixed_dtypes=False)
@@ -58,7 +62,6 @@ def routes(variant: str) -> list[Route]:
             replace(scope, route=name, symbolic=symbolic),
             TORCH,
             [("export", partial(exporting.export, symbolic=symbolic)), ("import", steps.to_relax), ("compile", build)],
-            conventions=CONVENTIONS,
             fits=exporting.fits,
         )
         for name, symbolic in [("static shapes", False), ("symbolic shapes", True)]
