@@ -75,6 +75,19 @@ def test_crash_names_its_stage(here, body, message):
     assert finding["kind"] == "crash" and finding["message"].startswith(message)
 
 
+def test_fault_that_an_op_shares_with_its_in_place_form_is_one_finding(here):
+    source = """
+        import opsieve
+        @opsieve.compiler(ops=["neg", "neg_"], dtypes=["int32"])
+        def compile(program, inputs):
+            return lambda x: program(x.abs_() if "neg_" in program.__code__.co_names else x.abs())
+    """
+    run = here.run(
+        "fuzz", "--backend", here.write("compiler.py", source), "--cases", 40, "--size", "small", "--seed", 1
+    )
+    assert run.report["ops"]["neg_"]["failed"] and [finding["op"] for finding in run.findings] == ["neg"]
+
+
 def test_what_a_compiler_says_it_lacks_is_unsupported(here):
     run = here.run("fuzz", "--backend", compiler(here, "raise NotImplementedError('no neg')"), "--cases", 5)
     assert run.refused("no case was judged", "in compile, no neg") and not run.findings

@@ -18,7 +18,7 @@ from dataclasses import replace
 from opsieve.corpus.store import Corpus, Stored
 from opsieve.errors import UsageError
 from opsieve.fuzz.checkpoint import Checkpoint
-from opsieve.fuzz.minimize.calls import isolated
+from opsieve.fuzz.minimize.calls import isolated, out_of_place
 from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.report import Report
 from opsieve.fuzz.repro import with_script
@@ -28,6 +28,7 @@ from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers import memory
 from opsieve.fuzz.workers.worker import Deadline, Hire, OutOfTime, Progress, Worker
 from opsieve.reference import ops
+from opsieve.reference.case import Case
 
 _UNITS_AHEAD = 4  # per job
 _MOST_LOST = 60.0  # seconds that hangs may cost an op, or three timeouts if that is more
@@ -198,15 +199,20 @@ class Campaign:
         if failure.is_slow and self.report.counts[op]["failed"] == 1:
             self.remarks.append(f"{op}: {failure.message}; confirming and minimizing that takes a while")
             self._on_change()
-        if len(case.calls) > 1:
-            if any(
-                self._lanes[lane.backend, call.op].triage.explains_call(case, place, failure)
-                for place, call in enumerate(case.calls)
-            ):
-                return True
-            settings = replace(self.plan.settings, route=failure.route)
-            with contextlib.suppress(OutOfTime):
-                case, failure = isolated(case, failure, lambda each: lane.triage.worker.judge(each, settings).failure)
+        lanes = [self._lanes[lane.backend, call.op] for call in case.calls]
+        if len(lanes) > 1 and any(each.triage.explains_call(case, place, failure) for place, each in enumerate(lanes)):
+            return True
+        settings = replace(self.plan.settings, route=failure.route)
+
+        def judge(other: Case) -> Failure | None:
+            is_ours = (lane.backend, other.calls[-1].op) in self._lanes
+            return lane.triage.worker.judge(other, settings).failure if is_ours else None
+
+        with contextlib.suppress(OutOfTime):
+            if len(case.calls) > 1:
+                case, failure = isolated(case, failure, judge)
+            if failure.route:  # a compiler lowers both forms alike, whereas kernels are written apart
+                case, failure = out_of_place(case, failure, judge)
         blamed = self._lanes[lane.backend, case.calls[failure.call].op]
         with self._reporting(blamed):
             return blamed.triage.examine(case, failure, origin)

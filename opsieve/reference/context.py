@@ -25,13 +25,13 @@ class Context:
     # Each tensor that the reference broadcast, and to what shape: minimizing tries to do without.
     stretched: list[tuple[Array, tuple[int, ...]]] = field(default_factory=list)
     several: bool = False  # whether the op gave a tuple of outputs, even of one
-    _token: Any = None
+    _tokens: list[Any] = field(default_factory=list)
 
     def __enter__(self) -> None:
-        self._token = _CURRENT.set(self)
+        self._tokens.append(_CURRENT.set(self))
 
     def __exit__(self, *_: object) -> None:
-        _CURRENT.reset(self._token)
+        _CURRENT.reset(self._tokens.pop())
 
 
 _CURRENT: ContextVar[Context] = ContextVar("opsieve.reference.context")

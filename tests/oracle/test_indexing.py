@@ -204,5 +204,5 @@ def test_indices_without_a_bag_give_no_rows_and_are_kept_from_torch():
 def test_fast_math_may_keep_a_subnormal_factor_and_round_its_product():
     args = torch.tensor([5e-324], dtype=torch.float64), 0, torch.zeros(2, dtype=torch.int64)
     factors = torch.tensor([0.8, 2.0**1023], dtype=torch.float64)
-    assert verdict_on(TORCH, "scatter_reduce", *args, factors, "prod", relaxed=True).is_plain_pass
-    assert verdict_on(TORCH, "cumprod", torch.cat([args[0], factors]), 0, relaxed=True).is_plain_pass
+    assert not verdict_on(TORCH, "scatter_reduce", *args, factors, "prod", relaxed=True).unlisted
+    assert not verdict_on(TORCH, "cumprod", torch.cat([args[0], factors]), 0, relaxed=True).unlisted

@@ -6,6 +6,7 @@ from typing import Any
 
 from opsieve.fuzz.minimize.edits import Style, with_tensors
 from opsieve.fuzz.verdict import Failure
+from opsieve.reference import ops
 from opsieve.reference.case import Call, Case, Result, Tensor
 from opsieve.reference.oracle import invalidity, oracles
 
@@ -20,6 +21,15 @@ def isolated(case: Case, failure: Failure, judge: Callable[[Case], Failure | Non
         if not (step := next(((shorter, found) for shorter, found in tried if found and found.is_like(failure)), None)):
             break
         case, failure = step
+    return case, failure
+
+
+def out_of_place(case: Case, failure: Failure, judge: Callable[[Case], Failure | None]) -> tuple[Case, Failure]:
+    """The plain form of a lone in-place call, if that fails alike."""
+    if len(case.calls) == 1 and (op := ops.named(case.calls[0].op).in_place_of):
+        plain = Case((Call(op, case.calls[0].args),))
+        if (found := judge(plain)) and found.is_like(failure):
+            return plain, found
     return case, failure
 
 
