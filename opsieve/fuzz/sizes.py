@@ -19,9 +19,10 @@ _RANK = Odds((1, 26), (2, 30), (3, 20), (0, 5), (4, 10), (5, 5), (6, 4))
 _EXTENT = Odds((1, 22), (2, 28), (3, 21), (4, 11), (5, 7), (6, 2), (7, 3), (8, 2), (9, 2), (0, 2))
 _EDGE = Odds(("power of two", 50), ("tile multiple", 22), ("model width", 8), ("any", 20))
 _NUDGE = Odds((0, 4), (1, 4), (-1, 3))
-_SPREAD = Odds(("one axis", 60), ("a product", 20), ("several axes", 20))
+_SPREAD = Odds(("one axis", 50), ("a product", 16), ("two axes", 16), ("a square", 4), ("every axis", 14))
 _LESSER_GIANTS = Odds(("rows", 7), ("edge", 3))
 _GIANTS = Odds(("rows", 56), ("edge", 22), ("2^24", 10), ("vocabulary", 6), ("2^31", 6))
+_GIANT_ROWS = ((), (2**16,), (1024,), (32,), (8, 512))
 _TILES = (4, 8, 16, 32, 64, 128, 256, 1024)
 _MODEL_WIDTHS = (80, 96, 192, 384, 768, 1000, 1280, 1536, 3072, 5120, 11008, 14336, 32000, 50257, 128256)
 
@@ -33,15 +34,16 @@ def draw_shape(draws: Draws, size: int, min_rank: int, max_rank: int, least: int
         rank = min_rank + rank % (max_rank - min_rank + 1)
     extents: list[int] = []
     if size != TINY and rank:
-        spread = _SPREAD(draws)
-        extents = [_edge(draws, math.isqrt(room) * 2 if spread == "several axes" and rank > 1 else room, room)]
-        if spread == "a product" and rank > 1:
-            extents = _factors(draws, extents[0], rank)
-        elif spread == "several axes" and rank > 1:
-            extents.append(_edge(draws, room // extents[0], room // extents[0]))
+        spread = _SPREAD(draws) if rank > 1 else "one axis"
+        if spread == "a product":
+            extents = _factors(draws, _edge(draws, room, room), rank)
+        elif spread == "a square":
+            extents = _edges(draws, 1, math.isqrt(room)) * 2
+        else:
+            extents = _edges(draws, {"one axis": 1, "two axes": 2}.get(spread, rank), room)
     while len(extents) < rank:
         extents.append(min(max(_EXTENT(draws), least), max(room // math.prod(n or 1 for n in extents), 1)))
-    return tuple(extents.pop(draws.integer(0, left - 1)) if left > 1 else extents[0] for left in range(rank, 0, -1))
+    return _shuffled(draws, extents)
 
 
 def draw_giant(draws: Draws, itemsize: int, in_parts: bool, min_rank: int, max_rank: int) -> Shape:
@@ -54,14 +56,28 @@ def draw_giant(draws: Draws, itemsize: int, in_parts: bool, min_rank: int, max_r
     elif kind == "vocabulary":
         extents = [(128, 2, 33)[draws.integer(0, 2)], 151_936]
     elif kind == "2^31" and itemsize <= 2:
-        extents = [[2**31 + 257], [2**15 + 1, 2**16]][draws.integer(0, 1)]
+        extents = _just_past(draws, 2**32 if itemsize == 1 and draws.integer(0, 2) == 2 else 2**31)
+    elif draws.integer(0, 1):
+        extents = _just_past(draws, 2**24)
     else:
         extents = [[2**24 + 1], [97 * 257, 673]][draws.integer(0, 1)]  # the same number
     if kind in ("rows", "edge") and _SPREAD(draws) != "one axis":
         extents[:1] = _factors(draws, extents[0], 2)
     while len(extents) > max(max_rank, 1):
         extents[:2] = [extents[0] * extents[1]]
-    return (*[1] * (min_rank - len(extents)), *extents)
+    extents = [1] * (min_rank - len(extents)) + extents
+    # Any axis may be the one that a grid is laid along: a batch, the channels, the heads.
+    return _shuffled(draws, extents) if kind in ("rows", "edge") and draws.integer(0, 1) else tuple(extents)
+
+
+def _just_past(draws: Draws, limit: int) -> list[int]:
+    """One row more than `limit` elements hold. Long and short rows go to different kernels."""
+    row = _GIANT_ROWS[draws.integer(0, len(_GIANT_ROWS) - 1)]
+    return [limit // math.prod(row) + 1, *row] if row else [limit + 257]
+
+
+def _shuffled(draws: Draws, extents: list[int]) -> Shape:
+    return tuple(extents.pop(draws.integer(0, left - 1) if left > 1 else 0) for left in range(len(extents), 0, -1))
 
 
 def draw_near(draws: Draws, extent: int) -> int:
@@ -99,6 +115,15 @@ def _within(extents: list[int], room: int, allowed: Mapping[int, Sequence[int]])
         axis = max(lower, key=extents.__getitem__)
         extents[axis] = lower[axis]
     return tuple(extents)
+
+
+def _edges(draws: Draws, count: int, room: int) -> list[int]:
+    """Extents that share the room. A tiled path is often taken only when all of them are long."""
+    extents = []
+    for left in range(count, 0, -1):
+        extents.append(_edge(draws, min(2 << (room.bit_length() - 1) // left, room), room))
+        room //= extents[-1]
+    return extents
 
 
 def _edge(draws: Draws, aim: int, room: int) -> int:
