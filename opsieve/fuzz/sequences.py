@@ -1,13 +1,17 @@
 """The same call made again with one thing changed, as would fool a cache that is keyed on too little."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+
+import numpy as np
 
 from opsieve.backends.scope import Scope
 from opsieve.fuzz.draws import Draws
-from opsieve.fuzz.minimize.edits import with_args, with_tensors
+from opsieve.fuzz.minimize.edits import Style, data_storages, with_args, with_tensors
+from opsieve.fuzz.minimize.forms import recast
 from opsieve.reference import ops
 from opsieve.reference.case import Call, Case, Tensor
+from opsieve.reference.dtypes import FLOATS, is_float
 from opsieve.reference.oracle import invalidity
 from opsieve.reference.storage import Storage
 
@@ -16,12 +20,11 @@ def sequence(draws: Draws, call: Call, scope: Scope, length: int) -> Case:
     op, alone = ops.named(call.op), Case((call,))
     calls = [call]
     for _ in range(length - 1):
-        kinds = [[*_nudged(draws, alone)], [reseeded(draws, alone)], [*_emptied(alone)]]
-        options = [options for options in kinds if options]
-        chosen = options[draws.integer(0, len(options) - 1)]
+        kind = _KINDS[draws.integer(0, len(_KINDS) - 1)]
+        chosen = [*kind(draws, alone)] or [reseeded(draws, alone)]
         other = chosen[draws.integer(0, len(chosen) - 1)]
         if scope.holds(op, other.calls[0]) and not invalidity(other):
-            calls.insert(len(calls) * (other.elements >= alone.elements), other.calls[0])  # an empty batch goes first
+            calls.insert(len(calls) * (other.elements >= alone.elements), other.calls[0])  # a smaller batch goes first
     return Case(tuple(calls))
 
 
@@ -35,6 +38,7 @@ def reseeded(draws: Draws, case: Case) -> Case:
 
 
 def _nudged(draws: Draws, case: Case) -> Iterator[Case]:
+    op = ops.named(case.calls[0].op)
     for name, value in case.calls[0].args.items():
         if type(value) is float:
             yield with_args(case, 0, {name: value + (abs(value) or 1) * 2.0 ** -draws.integer(2, 20)})
@@ -42,10 +46,39 @@ def _nudged(draws: Draws, case: Case) -> Iterator[Case]:
             yield with_args(case, 0, {name: not value})
         elif type(value) is int and abs(value) < 2**62:
             yield with_args(case, 0, {name: value + (1, -1)[draws.integer(0, 1)]})
+        elif type(value) is str:
+            yield from (with_args(case, 0, {name: other}) for other in op.choices(name) if other != value)
+        elif type(value) is tuple and value != value[::-1]:
+            yield with_args(case, 0, {name: value[::-1]})
+        if name in op.defaults:
+            yield with_args(case, 0, {}, without=[name])
 
 
-def _emptied(case: Case) -> Iterator[Case]:
+def _restyled(draws: Draws, case: Case) -> Iterator[Case]:
+    """The same shapes in another layout or another float dtype."""
+    for tensor in case.tensors[:3]:
+        style = Style(order=tuple(range(tensor.ndim))[::-1], step=draws.integer(1, 2)) if tensor.is_plain else Style()
+        yield with_tensors(case, {tensor: style.lay_out(tensor.array)})
+    if all(is_float(storage.dtype) for storage in data_storages(case)):
+        with np.errstate(all="ignore"):
+            other = recast(case, FLOATS[draws.integer(0, len(FLOATS) - 1)])
+        yield other
+
+
+def _rebatched(draws: Draws, case: Case) -> Iterator[Case]:
+    """With an empty batch, or a shorter one."""
     for first in [tensor for tensor in case.tensors if tensor.ndim and tensor.size][:1]:
         alike = [tensor for tensor in case.tensors if (tensor.ndim, tensor.shape[:1]) == (first.ndim, first.shape[:1])]
         for batched in dict.fromkeys([(first,), tuple(alike)]):
-            yield with_tensors(case, {tensor: Tensor.of(tensor.array[:0]) for tensor in batched})
+            for length in (0, draws.integer(0, first.shape[0] - 1)):
+                yield with_tensors(case, {tensor: Tensor.of(tensor.array[:length]) for tensor in batched})
+
+
+_KINDS: tuple[Callable[[Draws, Case], Iterable[Case]], ...] = (
+    _nudged,
+    _nudged,
+    lambda draws, case: [reseeded(draws, case)],
+    _rebatched,
+    _rebatched,
+    _restyled,
+)
