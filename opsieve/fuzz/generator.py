@@ -10,7 +10,7 @@ import numpy as np
 from opsieve.backends.scope import Scope
 from opsieve.errors import Invalid
 from opsieve.fuzz.draws import Draws, Odds
-from opsieve.fuzz.layouts import draw_layout
+from opsieve.fuzz.layouts import Layout, draw_layout
 from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_giant, draw_near, draw_shape, snapped
 from opsieve.fuzz.values import FAMILIES, MOSTLY_EXACT, draw_recipe, draw_scalar, repeating
 from opsieve.reference import dtypes
@@ -26,12 +26,16 @@ T = TypeVar("T")
 
 _LEAST_GIANT = 65_535
 _MOST_HELD = 4096  # values that a huge case may list, to keep its file small
+_MOST_BESIDE_GIANT = 4
+_MOST_FALLING = 2**14  # elements; no recipe makes them, so they are listed
 
 _RARELY = Odds((False, 7), (True, 1))
 _SOMETIMES = Odds((False, 3), (True, 1))
 _OFTEN = Odds((False, 2), (True, 3))
 _ALIASED = Odds((False, 19), (True, 1))
 _BROADCAST = Odds(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
+# Sorting puts an extreme at one end, and makes runs of ties, of masked places and of special values.
+_ORDER = Odds(("", 89), ("rising", 7), ("falling", 4))
 _NUMBER = Odds((dtypes.INT64, 4), (dtypes.FLOAT32, 4), (dtypes.FLOAT64, 1), (dtypes.BOOL, 1))
 
 
@@ -57,6 +61,9 @@ class Generator:
         self._draws, self._op, self._scope, self._attempt = draws, op, scope, attempt
         self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
         self._giant = 0  # its elements, once drawn
+        self._defers = self._is_huge and _SOMETIMES(draws)  # the giant to a later shape: of indices, say, or filters
+        self._has_shape = False
+        self._layouts: dict[Shape, Layout] = {}
         self._fixed = dict(scope.fixed)
         self._extents = [extents for extents in scope.extents if extents.argument in ("", *op.main[:1])]
         self._ranks = next((allowed for name, allowed in scope.ranks if name in op.main), ())
@@ -118,8 +125,11 @@ class Generator:
             min_rank = max_rank = self.choice(ranks)
         elif self._extents:
             min_rank = min(max(min_rank, *(-extents.axis for extents in self._extents)), max_rank)
-        if self._is_huge and not self._giant:
-            shape = draw_giant(self._draws, self._dtype.itemsize, has_parts(self._op), min_rank, max_rank)
+        is_due = not self._defers or (self._has_shape and beside <= _MOST_BESIDE_GIANT)
+        self._has_shape = True
+        if self._is_huge and not self._giant and is_due:
+            in_parts = has_parts(self._op) and not self._defers
+            shape = draw_giant(self._draws, self._dtype.itemsize, in_parts, min_rank, max_rank)
             self._giant = math.prod(shape)
             return self._snapped(shape, 2 * self._giant)
         if self._giant:
@@ -167,7 +177,9 @@ class Generator:
         if free and self._tensors and _ALIASED(self._draws) and (alias := self._alias(shape, dtype)):
             return alias
         domain = self._declared(domain, dtype)
-        layout = draw_layout(self._draws, shape, not self._is_huge, self._scope.contiguous)
+        if shape not in self._layouts or not _RARELY(self._draws):  # operands that lie alike have fast paths
+            self._layouts[shape] = draw_layout(self._draws, shape, not self._is_huge, self._scope.contiguous)
+        layout, order = self._layouts[shape], "" if self._is_huge else _ORDER(self._values)
         family = self._families(self._values) if _SOMETIMES(self._values) else self._family
         recipe = draw_recipe(self._values, family, dtype, layout.size, domain, self._echo)
         if self._is_huge and layout.size > (HUGE if domain.ascending else MAX_HUGE):
@@ -176,7 +188,12 @@ class Generator:
             recipe = replace(recipe, sort=(layout.start, *layout.last_axis))
         elif self._is_huge and layout.size > PERIOD:
             recipe = repeating(self._values, recipe, dtype, domain)
-        tensor = Tensor(Storage(dtype, layout.size, recipe), shape, layout.strides, layout.offset)
+        elif order and layout.size > 1:
+            recipe = replace(recipe, sort=(0, layout.size, 1))
+        storage = Storage(dtype, layout.size, recipe)
+        if order == "falling" and not domain.ascending and layout.size <= _MOST_FALLING:
+            storage = Storage.of(storage.data[::-1])
+        tensor = Tensor(storage, shape, layout.strides, layout.offset)
         if tensor.size:
             self._sources.append(tensor)
         if free:

@@ -7,14 +7,16 @@ from opsieve.fuzz.draws import Draws, Odds
 from opsieve.reference.shapes import Shape, dense_strides
 
 _TWISTS = Odds(
-    ((), 56),
+    ((), 54),
     (("offset",), 6),
     (("permuted",), 12),
     (("sliced",), 9),
     (("repeated",), 6),
+    (("overlapping",), 2),  # sliding windows, as unfold makes
     (("permuted", "sliced", "offset"), 7),
     (("permuted", "sliced", "offset", "repeated"), 4),
 )
+_ORDERS = Odds(("transposed", 1), ("channels last", 2), ("any", 3))
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +41,25 @@ def draw_layout(draws: Draws, shape: Shape, may_repeat: bool = True, plain: bool
         for axis in {draws.integer(0, rank - 1) for _ in range(2)}:
             block[axis], steps[axis], skips[axis] = 1, 0, 0
     if "permuted" in twists and rank > 1:
-        order = [order.pop(left - 1 - draws.integer(0, left - 1)) for left in range(rank, 0, -1)]
-        order = order[::-1] if order == sorted(order) else order
+        order = _draw_order(draws, rank)
     start = draws.integer(1, 5) if "offset" in twists else 0
     pitch = dict(zip(order, dense_strides([block[axis] for axis in order]), strict=True))
     size = start + math.prod(block)
     offset = start + sum(skips[axis] * pitch[axis] for axis in order)
     strides = tuple(pitch[axis] * steps[axis] for axis in range(rank))
+    if "overlapping" in twists and rank > 1 and may_repeat and size:
+        axis = draws.integer(0, rank - 2)
+        strides = (*strides[:axis], min(strides[axis + 1] * draws.integer(1, 2), strides[axis]), *strides[axis + 1 :])
+        return Layout(strides, 0, size, 0, (size, 1))
     return Layout(strides, min(offset, size), size, start, (block[-1], pitch[rank - 1]) if rank else (1, 1))
+
+
+def _draw_order(draws: Draws, rank: int) -> list[int]:
+    """The axes from slowest to fastest, never row-major. Kernels have paths of their own for the named orders."""
+    axes, kind = list(range(rank)), _ORDERS(draws)
+    if kind == "transposed" or rank == 2:
+        return [*axes[:-2], axes[-1], axes[-2]]
+    if kind == "channels last":
+        return [0, *axes[2:], 1]
+    order = [axes.pop(left - 1 - draws.integer(0, left - 1)) for left in range(rank, 0, -1)]
+    return order[::-1] if order == sorted(order) else order

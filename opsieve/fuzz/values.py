@@ -25,6 +25,7 @@ FAMILIES = Odds(
     ("negative", 6),
     ("offset", 5),  # a large mean with a small spread
     ("scaled", 6),  # any magnitude, from subnormal to overflowing
+    ("near", 5),  # close around a point where formulas cancel or change, or where integers wrap
     ("multiples", 3),
     ("constant", 3),
     ("bits", 3),
@@ -34,6 +35,7 @@ MOSTLY_EXACT = Odds(
 )
 _SPRINKLE = Odds((None, 54), ("specials", 22), ("not finite", 8), ("echoes", 16))
 _RARITY = Odds((3, 4), (1, 1), (10, 2), (0, 3))  # 0 stands for about once in the tensor
+_POINTS = (0.0, 1.0, 0.0, 1.0, -1.0, 0.5, math.pi / 2, math.pi)
 _SCALARS = Odds(("small", 40), ("fraction", 25), ("echo", 15), ("special", 20))
 
 
@@ -51,7 +53,9 @@ def specials(dtype: DType) -> tuple[Scalar, ...]:
     extremes = [math.nan, math.inf, -math.inf] * 2 + [0.0, -0.0] * 3 + [high, low, high / 2, tiny, -tiny, normal]
     near = [normal - tiny, normal / 4, 1.0, -1.0, 0.5, -0.5, 2.5, 1 + eps, 1 - eps / 2, eps, math.sqrt(high)]
     exponents = [math.log(high), math.log(normal), math.log(tiny), math.acosh(high)]
-    return (*extremes, *near, *exponents, *(float(value) for value in (*unheld[::2], 2**31) if value <= high))
+    rounding = [0.5 - eps / 4, 1 / eps + 1]  # adding a half to these rounds up
+    narrowing = (*unheld[::2], 65_520, 2**31, 2**32, 2**63)
+    return (*extremes, *near, *exponents, *rounding, *(float(value) for value in narrowing if value <= high))
 
 
 def draw_recipe(draws: Draws, family: str, dtype: DType, size: int, domain: Domain, echo: Echo) -> Recipe:
@@ -141,11 +145,18 @@ def _bulk(draws: Draws, family: str, dtype: DType) -> Recipe:
             return Recipe("integers", top - 7, top)
         case "scaled" if floats:
             info = finfo(dtype)
-            power = draws.integer(3, 8) if draws.integer(0, 1) == 0 else draws.integer(info.minexp - 4, info.maxexp - 2)
+            powers = (3, 8), (3, 8), (9, min(33, info.maxexp - 2)), *[(info.minexp - 4, info.maxexp - 2)] * 2
+            power = draws.integer(*powers[draws.integer(0, 4)])
             return Recipe("uniform", -(2.0**power), 2.0**power)
         case "scaled":
             top = high >> draws.integer(0, high.bit_length() - 3)
             return Recipe("integers", top * least, top)
+        case "near" if floats:
+            point, reach = _POINTS[draws.integer(0, len(_POINTS) - 1)], 0.5 ** draws.integer(2, finfo(dtype).nmant)
+            return Recipe("uniform", point - reach, point + reach)
+        case "near":
+            middle = (1, least or 1)[draws.integer(0, 1)] * 2 ** draws.integer(3, high.bit_length() - 1)
+            return Recipe("integers", middle - 3, middle + 3)
         case "multiples":
             return Recipe("integers", 6 * least, 6, scale=(3.0, 7.0, 10.0, 0.1 if floats else 6.0)[draws.integer(0, 3)])
         case "constant":
