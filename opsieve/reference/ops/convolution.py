@@ -122,12 +122,19 @@ def transposed_windows(
     return Windows(extents, positions)
 
 
+def _reach(g: Sampler) -> int:
+    """The greatest stride, dilation or padding."""
+    return 8 if g.rarely() else 3
+
+
 def _draw_kernel(g: Sampler, shape: Shape, channels: int, highs: list[int], cost: int) -> Shape:
     """No extent passes its high, and one filter is no larger than the input, or than a small tensor."""
     room, kernel = min(max(math.prod(shape), 256) // channels, max(cost, 1)), [1] * len(highs)
     usual, first = 64 if g.rarely() else 5, g.integer(0, len(highs) - 1)
+    side = g.choice((3, 1, 3, 2, 5, 7)) if g.flag() else 0  # square filters have kernels of their own
     for place in range(first, first - len(highs), -1):
-        kernel[place] = g.integer(1, min(highs[place], usual, room))
+        most = min(highs[place], room)
+        kernel[place] = min(side, most) or g.integer(1, min(most, usual))
         room //= kernel[place]
     return tuple(kernel)
 
@@ -159,14 +166,14 @@ def _sample_conv(rank: int, g: Sampler) -> Args:
         return (
             g.choice(("valid", "same", "same"))
             if named
-            else draw_sizes(g, [0] * rank, [g.choice((1, 3))] * rank, lambda p: 4 * planes * area(p))
+            else draw_sizes(g, [0] * rank, [1 if g.flag() else _reach(g)] * rank, lambda p: 4 * planes * area(p))
         )
 
     options = g.options(padding=draw_padding)
     same = options.get("padding") == "same"
     padding = per_axis(0 if options.get("padding") in ("same", "valid") else options.get("padding", 0), rank)
-    options |= g.options(stride=lambda: draw_sizes(g, [1] * rank, [1 if same else 3] * rank))
-    options |= g.options(dilation=lambda: draw_sizes(g, [1] * rank, [3 if dtype in WIDE else 1] * rank))
+    options |= g.options(stride=lambda: draw_sizes(g, [1] * rank, [1 if same else _reach(g)] * rank))
+    options |= g.options(dilation=lambda: draw_sizes(g, [1] * rank, [_reach(g) if dtype in WIDE else 1] * rank))
     dilation = per_axis(options.get("dilation", 1), rank)
     highs = [n + 3 if same else (n + 2 * p - 1) // d + 1 for n, p, d in zip(extents, padding, dilation, strict=True)]
     kernel = _draw_kernel(g, (planes, *extents), channels, highs, MAX_DRAWN_TAPS // (planes * area(padding)))
@@ -188,9 +195,9 @@ def _sample_conv_transpose(rank: int, g: Sampler) -> Args:
     def cost(stride: Shape, dilation: Shape, extra: Shape = zeros) -> int:
         return planes * math.prod(kernel) * math.prod(unpadded(stride, dilation, extra))
 
-    options = g.options(stride=lambda: draw_sizes(g, ones, [3] * rank, lambda s: cost(s, ones)))
+    options = g.options(stride=lambda: draw_sizes(g, ones, [_reach(g)] * rank, lambda s: cost(s, ones)))
     stride = per_axis(options.get("stride", 1), rank)
-    options |= g.options(dilation=lambda: draw_sizes(g, ones, [3] * rank, partial(cost, stride)))
+    options |= g.options(dilation=lambda: draw_sizes(g, ones, [_reach(g)] * rank, partial(cost, stride)))
     dilation = per_axis(options.get("dilation", 1), rank)
     highs = [max(pair) - 1 for pair in zip(stride, dilation, strict=True)]
     options |= g.options(output_padding=lambda: draw_sizes(g, zeros, highs, partial(cost, stride, dilation)))

@@ -94,12 +94,14 @@ def slice_scatter(
 
 
 def _sample_count(g: Sampler) -> int:
-    return g.integer(5, 12) if g.rarely() else g.choice([2, 1, 2, 3, 4])
+    if not g.rarely():
+        return g.choice([2, 1, 2, 3, 4])
+    return g.choice([17, 33, 65, 129]) if g.rarely() else g.integer(5, 12)  # a launch takes only so many buffers
 
 
 def sample_cat(g: Sampler) -> Args:
     count = _sample_count(g)
-    shape = g.shape(1, beside=min(count, 4))
+    shape = g.shape(1, beside=max(min(count, 4), count // 3))
     dim = g.options(dim=lambda: g.dim(len(shape)))
     along = dim.get("dim", 0) % len(shape)
     shapes = [with_extent(shape, along, g.integer(0, shape[along])) if g.flag() else shape for _ in range(count)]

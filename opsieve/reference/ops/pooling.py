@@ -51,7 +51,7 @@ def _draw_pool(rank: int, g: Sampler, *, dilates: bool = False, overhang: int = 
     if "padding" in args:
         lows = [int(k > n) for n, k in zip(extents, kernel, strict=True)]
         args["padding"] = draw_sizes(g, lows, [k // 2 for k in kernel], partial(cost, kernel))
-    args |= g.options(stride=lambda: None if g.rarely() else draw_sizes(g, ones, [3] * rank))
+    args |= g.options(stride=lambda: None if g.rarely() else draw_sizes(g, ones, [8 if g.rarely() else 3] * rank))
     if dilates:
         axes = zip(
             extents, per_axis(args.get("padding", 0), rank), per_axis(args.get("stride") or kernel, rank), strict=True

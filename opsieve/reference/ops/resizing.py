@@ -28,7 +28,7 @@ NEAREST = ("nearest", "nearest-exact")
 FILTERED = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2, "lanczos": 2}  # how many axes each resizes
 PLANAR = ("bilinear", "bicubic", "lanczos")  # these also take uint8, and antialias
 ANTIALIASING = {"bilinear": LINEAR, "bicubic": keys(-0.5), "lanczos": LANCZOS}
-FACTORS = (2.0, 0.5, 1.0, 1.5, 3.0, 1.25, 0.75, 0.6, 1.7, 2.3, 1 / 3, 0.1)
+FACTORS = (2.0, 0.5, 1.0, 1.5, 3.0, 1.25, 0.75, 0.6, 1.7, 2.3, 1 / 3, 0.1, 4.0, 0.25, 1.1, 0.9, 7.0)
 MAX_SAMPLED = 2**15  # elements to which a drawn factor may enlarge a tensor
 FIXED_POINT = 2.0**-14  # the step of an int16 that holds weights up to 2
 

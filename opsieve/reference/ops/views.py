@@ -202,7 +202,7 @@ def sample_split(g: Sampler) -> Args:
         cuts = sorted(g.integer(0, extent) for _ in range(g.integer(0, 4)))
         sizes: Any = tuple(end - start for start, end in itertools.pairwise([0, *cuts, extent]))
     else:
-        sizes = -(-extent // g.integer(1, 8)) + g.flag()
+        sizes = -(-extent // g.integer(1, 130 if g.rarely() else 8)) + g.flag()
     return {"tensor": tensor, "split_size_or_sections": sizes, **dim}
 
 
