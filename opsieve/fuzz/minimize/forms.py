@@ -31,7 +31,7 @@ def plainer_arguments(case: Case) -> Iterator[Case]:
             None,
         )
         for name, value in call.args.items():
-            simpler: list[Any] = list(op.choices(name))
+            simpler: list[Any] = list(op.choices(name)) if isinstance(value, str) else []
             if isinstance(value, tuple):
                 simpler += _shorter(value)
             if first and name == "dim" and value is not None:
@@ -47,6 +47,9 @@ def plainer_arguments(case: Case) -> Iterator[Case]:
 
 
 def _shorter(items: tuple[Any, ...]) -> Iterator[Any]:
+    if len(items) > 4:
+        for length in sorted({2**power + nudge for power in range(len(items).bit_length()) for nudge in (0, 1)}):
+            yield from (items[:length], items[-length:])
     for place, item in enumerate(items):
         before, after = items[:place], items[place + 1 :]
         yield before + after

@@ -8,6 +8,7 @@ import numpy as np
 
 from opsieve.fuzz.minimize import calls, forms, shapes, values
 from opsieve.fuzz.minimize.edits import miniature
+from opsieve.fuzz.minimize.redraw import smaller_kin
 from opsieve.fuzz.minimize.search import Search
 from opsieve.reference.case import Case
 
@@ -33,7 +34,12 @@ def reduce(search: Search, frugal: bool = False) -> None:
     cuts = functools.partial(shapes.cuts, lengths=search.lengths, frugal=frugal)
     moves = [cuts if move is shapes.cuts else move for move in _MOVES]
     with np.errstate(all="ignore"):
-        while _sweep(search, moves) or _sweep(search, [values.plainer_elements]) or _with_other_values(search):
+        while (
+            _sweep(search, moves)
+            or _sweep(search, [values.plainer_elements])
+            or _with_other_values(search)
+            or (not frugal and any(map(search.offer, smaller_kin(search.best))))
+        ):
             pass
 
 

@@ -14,7 +14,7 @@ from opsieve.fuzz.minimize.edits import (
     without_dim,
 )
 from opsieve.fuzz.minimize.search import Search
-from opsieve.fuzz.minimize.shapes import Group, groups_of, squeezes
+from opsieve.fuzz.minimize.shapes import Group, groups_of, merged_views, squeezes
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity
@@ -97,7 +97,7 @@ def _plainer(case: Case) -> Iterator[Case]:
         candidates.append(with_args(case, 0, {"dim": dim[0]}))
     elif isinstance(dim, int):
         candidates.append(with_args(case, 0, {"dim": dim % (tensors[0].ndim or 1)}))
-    candidates += squeezes(case)
+    candidates += [*squeezes(case), *merged_views(case)]
     candidates.append(with_tensors(case, {tensor: remade(tensor, tensor.shape, Style()) for tensor in tensors}))
     data = [t for t in tensors if t not in index_tensors(case) and t.storage.recipe and not t.storage.recipe.sort]
 

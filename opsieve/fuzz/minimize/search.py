@@ -30,9 +30,13 @@ class Search:
         self.best, self.traits, self.lengths = case, traits(case), lengths
         self._key, self._fails, self._fit = simplicity(case, self.traits), fails, fit
         self._verdicts: dict[int, bool] = {}
+        self._offered: set[int] = set()
 
     def offer(self, candidate: Case) -> bool:
         """Adopts the candidate if it is valid, simpler and still failing."""
+        if (identity := _identity(candidate)) in self._offered:  # each move starts over after a success
+            return False
+        self._offered.add(identity)
         ready = self._ready(candidate)
         return ready is not None and simplicity(*ready) < self._key and self._run(*ready)
 

@@ -106,8 +106,21 @@ def _without(items: tuple[int, ...], place: int) -> tuple[int, ...]:
     return items[:place] + items[place + 1 :]
 
 
+def merged_views(case: Case) -> Iterator[Case]:
+    """Makes neighbouring axes one where the strides allow it, which keeps offsets and recipes."""
+    for first in case.tensors[:1]:
+        alike = [tensor for tensor in case.tensors if tensor.shape == first.shape]
+        for gone in range(1, first.ndim):
+            if all(t.strides[gone - 1] == t.strides[gone] * t.shape[gone] for t in alike):
+                shape = list(_without(first.shape, gone))
+                shape[gone - 1] *= first.shape[gone]
+                views = {t: replace(t, shape=tuple(shape), strides=_without(t.strides, gone - 1)) for t in alike}
+                yield without_dim(with_tensors(case, views), first.ndim, gone)
+
+
 def merges(case: Case) -> Iterator[Case]:
     """Makes two axes of the first tensor one, in it and in all of its shape."""
+    yield from merged_views(case)
     for first in case.tensors[:1]:
         alike = [tensor for tensor in case.tensors if tensor.shape == first.shape]
         for kept, gone in combinations(range(first.ndim), 2):

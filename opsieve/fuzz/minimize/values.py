@@ -39,19 +39,29 @@ _FILLS: list[Fill] = [
 
 def refills(case: Case) -> Iterator[Case]:
     """The case with all of its data replaced by plain values, and then its scalar factors too."""
-    storages, tamed = data_storages(case), case
+    tamed = case
     for place, call in enumerate(case.calls):
         op = ops.named(call.op)
         factors = [name for name in op.scalars if isinstance(call.args.get(name), int | float)]
         tamed = with_args(tamed, place, {name: 2.0 if type(call.args[name]) is float else 2 for name in factors})
     for base in [case] if tamed == case else [case, tamed]:
-        for fill in _FILLS:
-            yield with_contents(base, {s: cast(fill(s.size, place), s.dtype) for place, s in enumerate(storages)})
+        yield from (_filled(base, fill) for fill in _FILLS)
+
+
+def with_rising_values(case: Case) -> Case:
+    return _filled(case, _rising)
+
+
+def _filled(case: Case, fill: Fill) -> Case:
+    return with_contents(case, {s: cast(fill(s.size, place), s.dtype) for place, s in enumerate(data_storages(case))})
 
 
 def plainer_tensors(case: Case) -> Iterator[Case]:
     yield from refills(case)
     storages = data_storages(case)
+    if len(storages) > 4:  # or a long list would be tried a tensor at a time
+        for chosen in (storages[-1], storages[0]):
+            yield with_contents(case, {s: np.full(s.size, s is chosen, s.dtype) for s in storages})
     if storages:  # ranks keep the order and the ties
         flat = [cast(storage.data, FLOAT64) for storage in storages]
         distinct = np.unique(np.concatenate(flat))
@@ -83,6 +93,10 @@ def plainer_elements(case: Case) -> Iterator[Case]:
             if type(value) in (int, float) and name != "dim":
                 dtype = FLOAT64 if type(value) is float else dtypes.INT64
                 yield from (with_args(case, place, {name: new}) for new in [int(value == 1), 2, *_ladder(value, dtype)])
+            elif isinstance(value, tuple) and "dim" not in name:  # sizes, strides, amounts
+                for at, item in enumerate(value):
+                    for new in _ladder(item, dtypes.INT64) if type(item) is int else ():
+                        yield with_args(case, place, {name: (*value[:at], new, *value[at + 1 :])})
     for storage in case.storages:
         data, odd = storage.data, oddness(storage.data)
         if storage.size > _MOST_EDITED:
