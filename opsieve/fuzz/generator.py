@@ -11,7 +11,7 @@ from opsieve.backends.scope import Scope
 from opsieve.errors import Invalid
 from opsieve.fuzz.draws import Draws, Odds
 from opsieve.fuzz.layouts import Layout, draw_layout
-from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_giant, draw_near, draw_shape, snapped
+from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_count, draw_giant, draw_near, draw_shape, draw_workload, snapped
 from opsieve.fuzz.values import FAMILIES, MOSTLY_EXACT, draw_recipe, draw_scalar, repeating
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Case, Tensor
@@ -32,6 +32,9 @@ _MOST_FALLING = 2**14  # elements; no recipe makes them, so they are listed
 _RARELY = Odds((False, 7), (True, 1))
 _SOMETIMES = Odds((False, 3), (True, 1))
 _OFTEN = Odds((False, 2), (True, 3))
+# Calls differ in how many keywords they get: fast paths need all of them plain, and some faults several at once.
+_KEYWORDS = Odds((_SOMETIMES, 1), (_OFTEN, 2), (Odds((False, 1), (True, 7)), 1))
+_SHAPES = Odds((draw_shape, 2), (draw_workload, 1))
 _ALIASED = Odds((False, 19), (True, 1))
 _BROADCAST = Odds(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
 # Sorting puts an extreme at one end, and makes runs of ties, of masked places and of special values.
@@ -60,11 +63,12 @@ class Generator:
         self.resized: dict[int, int] | None = None  # if set, `own` changes extents, and equal ones stay equal
         self._draws, self._op, self._scope, self._attempt = draws, op, scope, attempt
         self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
+        self._draw_shape = _SHAPES(draws) if self._size > MOST["small"] else draw_shape
         self._giant = 0  # its elements, once drawn
         self._defers = self._is_huge and _SOMETIMES(draws)  # the giant to a later shape: of indices, say, or filters
         self._has_shape = False
         self._layouts: dict[Shape, Layout] = {}
-        self._fixed = dict(scope.fixed)
+        self._fixed, self._keywords = dict(scope.fixed), _KEYWORDS(draws)
         self._extents = [extents for extents in scope.extents if extents.argument in ("", *op.main[:1])]
         self._ranks = next((allowed for name, allowed in scope.ranks if name in op.main), ())
         self._dtype = self.choice(self.allowed(op.dtypes))
@@ -84,6 +88,8 @@ class Generator:
     def integer(self, low: int, high: int) -> int:
         if high - low > 3 and _SOMETIMES(self._draws):
             return self.choice((low, low + 1, high - 1, high))
+        if high - low > 32 and self.flag():  # an even draw would hardly ever be small beside a long axis
+            return low + draw_count(self._draws, high - low)
         return self._draws.integer(low, high)
 
     def choice(self, options: Sequence[T]) -> T:
@@ -106,7 +112,7 @@ class Generator:
         if keyword in self._fixed or keyword in self._scope.present:
             return True
         # A `dtype` keyword hides the usual result dtype and the input dtype's own arithmetic, so it is rarer.
-        return keyword not in self._scope.absent and (_SOMETIMES if keyword == "dtype" else _OFTEN)(self._draws)
+        return keyword not in self._scope.absent and (_SOMETIMES if keyword == "dtype" else self._keywords)(self._draws)
 
     def allowed(self, among: Sequence[DType]) -> Sequence[DType]:
         return [dtype for dtype in among if dtype in self._scope.dtypes]
@@ -134,7 +140,7 @@ class Generator:
             return self._snapped(shape, 2 * self._giant)
         if self._giant:
             beside = max(beside * 64 // self._giant, 1)
-        shape = draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
+        shape = self._draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
         if scope.tiles and shape and not self._giant and self.flag():
             shape = aimed(self._draws, shape, scope.tiles, max(self._most // beside, 1))
         if self.resized is not None:

@@ -10,18 +10,19 @@ from opsieve.reference.shapes import Shape
 TINY = 0  # stands for a case in which every extent is small, and no tensor passes 256 elements
 SIZES = {
     "small": Odds((TINY, 70), (256, 30)),
-    "mixed": Odds((TINY, 64), (256, 18), (2**12, 15), (2**17, 3)),
+    "mixed": Odds((TINY, 63), (256, 17), (2**12, 13), (2**14, 4), (2**17, 3)),
     "huge": Odds((TINY, 1)),  # but for one shape, which is a giant
 }
 MOST = {"small": 256, "mixed": 2**17, "huge": 2**17}  # elements
 
 _RANK = Odds((1, 26), (2, 30), (3, 20), (0, 5), (4, 10), (5, 5), (6, 4))
 _EXTENT = Odds((1, 22), (2, 28), (3, 21), (4, 11), (5, 7), (6, 2), (7, 3), (8, 2), (9, 2), (0, 2))
-_EDGE = Odds(("power of two", 50), ("tile multiple", 22), ("model width", 8), ("any", 20))
+_EDGE = Odds(("power of two", 48), ("tile multiple", 22), ("model width", 10), ("any", 20))
 _NUDGE = Odds((0, 4), (1, 4), (-1, 3))
-_SPREAD = Odds(("one axis", 50), ("a product", 16), ("two axes", 16), ("a square", 4), ("every axis", 14))
+_SPREAD = Odds(("one axis", 56), ("a product", 17), ("two axes", 14), ("a square", 5), ("every axis", 8))
 _LESSER_GIANTS = Odds(("rows", 7), ("edge", 3))
 _GIANTS = Odds(("rows", 56), ("edge", 22), ("2^24", 10), ("vocabulary", 6), ("2^31", 6))
+_GRID = 65_536  # the first count that 16 bits, or a grid's second axis, cannot hold
 _GIANT_ROWS = ((), (2**16,), (1024,), (32,), (8, 512))
 _TILES = (4, 8, 16, 32, 64, 128, 256, 1024)
 _MODEL_WIDTHS = (80, 96, 192, 384, 768, 1000, 1280, 1536, 3072, 5120, 11008, 14336, 32000, 50257, 128256)
@@ -29,13 +30,13 @@ _MODEL_WIDTHS = (80, 96, 192, 384, 768, 1000, 1280, 1536, 3072, 5120, 11008, 143
 
 def draw_shape(draws: Draws, size: int, min_rank: int, max_rank: int, least: int, beside: int) -> Shape:
     room = max((size or 256) // max(beside, 1), 1)
-    rank = _RANK(draws) if min_rank < max_rank else min_rank
-    if not min_rank <= rank <= max_rank:
-        rank = min_rank + rank % (max_rank - min_rank + 1)
+    rank = _rank(draws, min_rank, max_rank)
     extents: list[int] = []
     if size != TINY and rank:
         spread = _SPREAD(draws) if rank > 1 else "one axis"
-        if spread == "a product":
+        if room > _GRID and draws.integer(0, 3) == 3:
+            extents = _factors(draws, _GRID + draws.integer(0, 2), 2 if spread == "a product" else 1)
+        elif spread == "a product":
             extents = _factors(draws, _edge(draws, room, room), rank)
         elif spread == "a square":
             extents = _edges(draws, 1, math.isqrt(room)) * 2
@@ -43,14 +44,26 @@ def draw_shape(draws: Draws, size: int, min_rank: int, max_rank: int, least: int
             extents = _edges(draws, {"one axis": 1, "two axes": 2}.get(spread, rank), room)
     while len(extents) < rank:
         extents.append(min(max(_EXTENT(draws), least), max(room // math.prod(n or 1 for n in extents), 1)))
-    return _shuffled(draws, extents)
+    return _shuffled(draws, [max(extent, least) for extent in extents])
+
+
+def draw_workload(draws: Draws, size: int, min_rank: int, max_rank: int, least: int, beside: int) -> Shape:
+    """A shape as a model has them: a short batch, then long axes that nearly fill the room."""
+    room, rank = max(size // max(beside, 1), 1), _rank(draws, max(min_rank, min(max_rank, 2)), max_rank)
+    extents: list[int] = []
+    for _ in range(rank - (2, 2, 3, rank)[draws.integer(0, 3)]):
+        extents.append(min(max(_EXTENT(draws), 1), 4, room))
+        room //= extents[-1]
+    extents += _edges(draws, rank - len(extents), room, (1, 1, 4)[draws.integer(0, 2)], 1)
+    extents = [max(extent, least) for extent in extents]
+    return _shuffled(draws, extents) if draws.integer(0, 3) == 3 else tuple(extents)
 
 
 def draw_giant(draws: Draws, itemsize: int, in_parts: bool, min_rank: int, max_rank: int) -> Shape:
     """A shape at one of the sizes where counts, indices and grids overflow. Most need judging `in_parts`."""
     kind = _GIANTS(draws) if in_parts else _LESSER_GIANTS(draws)
     if kind == "rows":
-        extents = [65_536 + _NUDGE(draws), max(_EXTENT(draws), 1)]
+        extents = [_GRID + _NUDGE(draws), max(_EXTENT(draws), 1)]
     elif kind == "edge":
         extents = [_edge(draws, 2**22 if in_parts else 2**20, 2**23)]
     elif kind == "vocabulary":
@@ -76,8 +89,18 @@ def _just_past(draws: Draws, limit: int) -> list[int]:
     return [limit // math.prod(row) + 1, *row] if row else [limit + 257]
 
 
+def _rank(draws: Draws, least: int, most: int) -> int:
+    rank = _RANK(draws) if least < most else least
+    return rank if least <= rank <= most else least + rank % (most - least + 1)
+
+
 def _shuffled(draws: Draws, extents: list[int]) -> Shape:
     return tuple(extents.pop(draws.integer(0, left - 1) if left > 1 else 0) for left in range(len(extents), 0, -1))
+
+
+def draw_count(draws: Draws, most: int) -> int:
+    """A number up to `most` from any octave, often on or beside a power of two."""
+    return _edge(draws, 2 << draws.integer(1, most.bit_length() - 1), most)
 
 
 def draw_near(draws: Draws, extent: int) -> int:
@@ -117,19 +140,20 @@ def _within(extents: list[int], room: int, allowed: Mapping[int, Sequence[int]])
     return tuple(extents)
 
 
-def _edges(draws: Draws, count: int, room: int) -> list[int]:
+def _edges(draws: Draws, count: int, room: int, octaves: int = 5, last_octaves: int = 5) -> list[int]:
     """Extents that share the room. A tiled path is often taken only when all of them are long."""
     extents = []
     for left in range(count, 0, -1):
-        extents.append(_edge(draws, min(2 << (room.bit_length() - 1) // left, room), room))
+        aim = min(2 << (room.bit_length() - 1) // left, room)
+        extents.append(_edge(draws, aim, room, octaves if left > 1 else last_octaves))
         room //= extents[-1]
     return extents
 
 
-def _edge(draws: Draws, aim: int, room: int) -> int:
+def _edge(draws: Draws, aim: int, room: int, octaves: int = 5) -> int:
     """An extent of at most `room`, from the octaves just under `aim`, where a kernel's code paths change."""
     top = max(aim, 1).bit_length() - 1
-    scale = 1 << draws.integer(max(top - 5, min(top, 2)), top)
+    scale = 1 << draws.integer(max(top - octaves, min(top, 2)), top)
     kind = _EDGE(draws)
     if kind == "any":
         extent = draws.integer(scale // 2 + 1, scale)

@@ -33,7 +33,7 @@ FAMILIES = Odds(
 MOSTLY_EXACT = Odds(
     ("ramp", 10), ("counts", 20), ("small", 25), ("ties", 10), ("fractions", 15), ("ordinary", 14), ("scaled", 6)
 )
-_SPRINKLE = Odds((None, 54), ("specials", 22), ("not finite", 8), ("echoes", 16))
+_SPRINKLE = Odds((None, 52), ("specials", 22), ("not finite", 8), ("zeros", 3), ("echoes", 15))
 _RARITY = Odds((3, 4), (1, 1), (10, 2), (0, 3))  # 0 stands for about once in the tensor
 _POINTS = (0.0, 1.0, 0.0, 1.0, -1.0, 0.5, math.pi / 2, math.pi)
 _SCALARS = Odds(("small", 40), ("fraction", 25), ("echo", 15), ("special", 20))
@@ -68,6 +68,8 @@ def draw_recipe(draws: Draws, family: str, dtype: DType, size: int, domain: Doma
         pool = (*ends * 4, *specials(dtype))
         if source == "not finite" and is_float(dtype):
             pool = (math.nan, math.inf, -math.inf)
+        elif source == "zeros":
+            pool = (0.0, -0.0)
         count = draws.integer(1, 2 if source == "not finite" else 4)
         wishes = [echo() if source == "echoes" else pool[draws.integer(0, len(pool) - 1)] for _ in range(count)]
         sprinkle = _usable(wishes, dtype, domain)
