@@ -11,6 +11,7 @@ from opsieve.reference.bounds.blends import Blend, Weights, finite_part, opened,
 from opsieve.reference.bounds.precision import Precision, precision
 from opsieve.reference.bounds.real import Real, factor, real
 from opsieve.reference.bounds.sums import dot
+from opsieve.reference.case import Tensor
 from opsieve.reference.context import current
 from opsieve.reference.dtypes import BOOL, FLOAT32, FLOATS, Array, DType
 from opsieve.reference.op import op
@@ -18,6 +19,7 @@ from opsieve.reference.ops.linalg import MAX_PRODUCTS
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import Shape, bounded, common_shape, stretch
 
+HEAD_WIDTHS = (16, 32, 40, 64, 80, 96, 128, 256)  # fused kernels are built for each
 LOG2_E = math.log2(math.e)  # kernels fold this into the scale, to use exp2
 
 
@@ -25,8 +27,12 @@ def sample_attention(g: Sampler) -> Args:
     dtype = g.dtype()
     *batch, keys, width = g.shape(4, 4, beside=4) if g.flag() else g.shape(2, 5, beside=4)
     repeats = math.prod(extent or 1 for extent in batch)
-    (queries,) = g.shape(1, 1, beside=repeats * max(4 * keys, 4 * width, keys * width // 4, 1))
-    if g.flag():
+    if width > HEAD_WIDTHS[0] and g.flag():
+        width = g.choice([usual for usual in HEAD_WIDTHS if usual <= width][-3:])
+    (queries,) = g.shape(1, 1, beside=repeats * max(2 * keys, 2 * width, keys * width // 32, 1))
+    if g.flag() and g.flag():  # self-attention
+        queries = keys = min(queries, keys)
+    elif g.flag():
         queries, keys = keys, queries
     depth = g.shape(1, 1, beside=repeats * max(queries, keys, queries * keys // 4, 1))[0] if g.rarely() else width
     options = g.options(
@@ -41,16 +47,24 @@ def sample_attention(g: Sampler) -> Args:
         key_batch = (*key_batch[:-1], shared)
         value_batch = (*key_batch[:-1], heads if g.rarely() else shared)
 
+    def seen(shape: Shape) -> Tensor:
+        if g.flag() or shape[-1] < 2:
+            return g.tensor(shape, BOOL)
+        # Padding at either end, or a sliding window: whole blocks of keys are then hidden.
+        start = g.integer(0, shape[-1] - 1) if g.flag() else shape[-1] * g.integer(0, 3) // 4
+        places = np.arange(shape[-1]) - start - np.arange(shape[-2])[:, None] * g.flag()
+        return g.holding(np.broadcast_to((places >= 0) & (places < g.integer(1, shape[-1] - start)), shape))
+
     def mask() -> object:
         shape: Shape = (*batch, queries, keys)
         shape = g.broadcastable(shape)
         shape = (1,) * (2 - len(shape)) + shape
         if g.flag():
-            return g.tensor(shape, BOOL)
+            return seen(shape)
         kind = g.choice(g.allowed((dtype, FLOAT32))) if g.rarely() else dtype
         if g.flag():
             return g.tensor(shape, kind)
-        return g.holding(np.where(g.tensor(shape, BOOL).array, 0, -np.inf).astype(kind))
+        return g.holding(np.where(seen(shape).array, 0, -np.inf).astype(kind))
 
     # Large scores turn softmax into a choice of one key, which tests little else.
     domain = ANY if g.rarely() else Domain((-2, 2))

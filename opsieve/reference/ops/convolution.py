@@ -148,7 +148,7 @@ def _draw_tensors(
         groups=lambda: g.choice([n for n in range(1, min(channels, 64)) if channels % n == 0] + [channels])
     )
     groups, filter, windows = options.get("groups", 1), channels * math.prod(kernel), (math.prod(batch) or 1) * area
-    (outputs,) = g.shape(1, 1, least=1, beside=max(filter, groups * windows // 2, filter * windows // 64))
+    (outputs,) = g.shape(1, 1, least=1, beside=max(filter, groups * windows // 2, filter * windows // 256))
     weight = (channels, outputs, *kernel) if transposed else (groups * outputs, channels // groups, *kernel)
     args = {"input": g.tensor((*batch, channels, *extents), dtype), "weight": g.tensor(weight, dtype)}
     return args | g.options(bias=lambda: g.tensor((groups * outputs,), dtype)) | options

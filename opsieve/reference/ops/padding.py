@@ -43,10 +43,14 @@ def sample_pad(g: Sampler) -> Args:
         options |= g.options(value=lambda: None if g.rarely() else sample_fill(g, dtype))
     else:
         count = g.integer(1, 3)
-        shape = g.shape(count + 1, count + 2, beside=count + 1)
+        shape = g.shape(count + 1, count + 2, beside=count)
         if mode != "circular":  # only a batch may be empty
             shape = shape[: -count - 1] + tuple(extent or 1 for extent in shape[-count - 1 :])
-    pairs = (_sample_amounts(g, mode, n, n + 1 if count <= 3 and g.flag() else 1 + (count <= 3)) for n in shape[::-1])
+
+    def most(extent: int) -> int:
+        return max(extent + 1, 8 * g.rarely()) if count <= 3 and g.flag() else 1 + (count <= 3)
+
+    pairs = (_sample_amounts(g, mode, extent, most(extent)) for extent in shape[::-1])
     amounts = tuple(amount for _, pair in zip(range(count), pairs, strict=False) for amount in pair)
     return {"input": g.tensor(shape, dtype), "pad": amounts, **options}
 

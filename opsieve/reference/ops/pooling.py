@@ -46,7 +46,10 @@ def _draw_pool(rank: int, g: Sampler, *, dilates: bool = False, overhang: int = 
 
     args = g.options(padding=lambda: 0, ceil_mode=lambda: not g.rarely())
     highs = [n + overhang * ("padding" in args) for n in extents]
-    args["kernel_size"] = draw_sizes(g, ones, highs if g.rarely() else [min(n, 5) for n in highs], cost)
+    if g.rarely() and g.flag():  # global pooling, which many kernels turn into a reduction
+        args["kernel_size"] = draw_sizes(g, extents, extents)
+    else:
+        args["kernel_size"] = draw_sizes(g, ones, highs if g.rarely() else [min(n, 5) for n in highs], cost)
     kernel = per_axis(args["kernel_size"], rank)
     if "padding" in args:
         lows = [int(k > n) for n, k in zip(extents, kernel, strict=True)]
