@@ -11,8 +11,8 @@ import numpy as np
 from opsieve.backends.scope import Scope
 from opsieve.errors import Invalid
 from opsieve.fuzz.draws import Draws, Odds
-from opsieve.fuzz.layouts import draw_layout
-from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_giant, draw_near, draw_shape, snapped
+from opsieve.fuzz.layouts import Layout, draw_layout
+from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_count, draw_giant, draw_near, draw_shape, draw_workload, snapped
 from opsieve.fuzz.values import FAMILIES, MOSTLY_EXACT, draw_recipe, draw_scalar, repeating
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Case, Tensor
@@ -27,12 +27,19 @@ T = TypeVar("T")
 
 _LEAST_GIANT = 65_535
 _MOST_HELD = 4096  # values that a huge case may list, to keep its file small
+_MOST_BESIDE_GIANT = 4
+_MOST_FALLING = 2**14  # elements; no recipe makes them, so they are listed
 
 _RARELY = Odds((False, 7), (True, 1))
 _SOMETIMES = Odds((False, 3), (True, 1))
 _OFTEN = Odds((False, 2), (True, 3))
+# Calls differ in how many keywords they get: fast paths need all of them plain, and some faults several at once.
+_KEYWORDS = Odds((_SOMETIMES, 1), (_OFTEN, 2), (Odds((False, 1), (True, 7)), 1))
+_SHAPES = Odds((draw_shape, 2), (draw_workload, 1))
 _ALIASED = Odds((False, 19), (True, 1))
 _BROADCAST = Odds(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
+# Sorting puts an extreme at one end, and makes runs of ties, of masked places and of special values.
+_ORDER = Odds(("", 89), ("rising", 7), ("falling", 4))
 _NUMBER = Odds((dtypes.INT64, 4), (dtypes.FLOAT32, 4), (dtypes.FLOAT64, 1), (dtypes.BOOL, 1))
 
 
@@ -62,8 +69,12 @@ class Generator:
         self.resized: dict[int, int] | None = None  # if set, `own` changes extents, and equal ones stay equal
         self._draws, self._op, self._scope, self._attempt = draws, op, scope, attempt
         self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
+        self._draw_shape = _SHAPES(draws) if self._size > MOST["small"] else draw_shape
         self._giant = 0  # its elements, once drawn
-        self._fixed = dict(scope.fixed)
+        self._defers = self._is_huge and _SOMETIMES(draws)  # the giant to a later shape: of indices, say, or filters
+        self._has_shape = False
+        self._layouts: dict[Shape, Layout] = {}
+        self._fixed, self._keywords = dict(scope.fixed), _KEYWORDS(draws)
         self._extents = [extents for extents in scope.extents if extents.argument in ("", *op.main[:1])]
         self._ranks = next((allowed for name, allowed in scope.ranks if name in op.main), ())
         self._dtype = self.choice(self.allowed(op.dtypes))
@@ -83,6 +94,8 @@ class Generator:
     def integer(self, low: int, high: int) -> int:
         if high - low > 3 and _SOMETIMES(self._draws):
             return self.choice((low, low + 1, high - 1, high))
+        if high - low > 32 and self.flag():  # an even draw would hardly ever be small beside a long axis
+            return low + draw_count(self._draws, high - low)
         return self._draws.integer(low, high)
 
     def choice(self, options: Sequence[T]) -> T:
@@ -105,7 +118,7 @@ class Generator:
         if keyword in self._fixed or keyword in self._scope.present:
             return True
         # A `dtype` keyword hides the usual result dtype and the input dtype's own arithmetic, so it is rarer.
-        return keyword not in self._scope.absent and (_SOMETIMES if keyword == "dtype" else _OFTEN)(self._draws)
+        return keyword not in self._scope.absent and (_SOMETIMES if keyword == "dtype" else self._keywords)(self._draws)
 
     def allowed(self, among: Sequence[DType]) -> Sequence[DType]:
         return list(_allowed(tuple(among), self._scope.dtypes))
@@ -124,13 +137,16 @@ class Generator:
             min_rank = max_rank = self.choice(ranks)
         elif self._extents:
             min_rank = min(max(min_rank, *(-extents.axis for extents in self._extents)), max_rank)
-        if self._is_huge and not self._giant:
-            shape = draw_giant(self._draws, self._dtype.itemsize, has_parts(self._op), min_rank, max_rank)
+        is_due = not self._defers or (self._has_shape and beside <= _MOST_BESIDE_GIANT)
+        self._has_shape = True
+        if self._is_huge and not self._giant and is_due:
+            in_parts = has_parts(self._op) and not self._defers
+            shape = draw_giant(self._draws, self._dtype.itemsize, in_parts, min_rank, max_rank)
             self._giant = math.prod(shape)
             return self._snapped(shape, 2 * self._giant)
         if self._giant:
             beside = max(beside * 64 // self._giant, 1)
-        shape = draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
+        shape = self._draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
         if scope.tiles and shape and not self._giant and self.flag():
             shape = aimed(self._draws, shape, scope.tiles, max(self._most // beside, 1))
         if self.resized is not None:
@@ -173,7 +189,9 @@ class Generator:
         if free and self._tensors and _ALIASED(self._draws) and (alias := self._alias(shape, dtype)):
             return alias
         domain = self._declared(domain, dtype)
-        layout = draw_layout(self._draws, shape, not self._is_huge, self._scope.contiguous)
+        if shape not in self._layouts or not _RARELY(self._draws):  # operands that lie alike have fast paths
+            self._layouts[shape] = draw_layout(self._draws, shape, not self._is_huge, self._scope.contiguous)
+        layout, order = self._layouts[shape], "" if self._is_huge else _ORDER(self._values)
         family = self._families(self._values) if _SOMETIMES(self._values) else self._family
         recipe = draw_recipe(self._values, family, dtype, layout.size, domain, self._echo)
         if self._is_huge and layout.size > (HUGE if domain.ascending else MAX_HUGE):
@@ -182,7 +200,12 @@ class Generator:
             recipe = replace(recipe, sort=(layout.start, *layout.last_axis))
         elif self._is_huge and layout.size > PERIOD:
             recipe = repeating(self._values, recipe, dtype, domain)
-        tensor = Tensor(Storage(dtype, layout.size, recipe), shape, layout.strides, layout.offset)
+        elif order and layout.size > 1:
+            recipe = replace(recipe, sort=(0, layout.size, 1))
+        storage = Storage(dtype, layout.size, recipe)
+        if order == "falling" and not domain.ascending and layout.size <= _MOST_FALLING:
+            storage = Storage.of(storage.data[::-1])
+        tensor = Tensor(storage, shape, layout.strides, layout.offset)
         if tensor.size:
             self._sources.append(tensor)
         if free:
