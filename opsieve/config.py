@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from opsieve.encoding import decoded
 from opsieve.errors import UsageError, unknown
 
 DEFAULT_CORPUS = "opsieve-corpus"
@@ -38,8 +39,7 @@ def read_config(start: Path | None = None) -> Config:
         return Config()
     path = folder / "pyproject.toml"
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decoded(path.read_bytes())
         # Someone else's file is not ours to complain about.
         options = _checked(tomllib.loads(text).get("tool", {})) if "opsieve" in text else {}
     except (OSError, ValueError) as error:

@@ -36,7 +36,7 @@ def _imports(path):
 def test_imports_run_one_way(package):
     names = {name for path in (ROOT / "opsieve" / package).rglob("*.py") for name in _imports(path)}
     used = {name.split(".")[1] for name in names - CASE_METHODS if name.startswith("opsieve.")}
-    assert used <= MAY_IMPORT[package] | {package, "defaults"}
+    assert used <= MAY_IMPORT[package] | {package, "defaults", "encoding"}
 
 
 def test_the_three_sides_are_independent():

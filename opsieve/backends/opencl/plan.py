@@ -87,7 +87,13 @@ def on_device(operand: Tensor | float, dtype: DType) -> Tensor:
     if isinstance(operand, Tensor):
         return operand
     with np.errstate(over="ignore"):
-        return upload(np.array(operand, working(dtype) if isinstance(operand, float) else INT64))
+        number = fitted(operand, dtype)
+        return upload(np.array(number, working(dtype) if isinstance(number, float) else INT64))
+
+
+def fitted(number: float, dtype: DType) -> float:
+    """Bools are computed as longs, which would not make a 1 of 2."""
+    return bool(number) if dtype == BOOL else number
 
 
 def promoted(*operands: Tensor | float) -> DType:

@@ -21,6 +21,7 @@ from opsieve.backends.opencl.limits import PROFILES, Limits, profile_in_use
 from opsieve.backends.opencl.memory import Stray
 from opsieve.backends.opencl.tensor import MAX_RANK, Tensor
 from opsieve.backends.opencl.trials import Watch, current_trial, current_watch
+from opsieve.encoding import decoded
 from opsieve.errors import DeviceFault, Unsupported
 from opsieve.reference import dtypes
 
@@ -138,9 +139,7 @@ class Program:
     def _read(self, path: Path, within: Sequence[Path] = ()) -> str:
         """The text, with the files that it includes: drivers differ on search paths, and on caching them."""
         name = "".join(char if char.isalnum() or char in "._-" else "_" for char in path.name)
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-        self._lines[name] = lines = re.split(r"\r\n?|\n", text)
+        self._lines[name] = lines = re.split(r"\r\n?|\n", decoded(path.read_bytes(), "replace"))
         parts = [f'#line 1 "{name}"']
         for number, line in enumerate(lines, 1):
             included = (match := _INCLUDE.match(line)) and path.parent / match[1]

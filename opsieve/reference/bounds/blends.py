@@ -44,7 +44,7 @@ class Blend(Between):
 
 
 @dataclass(slots=True)
-class OneOf(Expected):
+class Nearest(Expected):
     """A copy of an element whose position may round either way."""
 
     others: Sequence[Array]

@@ -10,7 +10,7 @@ import numpy as np
 
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
-from opsieve.reference.bounds.blends import OneOf, Weights, blended, with_non_finite
+from opsieve.reference.bounds.blends import Nearest, Weights, blended, with_non_finite
 from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import summed
@@ -156,7 +156,7 @@ def _rougher(weights: Weights, error: Any) -> Weights:
     return replace(weights, low=weights.low - error * weights.read, high=weights.high + error * weights.read)
 
 
-def _nearest(input: Array, axes: Sequence[Axis], offset: float) -> OneOf:
+def _nearest(input: Array, axes: Sequence[Axis], offset: float) -> Nearest:
     """Positions are in float32 for every dtype, from a step or a factor that is correctly rounded."""
     choices = []
     for axis in axes:
@@ -169,7 +169,7 @@ def _nearest(input: Array, axes: Sequence[Axis], offset: float) -> OneOf:
         ideal, *others = (np.minimum(end.astype(INT64), axis.old - 1) for end in ends)
         choices.append([ideal, *(other for other in others if (other != ideal).any())])
     value, *others = (input[(..., *np.ix_(*indices))] for indices in itertools.product(*choices))
-    return OneOf(value, others)
+    return Nearest(value, others)
 
 
 def _area(x: Real, axes: Sequence[Axis]) -> Real:

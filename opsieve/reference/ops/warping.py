@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from opsieve.errors import require
-from opsieve.reference.bounds.blends import Blend, OneOf, blended, opened, with_non_finite
+from opsieve.reference.bounds.blends import Blend, Nearest, blended, opened, with_non_finite
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.dtypes import FLOATS, INT64, Array
 from opsieve.reference.filters import CUBIC, LINEAR, only
@@ -44,7 +44,7 @@ def grid_sample(
     mode: Literal["bilinear", "nearest", "bicubic"] = "bilinear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool | None = None,
-) -> Blend | OneOf:
+) -> Blend | Nearest:
     """Anything passes at a position that is not finite, or that rounding may move by half an element."""
     dtype, rank, corners = input.dtype, input.ndim - 2, bool(align_corners)
     require(mode in MODES and padding_mode in PADDINGS, "there is no such mode")
@@ -78,7 +78,7 @@ def grid_sample(
         for indices in itertools.product(*map(_roundings, positions)):
             inside = np.all([(i >= 0) & (i < extent) for i, extent in zip(indices, extents, strict=True)], 0)
             answers.append(np.where(inside[:, None], gather(input, indices), np.zeros((), dtype)).reshape(shape))
-        return OneOf(answers[0], answers[1:], False, unknown)
+        return Nearest(answers[0], answers[1:], False, unknown)
 
     taps, weights = [], []
     for place, (position, extent) in enumerate(zip(positions, extents, strict=True)):

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.backends.opencl.plan import described, working
+from opsieve.backends.opencl.plan import described, fitted, working
 from opsieve.backends.opencl.tensor import Tensor
-from opsieve.reference.dtypes import BOOL, DType
+from opsieve.reference.dtypes import DType
 
 __all__: list[str] = []
 
@@ -14,7 +14,7 @@ __all__: list[str] = []
 @np.errstate(over="ignore")
 def scalar(value: float, dtype: DType) -> Any:
     """The argument for a parameter of type T."""
-    return np.array(bool(value) if dtype == BOOL else value).astype(working(dtype))[()]
+    return np.array(fitted(value, dtype)).astype(working(dtype))[()]
 
 
 def optional(tensor: Tensor | None, like: Tensor) -> list[Any]:

@@ -43,7 +43,7 @@ class Selection(NamedTuple):
 
 def filled(shape: Sequence[int], value: float, dtype: DType) -> Tensor:
     """A view that repeats one number, fit for computing a result of `dtype`."""
-    return on_device(bool(value) if dtype == BOOL else value, dtype).expand(shape)
+    return on_device(value, dtype).expand(shape)
 
 
 def converted(tensor: Tensor, dtype: DType) -> Tensor:

@@ -45,12 +45,8 @@ def as_bits(tensor: Tensor) -> Tensor:
     return Tensor(tensor.block, _BY_WIDTH[tensor.dtype.itemsize], tensor.shape, tensor.strides, tensor.offset)
 
 
-def _fit(number: float, dtype: DType) -> float:
-    return bool(number) if dtype == BOOL else number
-
-
 def _broadcast(dtype: DType, *operands: Operand) -> list[Tensor]:
-    tensors = [x if isinstance(x, Tensor) else on_device(_fit(x, dtype), dtype) for x in operands]
+    tensors = [on_device(x, dtype) for x in operands]
     if len(shapes := {tensor.shape for tensor in tensors}) == 1:
         return tensors
     shape = _common(*shapes)
