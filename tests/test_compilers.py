@@ -46,6 +46,10 @@ def test_inductor_compiles_past_the_recompile_limit_and_never_runs_eager():
         assert judge(opsieve.Case.from_call("permute", torch.ones(length, 2), (1, 0)), backend).outcome == "passed"
     assert Route.compiles - before > torch._dynamo.config.recompile_limit
 
+    for value in 0.0, float("nan"):  # Dynamo guards on whether a 0-d float64 is NaN
+        case = opsieve.Case.from_call("unsqueeze", torch.tensor(value, dtype=torch.float64), 0)
+        assert judge(case, backend).outcome == "passed"
+
     with pytest.raises(RuntimeError, match="recompile"):
         Compiled(lambda x: (x.t(),), [torch.ones(2, 3)])(torch.ones(2, 4))
     with pytest.raises(torch._dynamo.exc.Unsupported):

@@ -36,8 +36,9 @@ def _guards(exported: Any) -> Callable[[Sequence[torch.Tensor]], Any]:
     """From the tracer, since the program's own guards lack what an importer's decompositions assumed later."""
     names = exported.graph_signature.user_inputs
     traced = [node.meta["val"] for node in exported.graph.nodes if node.name in names]
-    if not traced:
-        return lambda tensors: True
+    if not any(isinstance(extent, torch.SymInt) for tensor in traced for extent in tensor.shape):
+        shapes = [tensor.shape for tensor in traced]
+        return lambda tensors: [tensor.shape for tensor in tensors] == shapes
     tracer = traced[0].fake_mode.shape_env
     code = tracer.produce_guards_expression(traced, ignore_static=False) or "True"
     return functools.partial(tracer.evaluate_guards_expression, code)

@@ -49,7 +49,7 @@ class Route:
     steps: Sequence[tuple[str, Callable[..., Any]]]  # each with its stage
     declines: str = "(?!)"
     conventions: Sequence[Convention] = ()
-    # With symbolic shapes: whether what the first step gave holds for these inputs too.
+    # Whether what the first step gave holds for these inputs too, which are of the same form.
     fits: Callable[[Any, Sequence[Any]], bool] = lambda traced, inputs: True
     runs: bool = True  # false if the last step's function only checks launches
     is_declared: bool = False  # by a user
@@ -84,7 +84,7 @@ class Route:
         self._kept[key] = alike = self._kept.pop(key, [])
         shapes = [tensor.shape for tensor in tensors] + [x for x in program.inputs if isinstance(x, float)]
         for compiled in alike:
-            if compiled.traced == shapes if compiled.error else not self.scope.symbolic or self._fit(compiled, inputs):
+            if compiled.traced == shapes if compiled.error else self._fit(compiled, inputs):
                 return compiled
         Route.compiles += 1
         try:
