@@ -3,6 +3,7 @@
 python -m benchmarks.reproducers findings
 """
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -31,17 +32,20 @@ for path in sys.argv[1:]:
 def main(paths: list[str], folder: Path) -> int:
     cases, problems = read_all(map(Path, paths or ["findings"]))
     scripts = [folder / f"repro{place}.py" for place in range(len(cases))]
+    signs = []  # of the same fault, in what a script prints
     with replayer() as replaying:
         for stored, path in zip(cases, scripts, strict=True):
             (backend,) = default_backends(stored, ())
             if not (failure := replaying.failure(stored, backend)):
                 problems.append(f"{stored.path} passes")
+            raised = failure and re.match(r"\w+: (\w+):", failure.detail)
+            signs.append(raised[1] if raised else "")
             path.write_text(script(stored.entry, replaying.worker(backend), failure))
     codes = subprocess.check_output([sys.executable, "-c", RUNNER, *scripts], text=True).split()
-    for stored, path, code in zip(cases, scripts, codes, strict=True):
-        last = "".join(Path(f"{path}.log").read_text().strip().splitlines()[-1:])
-        print(f"{stored.path}: exit {code}: {last[:200]}")
-        if code == "0" or "opsieve" in last or last.startswith(("NameError", "SyntaxError")):
+    for stored, path, code, sign in zip(cases, scripts, codes, signs, strict=True):
+        log = Path(f"{path}.log").read_text()
+        print(f"{stored.path}: exit {code}: {''.join(log.strip().splitlines()[-1:])[:200]}")
+        if code == "0" or not (sign in log if sign else "Traceback" not in log):
             problems.append(f"{stored.path} does not reproduce alone")
     print(*problems, f"{len(cases)} cases, {len(problems)} problems", sep="\n")
     return bool(problems)
