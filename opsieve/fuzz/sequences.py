@@ -50,7 +50,7 @@ def _nudged(draws: Draws, case: Case) -> Iterator[Case]:
             yield from (with_args(case, 0, {name: other}) for other in op.choices(name) if other != value)
         elif type(value) is tuple and value != value[::-1]:
             yield with_args(case, 0, {name: value[::-1]})
-        if name in op.defaults:
+        if name in op.defaults and name != "dim":  # torch takes some keywords only beside it
             yield with_args(case, 0, {}, without=[name])
 
 
