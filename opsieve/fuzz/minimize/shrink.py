@@ -12,7 +12,7 @@ from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, Primit
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.minimize.search import Search
 
-MAX_CANDIDATES = 100  # the structural reducer is quicker at what is left by then
+MAX_CANDIDATES = 200  # the structural reducer is quicker at what is left by then
 _BACKEND = "opsieve-recorded"
 
 
