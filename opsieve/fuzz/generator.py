@@ -12,7 +12,7 @@ from opsieve.errors import Invalid
 from opsieve.fuzz.draws import Draws, Odds
 from opsieve.fuzz.layouts import Layout, draw_layout
 from opsieve.fuzz.sizes import MOST, SIZES, aimed, draw_count, draw_giant, draw_near, draw_shape, draw_workload, snapped
-from opsieve.fuzz.values import FAMILIES, MOSTLY_EXACT, draw_recipe, draw_scalar, repeating
+from opsieve.fuzz.values import FAMILIES, MOSTLY_EXACT, draw_recipe, draw_scalar, repeating, with_outlier
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.dtypes import DType, Scalar
@@ -27,6 +27,7 @@ T = TypeVar("T")
 _LEAST_GIANT = 65_535
 _MOST_HELD = 4096  # values that a huge case may list, to keep its file small
 _MOST_BESIDE_GIANT = 4
+_LEAST_LONG = 4096  # elements, from where chance seldom puts an extreme at the end
 _MOST_FALLING = 2**14  # elements; no recipe makes them, so they are listed
 
 _RARELY = Odds((False, 7), (True, 1))
@@ -34,7 +35,7 @@ _SOMETIMES = Odds((False, 3), (True, 1))
 _OFTEN = Odds((False, 2), (True, 3))
 # Calls differ in how many keywords they get: fast paths need all of them plain, and some faults several at once.
 _KEYWORDS = Odds((_SOMETIMES, 1), (_OFTEN, 2), (Odds((False, 1), (True, 7)), 1))
-_SHAPES = Odds((draw_shape, 2), (draw_workload, 1))
+_WORKLOAD = Odds((False, 2), (True, 1))
 _ALIASED = Odds((False, 19), (True, 1))
 _BROADCAST = Odds(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
 # Sorting puts an extreme at one end, and makes runs of ties, of masked places and of special values.
@@ -63,7 +64,7 @@ class Generator:
         self.resized: dict[int, int] | None = None  # if set, `own` changes extents, and equal ones stay equal
         self._draws, self._op, self._scope, self._attempt = draws, op, scope, attempt
         self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
-        self._draw_shape = _SHAPES(draws) if self._size > MOST["small"] else draw_shape
+        self._draw_shape = draw_workload if _WORKLOAD(draws) and self._size > MOST["small"] else draw_shape
         self._giant = 0  # its elements, once drawn
         self._defers = self._is_huge and _SOMETIMES(draws)  # the giant to a later shape: of indices, say, or filters
         self._has_shape = False
@@ -196,6 +197,9 @@ class Generator:
             recipe = repeating(self._values, recipe, dtype, domain)
         elif order and layout.size > 1:
             recipe = replace(recipe, sort=(0, layout.size, 1))
+        elif _LEAST_LONG < layout.size <= HUGE and _SOMETIMES(self._values):
+            # A case file keeps the outlier only beside a period.
+            recipe = replace(with_outlier(self._values, recipe, dtype, domain), period=layout.size)
         storage = Storage(dtype, layout.size, recipe)
         if order == "falling" and not domain.ascending and layout.size <= _MOST_FALLING:
             storage = Storage.of(storage.data[::-1])

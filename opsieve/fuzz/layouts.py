@@ -16,7 +16,8 @@ _TWISTS = Odds(
     (("permuted", "sliced", "offset"), 7),
     (("permuted", "sliced", "offset", "repeated"), 4),
 )
-_ORDERS = Odds(("transposed", 1), ("channels last", 2), ("any", 3))
+_IMAGE = Odds((False, 4), (True, 1))  # whether a batch of images that would be plain has its channels last
+_ORDERS = Odds(("transposed", 1), ("channels last", 1), ("any", 3))
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,8 @@ def draw_layout(draws: Draws, shape: Shape, may_repeat: bool = True, plain: bool
             block[axis], steps[axis], skips[axis] = 1, 0, 0
     if "permuted" in twists and rank > 1:
         order = _draw_order(draws, rank)
+    elif rank in (4, 5) and not twists and not plain and _IMAGE(draws):
+        order = _channels_last(rank)
     start = draws.integer(1, 5) if "offset" in twists else 0
     pitch = dict(zip(order, dense_strides([block[axis] for axis in order]), strict=True))
     size = start + math.prod(block)
@@ -54,12 +57,16 @@ def draw_layout(draws: Draws, shape: Shape, may_repeat: bool = True, plain: bool
     return Layout(strides, min(offset, size), size, start, (block[-1], pitch[rank - 1]) if rank else (1, 1))
 
 
+def _channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
 def _draw_order(draws: Draws, rank: int) -> list[int]:
     """The axes from slowest to fastest, never row-major. Kernels have paths of their own for the named orders."""
     axes, kind = list(range(rank)), _ORDERS(draws)
     if kind == "transposed" or rank == 2:
         return [*axes[:-2], axes[-1], axes[-2]]
     if kind == "channels last":
-        return [0, *axes[2:], 1]
+        return _channels_last(rank)
     order = [axes.pop(left - 1 - draws.integer(0, left - 1)) for left in range(rank, 0, -1)]
     return order[::-1] if order == sorted(order) else order

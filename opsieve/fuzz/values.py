@@ -79,10 +79,15 @@ def draw_recipe(draws: Draws, family: str, dtype: DType, size: int, domain: Doma
 
 
 def repeating(draws: Draws, recipe: Recipe, dtype: DType, domain: Domain) -> Recipe:
-    """The recipe for a giant. At times its final element stands out, as an extreme or the only non-zero."""
+    """The recipe for a giant."""
+    recipe = with_outlier(draws, recipe, dtype, domain) if draws.integer(0, 1) else recipe
+    return replace(recipe, period=PERIOD, one_in=min(recipe.one_in, PERIOD))
+
+
+def with_outlier(draws: Draws, recipe: Recipe, dtype: DType, domain: Domain) -> Recipe:
+    """The final element stands out, as an extreme or the only non-zero, so that a lost tail shows."""
     outliers = _usable([101, -101, *(domain.between or limits(dtype))], dtype, domain)
-    last = outliers[draws.integer(0, len(outliers) - 1)] if outliers and draws.integer(0, 1) else None
-    return replace(recipe, period=PERIOD, one_in=min(recipe.one_in, PERIOD), last=last)
+    return replace(recipe, last=outliers[draws.integer(0, len(outliers) - 1)]) if outliers else recipe
 
 
 def draw_scalar(draws: Draws, dtype: DType, domain: Domain, echo: Echo) -> Scalar:
@@ -154,7 +159,8 @@ def _bulk(draws: Draws, family: str, dtype: DType) -> Recipe:
             top = high >> draws.integer(0, high.bit_length() - 3)
             return Recipe("integers", top * least, top)
         case "near" if floats:
-            point, reach = _POINTS[draws.integer(0, len(_POINTS) - 1)], 0.5 ** draws.integer(2, finfo(dtype).nmant)
+            points = (*_POINTS, math.log(high), -math.log(high))
+            point, reach = points[draws.integer(0, len(points) - 1)], 0.5 ** draws.integer(1, finfo(dtype).nmant)
             return Recipe("uniform", point - reach, point + reach)
         case "near":
             middle = (1, least or 1)[draws.integer(0, 1)] * 2 ** draws.integer(3, high.bit_length() - 1)
