@@ -1,0 +1,1 @@
+"""How soon opsieve and three usual kinds of test find subtle faults."""
