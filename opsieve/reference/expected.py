@@ -12,6 +12,7 @@ from opsieve.reference.dtypes import BOOL, Array, comparable, finfo, is_float, l
 from opsieve.reference.shapes import Shape
 
 Range: TypeAlias = tuple[Any, Any]  # both ends included; (nan, nan) stands for NaN
+_COPIED = 2**12  # elements
 
 
 @dataclass(slots=True)
@@ -39,6 +40,11 @@ def same(a: Array, b: Array, signed_zero: bool = False) -> Array:
     a, b = comparable(a), comparable(b)
     equal = (a == b) & (np.signbit(a) == np.signbit(b)) if signed_zero else a == b
     return np.asarray(equal | ((a != a) & (b != b)))
+
+
+def has_same_bits(a: Array, b: Array) -> bool:
+    """A short cut, which says no to large arrays."""
+    return a.size <= _COPIED and a.tobytes() == b.tobytes()
 
 
 def scale_of(values: Array) -> float:
@@ -115,6 +121,8 @@ class Between(Expected):
     @np.errstate(all="ignore")
     def unjudged(self, least_scale: float = 0.0) -> int:
         """Those whose range is wider than the output's own scale; for integers, those left wholly open."""
+        if has_same_bits(self.low, self.high):
+            return 0
         dtype, (least, most) = self.value.dtype, limits(self.value.dtype)
         if is_float(dtype):
             # An infinity counts as the next number after the greatest.

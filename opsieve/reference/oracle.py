@@ -11,22 +11,15 @@ from opsieve.reference import disputes, ops
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.context import Context, Rules
 from opsieve.reference.dtypes import Array
-from opsieve.reference.expected import Between, Expected, Range, scale_of
+from opsieve.reference.expected import Between, Expected, Range, has_same_bits, scale_of
 from opsieve.reference.parts import is_pointwise
 from opsieve.reference.shapes import Shape
 from opsieve.reference.state import State
 from opsieve.reference.writing import check_overlap, stored
 
-_COPIED = 2**12  # elements
-
 
 def numpy_args(call: Call) -> dict[str, Any]:
     return call.mapped_args(lambda leaf: leaf.array if isinstance(leaf, Tensor) else leaf)
-
-
-def _has_same_bits(got: Array, value: Array) -> bool:
-    """A short cut for small outputs."""
-    return got.size <= _COPIED and got.tobytes() == value.tobytes()
 
 
 class Oracle:
@@ -57,7 +50,7 @@ class Oracle:
 
     def wrong(self, outputs: Sequence[Array]) -> tuple[list[Array] | None, bool]:
         """Which elements no answer allows (None if none), and whether any differ from the reference's."""
-        if all(map(_has_same_bits, outputs, self.values)):
+        if all(map(has_same_bits, outputs, self.values)):
             return None, False
         right = [expected.accepts(got, outputs) for got, expected in zip(outputs, self.expected, strict=True)]
         if all(mask.all() for mask in right):

@@ -63,7 +63,7 @@ class Padded(Block):
         before, after = np.empty((2, CANARY), np.uint8)
         cl.enqueue_copy(queue(), before, self._whole, src_offset=self._head - CANARY)
         cl.enqueue_copy(queue(), after, self._whole, src_offset=self._head + self.size)
-        return _overwritten(before, after, self.size)
+        return _overwritten(before.data, after.data, self.size)
 
 
 class Guarded(Block):
@@ -92,7 +92,7 @@ class Guarded(Block):
         return self.arena.bytes[self._start + start : self._start + start + count].copy()
 
     def stray(self) -> Stray | None:
-        memory, start, end = self.arena.bytes, self._start, self._start + self.size
+        memory, start, end = self.arena.view, self._start, self._start + self.size
         if written := _overwritten(memory[max(start - CANARY, 0) : start], memory[end : end + CANARY], self.size):
             return written
         for place in self.arena.touched[:1]:
@@ -104,11 +104,11 @@ class Guarded(Block):
             self.arena.release()
 
 
-def _overwritten(before: Array, after: Array, size: int) -> Stray | None:
-    if not _INTACT.startswith(after.tobytes()):
-        return Stray(size + int(np.flatnonzero(after != POISON)[0]), True)
-    if not _INTACT.startswith(before.tobytes()):
-        return Stray(int(np.flatnonzero(before != POISON)[-1]) - before.size, True)
+def _overwritten(before: memoryview, after: memoryview, size: int) -> Stray | None:
+    if not _INTACT.startswith(after):
+        return Stray(size + len(after) - len(bytes(after).lstrip(_INTACT[:1])), True)
+    if not _INTACT.startswith(before):
+        return Stray(len(bytes(before).rstrip(_INTACT[:1])) - 1 - len(before), True)
     return None
 
 

@@ -38,6 +38,7 @@ class Arena:
         for start in (0, self._guard + size):
             self._protect(start, self._guard, 0)
         self.bytes = self._whole[self._guard : self._guard + size]
+        self.view = self.bytes.data  # quicker to slice
         self.touched: list[int] = []  # the protected places that kernels went to, counted from `bytes`
 
     @staticmethod

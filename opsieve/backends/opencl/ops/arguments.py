@@ -11,10 +11,12 @@ from opsieve.reference.dtypes import DType
 __all__: list[str] = []
 
 
-@np.errstate(over="ignore")
 def scalar(value: float, dtype: DType) -> Any:
     """The argument for a parameter of type T."""
-    return np.array(fitted(value, dtype)).astype(working(dtype))[()]
+    if type(value) is int and abs(value) < 2**24:  # the usual case, which every type holds
+        return working(dtype).type(fitted(value, dtype))
+    with np.errstate(over="ignore"):
+        return np.array(fitted(value, dtype)).astype(working(dtype))[()]
 
 
 def optional(tensor: Tensor | None, like: Tensor) -> list[Any]:
