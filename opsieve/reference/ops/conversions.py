@@ -6,7 +6,7 @@ from opsieve.errors import require
 from opsieve.reference import dtypes
 from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real, converted
-from opsieve.reference.dtypes import BOOL, FLOAT64, INTEGERS, Array, DType, cast, is_float, limits
+from opsieve.reference.dtypes import BOOL, FLOAT64, INTEGERS, Array, DType, cast, finfo, is_float, limits
 from opsieve.reference.expected import Between
 from opsieve.reference.op import op
 from opsieve.reference.ops.elementwise import unary
@@ -16,7 +16,11 @@ from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 def sample_to(g: Sampler) -> Args:
     source, target = g.dtype(), g.choice(g.allowed(dtypes.ALL))
     in_range = is_float(source) and target in INTEGERS and not g.rarely()
-    return {"input": g.tensor(g.shape(), source, Domain(limits(target)) if in_range else ANY), "dtype": target}
+    domain = Domain(limits(target)) if in_range else ANY
+    if is_float(target) and target.itemsize < source.itemsize and g.flag() and g.flag():
+        start = 2 ** (finfo(target).nmant + 1)  # from here, each odd number is a tie for the target
+        domain = Domain((start, start + 32))
+    return {"input": g.tensor(g.shape(), source, domain), "dtype": target}
 
 
 @op(sample_to, aten=["_to_copy"])

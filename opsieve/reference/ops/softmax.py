@@ -13,11 +13,18 @@ from opsieve.reference.ops.reductions import sample_dims
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Dims, Shape, axes, axis
 
+MOST_MASKED = 4096  # elements
+
 
 def sample_softmax(g: Sampler) -> Args:
     options = g.options(dtype=lambda: g.dtype(FLOATS))
     input = g.tensor(g.shape(), g.dtype(dtypes.ALL if options else FLOATS))
-    return {"input": input, "dim": g.dim(input.ndim), **options}
+    dim = g.dim(input.ndim)
+    if is_float(input.dtype) and 1 < input.size <= MOST_MASKED and g.rarely():  # padding hides a run at either end
+        values, count = input.array.copy(), input.shape[dim] * g.integer(1, 3) // 4
+        np.moveaxis(values, dim, 0)[:: g.choice((1, -1))][:count] = -np.inf
+        input = g.holding(values)
+    return {"input": input, "dim": dim, **options}
 
 
 @op(sample_softmax, dtypes=FLOATS, aten=["_softmax"])
