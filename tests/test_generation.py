@@ -89,4 +89,4 @@ def test_small_cases_are_valid_and_inside_any_scope(name):
 
 
 def test_sorted_tensor_may_lie_in_a_storage_past_the_size_of_a_huge_one():
-    assert Stream("searchsorted", seed=4242).case(1058).storages[0].size > 2**20
+    assert Stream("searchsorted", seed=4242).case(214).storages[0].size > 2**20

@@ -50,7 +50,7 @@ class Result:
 
 def measure(fault: Fault, options: argparse.Namespace) -> Result:
     seeds = range(1, options.seeds + 1)
-    runs = [sieve.detect(fault, seed) for seed in seeds[: 1 if fault.overflows or fault.is_disputed else None]]
+    runs = [sieve.detect(fault, seed) for seed in seeds[: 1 if fault.overflows else None]]
     found = [] if fault.overflows else [run for run in runs if run]  # a giant is run only once
     # A huge case takes a minute to minimize.
     least = [] if fault.size == "huge" else [sieve.minimized(fault, run).case for run in found[: options.minimize]]

@@ -22,7 +22,6 @@ class Fault:
     declared: Mapping[str, Any] = field(default_factory=dict)
     project: str = ""  # where it was reported
     is_small: bool = True  # whether it can show in 16 elements
-    is_disputed: bool = False  # whether a listed dispute lets its answer pass, so that one seed is enough to miss it
     size: str = "mixed"
     chain: int = 1
     fuses: Sequence[str] = ()  # for a compiler, its other ops

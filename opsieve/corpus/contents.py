@@ -54,7 +54,7 @@ def write_storage(storage: Storage) -> dict[str, Any]:
             "sprinkle": [write_number(value) for value in recipe.sprinkle],
             "sort": list(recipe.sort or ()),
         }
-        if recipe.period:
+        if recipe.period or recipe.last is not None:
             fields |= {"period": recipe.period, "last": None if recipe.last is None else write_number(recipe.last)}
         return head | {"size": storage.size, "recipe": fields}
     packed = base64.encodebytes(zlib.compress(storage.data.tobytes())).decode()

@@ -59,6 +59,7 @@ def _given(op: str, scopes: tuple[Scope, ...]) -> frozenset[str]:
         cases = [Stream(op, scopes, "small").case(index) for index in range(60)]
     except Unsupported:
         return frozenset()
+    cases = [case for case in cases if case.elements] or cases  # an empty one has no shape to speak of
     return frozenset.intersection(*(traits.traits(case) | traits.shape_traits(case) for case in cases))
 
 

@@ -204,8 +204,7 @@ class Generator:
         elif order and layout.size > 1:
             recipe = replace(recipe, sort=(0, layout.size, 1))
         elif _LEAST_LONG < layout.size <= HUGE and _SOMETIMES(self._values):
-            # A case file keeps the outlier only beside a period.
-            recipe = replace(with_outlier(self._values, recipe, dtype, domain), period=layout.size)
+            recipe = with_outlier(self._values, recipe, dtype, domain)
         storage = Storage(dtype, layout.size, recipe)
         if order == "falling" and not domain.ascending and layout.size <= _MOST_FALLING:
             storage = Storage.of(storage.data[::-1])

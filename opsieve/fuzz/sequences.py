@@ -50,8 +50,9 @@ def _nudged(draws: Draws, case: Case) -> Iterator[Case]:
             yield from (with_args(case, 0, {name: other}) for other in op.choices(name) if other != value)
         elif type(value) is tuple and value != value[::-1]:
             yield with_args(case, 0, {name: value[::-1]})
-        if name in op.defaults and name != "dim":  # torch takes some keywords only beside it
-            yield with_args(case, 0, {}, without=[name])
+    # torch takes some keywords only beside an earlier one, so it is the last that goes.
+    if optional := [name for name in case.calls[0].args if name in op.defaults]:
+        yield with_args(case, 0, {}, without=optional[-1:])
 
 
 def _restyled(draws: Draws, case: Case) -> Iterator[Case]:

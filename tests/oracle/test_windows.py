@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from opsieve import Case
 from opsieve.errors import Invalid
-from tests.oracle.harness import TORCH, backend_of, verdict_on
+from tests.oracle.harness import TORCH, backend_of, kills_torch, verdict_on
 from tests.oracle.test_linalg import nan, passes
 
 
@@ -97,3 +98,16 @@ def test_padding_over_half_the_kernel_is_invalid():
 def test_bugs_in_torch_are_listed(op, args):
     verdict = verdict_on(TORCH, op, *args)
     assert not verdict.failure and not verdict.unlisted
+
+
+def test_small_image_that_keeps_its_size_is_copied_and_a_row_may_be_resampled():
+    assert passes([[[[4, 9]]]], "interpolate", np.float32([[[[4, 9]]]]), scale_factor=1.25)
+    assert not passes([[[[4, 4]]]], "interpolate", np.float32([[[[4, 9]]]]), scale_factor=1.25)
+    assert all(passes([[row]], "interpolate", np.float32([[[4, 9]]]), scale_factor=1.25) for row in ([4, 4], [4, 9]))
+
+
+def test_convolution_of_padding_alone_is_kept_from_torch():
+    weight = np.ones((1, 3, 1, 4), np.float32).transpose(0, 3, 1, 2)
+    args = np.ones((3, 4, 1, 1), np.float32), weight, np.ones(1, np.float32)
+    assert kills_torch(Case.from_call("conv2d", *args, stride=2, padding=1))
+    assert not kills_torch(Case.from_call("conv2d", *args, padding=1))

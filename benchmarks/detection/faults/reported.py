@@ -53,9 +53,8 @@ def addcdiv_writes_to_a_copy(bug: bool, input: Tensor, tensor1: Tensor, tensor2:
     return input if bug else input.copy_(gathered)
 
 
-@fault("interpolate", project="PyTorch Inductor", is_disputed=True)
+@fault("interpolate", project="PyTorch Inductor")
 def nearest_resamples_unchanged_axis(bug: bool, input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
-    """Eager torch does the same for one or three axes, and for large images."""
     sizes, factors = (np.broadcast_to(given or 0, input.ndim - 2).tolist() for given in (size, scale_factor))
     for axis, (wanted, factor) in enumerate(zip(sizes, factors, strict=True), 2):
         old, new = input.shape[axis], wanted or int(input.shape[axis] * factor)

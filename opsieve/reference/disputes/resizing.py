@@ -143,7 +143,8 @@ listed(
         "ignored scale factor",
         ["interpolate"],
         "Where scale_factor leaves an extent as it is, or doubles it in nearest mode, some of torch's kernels "
-        "step by the ratio of the extents instead. Which one runs depends on rank, layout and size. Both steps pass.",
+        "step by the ratio of the extents instead. Which one runs depends on rank, layout and size. Both steps pass, "
+        "except that all of them copy an image of up to 128 rows and columns together in nearest mode.",
         _factor_ignored,
     ),
     Dispute(

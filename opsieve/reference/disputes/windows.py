@@ -8,12 +8,13 @@ from opsieve.reference.bounds.real import real
 from opsieve.reference.bounds.sums import dot, summed
 from opsieve.reference.context import current
 from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import HALVES, INT64, INTEGERS, Array, limits
+from opsieve.reference.dtypes import HALVES, INT64, INTEGERS, Array, is_float, limits
 from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
 from opsieve.reference.ops.convolution import transposed_windows
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import is_channels_last
+from opsieve.reference.windows import per_axis, slide
 
 
 def _taps_added_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
@@ -51,6 +52,17 @@ def _outgrows_narrow_index(op: Op, args: Args) -> bool:
     return rank == 3 and np.moveaxis(input, 0, -1).flags.c_contiguous and not input.flags.c_contiguous
 
 
+def _reads_only_padding(op: Op, args: Args) -> bool:
+    input, weight, rank = args["input"], args["weight"], int(op.name[-2])
+    if not is_float(input.dtype) or args["bias"] is None or isinstance(args["padding"], str):
+        return False
+    if all(x.flags.c_contiguous and not (x.ndim == rank + 2 and is_channels_last(x)) for x in (input, weight)):
+        return False
+    steps = (per_axis(args[name], rank)[-1] for name in ("stride", "padding", "dilation"))
+    places = slide(input.shape[-1], weight.shape[-1], *steps)
+    return not ((places >= 0) & (places < input.shape[-1])).any()
+
+
 def _overflows_dividing(op: Op, args: Args) -> bool:
     if args["divisor_override"] != -1 or args["input"].dtype != INT64:
         return False
@@ -83,6 +95,12 @@ listed(
         ["conv1d", "conv2d", "conv3d"],
         "For an input without channels, torch returns an output without channels instead of the bias.",
         torch_bug=lambda op, args: args["weight"].shape[1] == 0,
+    ),
+    Dispute(
+        "convolution of padding alone",
+        ["conv1d", "conv2d", "conv3d"],
+        "With a bias and channels last, oneDNN dies of SIGSEGV when no window along the last axis touches the input.",
+        fatal=_reads_only_padding,
     ),
     Dispute(
         "unbatched volume taken for channels-last",

@@ -102,7 +102,15 @@ def interpolate(
     require(mode != "lanczos" or (antialias and not align_corners), "lanczos needs antialias, without align_corners")
     require(not antialias or input.dtype not in HALVES, "antialias lacks 16-bit floats")
     axes = spatial_axes(input, size, scale_factor, recompute_scale_factor)
+    if is_copy(axes, mode):
+        axes = [replace(axis, factor=None) for axis in axes]
     return resized(input, axes, mode, bool(align_corners), antialias)
+
+
+def is_copy(axes: Sequence[Axis], mode: str) -> bool:
+    """torch copies a small image that keeps its size, whatever the factor. Elsewhere its kernels differ."""
+    is_small_image = len(axes) == 2 and sum(axis.new for axis in axes) <= 128
+    return mode == "nearest" and is_small_image and all(axis.new == axis.old for axis in axes)
 
 
 def spatial_axes(input: Array, size: Any, scale_factor: Any, recompute: bool | None) -> list[Axis]:

@@ -34,7 +34,8 @@ def interpolate(
     if align_corners:
         steps = (extents - 1) / np.maximum(sizes - 1, 1) * (sizes > 1)
     else:
-        steps = extents / sizes if size or recompute_scale_factor else 1 / factors
+        is_copy = mode == "nearest" and (sizes == extents).all()
+        steps = extents / sizes if size or recompute_scale_factor or is_copy else 1 / factors
     work, radius = working(input.dtype) if input.dtype in FLOATS else FLOAT32, _RADII[mode]
     centred = mode != "nearest" and (antialias or not align_corners)
     x, order = input, np.argsort(sizes / extents).tolist()
