@@ -118,7 +118,10 @@ def test_fault_is_found_blind_and_ends_with_the_fewest_calls(here, fault, flags,
     again = here.run("replay", here.corpus, "--backend", backend, "--backend", "torch")
     assert [finding["backend"] for finding in again.findings] == [str(backend)] * len(run.findings)
     if len(flags) == 0 or fault == "elided_copy":
-        assert "expected a value in" in here.run_repro(run.findings[0]["case"], backend).stderr
+        for finding in run.findings:
+            said = "was changed" if finding["kind"] == "mutation" else "expected a value in"
+            assert said in here.run_repro(finding["case"], backend).stderr
+        assert here.run_repro(finding["case"], "torch").stdout == "right\n"
 
 
 def test_fault_of_one_call_is_one_finding_of_one_call_wherever_it_stands_in_a_chain(here):

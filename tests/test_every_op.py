@@ -59,7 +59,7 @@ def test_reproducer_passes_on_torch(op, capsys):
 
 @each_op
 def test_reducer_keeps_a_case_valid_and_makes_it_simpler(op):
-    case = max(_undisputed(op, 3), key=lambda case: case.elements)
+    case = max(_undisputed(op, 3), key=lambda case: (case.elements, len(repr(case))))
     search = Search(case, lambda *_: True)
     before = search.traits
     reduce(search)

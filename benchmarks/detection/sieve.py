@@ -12,6 +12,7 @@ from benchmarks.detection.fault import Fault, forget
 from opsieve.backends.arrays import NumpyArrays
 from opsieve.backends.kernel import Backend
 from opsieve.corpus.entry import Settings
+from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.fuzz.diagnose import Diagnoser, Diagnosis
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.judge import judge
@@ -19,7 +20,7 @@ from opsieve.fuzz.minimize.calls import isolated
 from opsieve.fuzz.minimize.shrink import shrink
 from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.verdict import Failure, Verdict
-from opsieve.fuzz.workers.worker import DEFAULT_TIMEOUT, Deadline
+from opsieve.fuzz.workers.worker import Deadline
 from opsieve.reference import disputes
 from opsieve.reference.case import Case
 from opsieve.reference.dtypes import Array

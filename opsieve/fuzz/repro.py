@@ -111,9 +111,12 @@ class _Script:
         for place, (call, (number, scope)) in enumerate(zip(self._case.calls, self._kernels, strict=True)):
             op = ops.named(call.op)
             texts = {name: self._argument(value) for name, value in scope.complete(op, call).args.items()}
+            held = f"[{', '.join(f'host({self._argument(result)}).tobytes()' for result in call.results)}]"
+            yield from [f"held = {held}"] * bool(call.results)
             yield from self._checked(
                 place, f"{_callee(self._worker.backend, op, number)}{show_arguments(*scope.split(op, texts))})"
             )
+            yield from [f"if held != {held}:", '    sys.exit("an input was changed")'] * bool(call.results)
 
     def _by_program(self) -> Iterator[str]:
         compiled: dict[object, str] = {}

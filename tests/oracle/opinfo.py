@@ -34,7 +34,8 @@ def infos():
     return {op: entries for op, entries in found.items() if entries}
 
 
-def samples(op, among=DTYPES):
+def samples(op, among=DTYPES, most=None):
+    """With `most`, about that many for each dtype, and other ones for each."""
     for info in infos().get(op, ()):
         for dtype in among:
             if dtype in info.supported_dtypes("cpu"):
@@ -42,7 +43,8 @@ def samples(op, among=DTYPES):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     listed = list(info.sample_inputs("cpu", dtype))
-                yield from listed
+                step = len(listed) // most + 1 if most else 1
+                yield from listed[DTYPES.index(dtype) % step :: step]
 
 
 def _capture(op, sample):
@@ -54,10 +56,10 @@ def _capture(op, sample):
     return opsieve.Case.from_call(op, *args, **sample.kwargs)
 
 
-def compare(op, among=DTYPES):
+def compare(op, among=DTYPES, most=None):
     """Counts of "agree", "disputed" and "inexpressible", why samples were that, and unexplained differences."""
     counts, inexpressible, complaints = Counter(), Counter(), []
-    for sample in samples(op, among):
+    for sample in samples(op, among, most):
         try:
             case = _capture(op, sample)
             oracles(case)

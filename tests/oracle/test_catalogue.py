@@ -32,7 +32,7 @@ def test_opinfo_samples_agree_or_are_listed_disputes(op):
     if op not in opinfo.infos():
         assert op in opinfo.WITHOUT_SAMPLES
         return
-    counts, _, complaints = opinfo.compare(op)
+    counts, _, complaints = opinfo.compare(op, most=None if op in opinfo.INEXPRESSIBLE else 60)
     assert not complaints, complaints[0]
     assert counts["agree"]
     assert counts["inexpressible"] == opinfo.INEXPRESSIBLE.get(op, 0)

@@ -23,6 +23,7 @@ POISON = 0x7B
 _LEAST_GUARD = 2**20  # bytes. A larger arena gets its own size, which is how far a wrapped 32-bit offset goes
 _WINDOW = 2**16  # bytes opened at a fault
 _LARGEST_KEPT = 2**22  # bytes of an arena that is kept for reuse
+_SPARE_BYTES = 2**23  # of each size
 _SA_SIGINFO, _SI_KERNEL, _SIGSEGV = 4, 0x80, int(signal.SIGSEGV)
 
 _libc = ctypes.CDLL(None)
@@ -49,8 +50,8 @@ class Arena:
         return _spare[size].pop() if _spare[size] else Arena(size)
 
     def release(self) -> None:
-        if self.bytes.size <= _LARGEST_KEPT and not self.touched:
-            _spare[self.bytes.size].append(self)
+        if (size := self.bytes.size) <= _LARGEST_KEPT and not self.touched and size * len(_spare[size]) < _SPARE_BYTES:
+            _spare[size].append(self)
 
     def was_written(self, place: int) -> bool:
         return bool((self._whole[self._window(place)] != POISON).any())

@@ -1,6 +1,8 @@
 """How much memory there is, and how much a worker holds."""
 
 import contextlib
+import ctypes
+import gc
 import mmap
 import os
 import re
@@ -26,3 +28,10 @@ def resident(pid: int) -> int:
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
     except OSError:
         return 0
+
+
+def trim() -> None:
+    """Collects cycles and has glibc give back what is free, or each new largest case would stay as growth."""
+    gc.collect()
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

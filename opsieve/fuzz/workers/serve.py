@@ -22,12 +22,14 @@ from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.groundwork import Groundwork, ahead
 from opsieve.fuzz.judge import Judge
 from opsieve.fuzz.verdict import Verdict
+from opsieve.fuzz.workers import memory
 from opsieve.fuzz.workers.board import Board
 from opsieve.fuzz.workers.worker import Progress, Request
 from opsieve.reference.case import Case
 from opsieve.reference.op import CATALOGUE, OPS
 from opsieve.reference.oracle import invalidity
 
+_TRIMMED_EVERY = 5.0  # seconds
 _LOOK_AHEAD = 64  # cases
 _SILENCE = 1.0  # seconds, after which progress is told
 _COMPILES_A_FAMILY = 3  # a compiler may fix extents that were meant to be symbolic
@@ -47,6 +49,7 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
         connection.send(error)
         return
 
+    trimmed = time.monotonic()
     while True:
         request: Request | Callable[[Backend], object] = connection.recv()
         if not isinstance(request, Request):
@@ -63,6 +66,9 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
                 connection.send(replace(progress, index=index, verdict=verdict))
                 progress, due = Progress(), time.monotonic() + _SILENCE
         connection.send(progress)
+        if time.monotonic() > trimmed + _TRIMMED_EVERY:
+            memory.trim()
+            trimmed = time.monotonic()
 
 
 def verdicts(request: Request, backend: Backend, board: Board) -> Iterator[tuple[int, Verdict]]:

@@ -146,7 +146,7 @@ def sample_masked_scatter(g: Sampler) -> Args:
     input = g.tensor(g.broadcastable(shape) if g.rarely() else shape, g.dtype())
     mask = g.tensor(g.broadcastable(shape), BOOL)
     shape = common_shape(input.shape, mask.shape)
-    needed = np.count_nonzero(np.broadcast_to(mask.array, shape))
+    needed = np.prod(shape) if mask.storage.is_huge else np.count_nonzero(np.broadcast_to(mask.array, shape))
     source = g.tensor(g.choice([(int(needed),), shape, shape[::-1]]), input.dtype)
     return {"input": input, "mask": mask, "source": source}
 
