@@ -55,7 +55,7 @@ class Live:
 
     def changed(self, calls: Sequence[Call]) -> list[str]:
         """In words, what differs from before the calls, apart from their destinations."""
-        targets, found, seen = [target for call in calls if (target := destination(call))], [], set[object]()
+        targets, found, seen = [target for call in calls if (target := destination(call))], [], set()
         for call in calls:
             for name, leaf in call.leaves():
                 if not isinstance(leaf, Tensor) or leaf.storage in seen:

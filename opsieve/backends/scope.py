@@ -85,7 +85,13 @@ class Scope:
         return Call(call.op, op.ordered({**call.args, **dict(self.fixed)})) if self.fixed else call
 
     def holds(self, op: Op, call: Call) -> bool:
+        if self._takes_anything:  # the usual scope of the built-in backends, asked of every case
+            return True
         return not any(self.broken(op, call))
+
+    @cached_property
+    def _takes_anything(self) -> bool:
+        return len(self.dtypes) == len(dtypes.ALL) and self.out == "optionally" and not (self.absent or self.is_narrow)
 
     def broken(self, op: Op, call: Call) -> Iterator[str]:
         """The parts of the declaration that the call is outside of."""

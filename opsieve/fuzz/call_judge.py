@@ -108,8 +108,7 @@ class CallJudge:
         def attempt() -> tuple[Failure | None, _Outputs]:
             self.enter(side)
             try:
-                with np.errstate(all="ignore"):
-                    outputs, changed = run()
+                outputs, changed = _quietly(run)
             except (Unsupported, CompiledOnly):
                 raise
             except BaseException as error:  # sys.exit in a kernel is its crash, not ours
@@ -167,11 +166,16 @@ class CallJudge:
         return self.run(kernel, lambda: kernel.run(call, live), side, check, verdict, is_large=True)
 
 
+@np.errstate(all="ignore")
+def _quietly(run: _Run) -> tuple[list[Array], list[str]]:
+    return run()
+
+
 def _compact(call: Call) -> Call:
     return call.map(lambda leaf: Tensor.of(leaf.array) if isinstance(leaf, Tensor) else leaf)
 
 
 def count(verdict: Verdict, oracle: Oracle, contested: Sequence[Array] | None) -> None:
-    elements = sum(value.size for value in oracle.values)
+    elements = sum([value.size for value in oracle.values])
     verdict.elements += elements
-    verdict.unjudged += min(oracle.unjudged() + sum(int(mask.sum()) for mask in contested or ()), elements)
+    verdict.unjudged += min(oracle.unjudged() + sum(map(np.count_nonzero, contested or ())), elements)

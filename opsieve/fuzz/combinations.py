@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from opsieve.reference import ops
-from opsieve.reference.case import Case, Tensor, leaves
+from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import NAMES
 
 
@@ -20,10 +20,12 @@ UNKNOWN = Combination("none", "", "", 0, "")
 
 def combination(case: Case) -> Combination:
     call = case.calls[0]
-    op, tensors = ops.named(call.op), list[Tensor]()
-    for name, value in call.args.items():
-        if name not in op.auxiliary:
-            tensors += [value] if type(value) is Tensor else [x for x in leaves(value) if type(x) is Tensor]
+    op = ops.named(call.op)
+    tensors = (
+        [x for name, x in call.leaves() if type(x) is Tensor and name not in op.auxiliary]
+        if op.auxiliary
+        else call.tensors
+    )
     keywords = " ".join([name for name in call.args if name in op.defaults])
     if not tensors:
         return UNKNOWN._replace(dtype=getattr(call.args.get("dtype"), "name", UNKNOWN.dtype), keywords=keywords)

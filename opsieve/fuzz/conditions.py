@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from opsieve.backends.opencl import sanitizer
 from opsieve.backends.opencl.trials import Trial, Watch
@@ -14,12 +13,6 @@ _THREADED_ONE_IN = 3  # cases; prime to the number of trials, so that each gets 
 _OVERLAPPING_GROUPS = 16  # with fewer, one thread is done before another wakes
 
 Attempt = Callable[[], tuple[Failure | None, Sequence[Array]]]
-
-
-class _Run(NamedTuple):
-    failure: Failure | None
-    outputs: Sequence[Array]
-    groups: int  # in its largest launch
 
 
 @dataclass(frozen=True)
@@ -44,7 +37,8 @@ class Conditions:
         return self._once(attempt, replace(TRIALS[0], threaded=True))[:2]
 
     def _run(self, attempt: Attempt, trials: Sequence[Trial], repeats: int) -> tuple[Failure | None, Sequence[Array]]:
-        wrong, again = None, list[Trial]()
+        wrong = None
+        again: list[Trial] = []
         for trial in trials:
             failure, outputs, groups = self._once(attempt, trial)
             if failure and failure.kind != "value":
@@ -53,13 +47,14 @@ class Conditions:
             if groups >= _OVERLAPPING_GROUPS and not sanitizer.is_on():
                 again += [replace(trial, threaded=True)] * repeats
         for trial in () if wrong else again:
-            if failure := self._once(attempt, trial).failure:
+            if failure := self._once(attempt, trial)[0]:
                 message = f"right at first, but not when run again on threads: {failure.message}"
                 race = replace(failure, kind="race", message=message)
                 return race if failure.kind == "value" else failure, outputs
         return wrong, outputs
 
-    def _once(self, attempt: Attempt, trial: Trial) -> _Run:
+    def _once(self, attempt: Attempt, trial: Trial) -> tuple[Failure | None, Sequence[Array], int]:
+        """Also gives the groups in its largest launch."""
         with Watch(trial if self.alignment == 1 else replace(trial, alignment=self.alignment)) as watch:
             plain, outputs = attempt()
         failure = plain
@@ -67,4 +62,4 @@ class Conditions:
             message = f"{fault}\n{plain.message if plain else 'the answer is right all the same'}"
             failure = replace(plain, beneath=plain.kind) if plain else Failure(fault.kind, message)
             failure = replace(failure, kind=fault.kind, message=message, detail=fault.detail)
-        return _Run(failure and replace(failure, trial=watch.trial), outputs, watch.most_groups)
+        return failure and replace(failure, trial=watch.trial), outputs, watch.most_groups

@@ -23,7 +23,7 @@ class Odds(Generic[T]):
 
     def __init__(self, *weighted: tuple[T, float]) -> None:
         self._options = [option for option, _ in weighted]
-        self._cumulative = list(accumulate(weight for _, weight in weighted))
+        self._cumulative = list(accumulate(float(weight) for _, weight in weighted))  # quicker to bisect than ints
 
     def __call__(self, draws: Draws) -> T:
         return self._options[draws.weighted(self._cumulative)]

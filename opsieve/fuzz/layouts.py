@@ -1,7 +1,7 @@
 """Ways for a tensor to lie in memory."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opsieve.fuzz.draws import Draws, Odds
 from opsieve.reference.shapes import Shape, dense_strides
@@ -20,8 +20,7 @@ _IMAGE = Odds((False, 4), (True, 1))  # whether a batch of images that would be 
 _ORDERS = Odds(("transposed", 1), ("channels last", 1), ("any", 3))
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(NamedTuple):
     """A view cut from a dense block that starts `start` elements into a storage of `size`."""
 
     strides: Shape
@@ -33,6 +32,8 @@ class Layout:
 
 def draw_layout(draws: Draws, shape: Shape, may_repeat: bool = True, plain: bool = False) -> Layout:
     twists, rank = () if plain else _TWISTS(draws), len(shape)
+    if not twists and rank < 4:
+        return Layout(dense_strides(shape), 0, math.prod(shape), 0, (shape[-1], 1) if shape else (1, 1))
     block, steps, skips, order = list(shape), [1] * rank, [0] * rank, list(range(rank))
     if "sliced" in twists and rank:
         for axis in {draws.integer(0, rank - 1) for _ in range(2)}:

@@ -37,6 +37,7 @@ _SPRINKLE = Odds((None, 52), ("specials", 22), ("not finite", 8), ("zeros", 3), 
 _RARITY = Odds((3, 4), (1, 1), (10, 2), (0, 3))  # 0 stands for about once in the tensor
 _POINTS = (0.0, 1.0, 0.0, 1.0, -1.0, 0.5, math.pi / 2, math.pi)
 _SCALARS = Odds(("small", 40), ("fraction", 25), ("echo", 15), ("special", 20))
+_plain = functools.lru_cache(1024, typed=True)(Recipe)  # making one takes longer than drawing it
 
 
 @functools.cache
@@ -125,54 +126,54 @@ def _inside(value: Scalar, dtype: DType, domain: Domain) -> bool:
 def _bulk(draws: Draws, family: str, dtype: DType) -> Recipe:
     if dtype == BOOL:
         constant = draws.integer(0, 1)
-        return Recipe("integers", *((constant, constant) if family in ("constant", "offset") else (0, 1)))
+        return _plain("integers", *((constant, constant) if family in ("constant", "offset") else (0, 1)))
     floats, (low, high) = is_float(dtype), limits(dtype)
     least = -1 if low else 0  # unsigned dtypes take the non-negative half of each family
     match family:
         case "ramp":
-            return Recipe("ramp", 1, 113 if high < 2**15 or dtype in HALVES else 1021)
+            return _plain("ramp", 1, 113 if high < 2**15 or dtype in HALVES else 1021)
         case "counts":
-            return Recipe("integers", 1, (3, 9)[draws.integer(0, 1)])
+            return _plain("integers", 1, (3, 9)[draws.integer(0, 1)])
         case "ties":
-            return Recipe("integers", least * draws.integer(0, 1), draws.integer(1, 2))
+            return _plain("integers", least * draws.integer(0, 1), draws.integer(1, 2))
         case "ordinary":
-            return Recipe("bell", -3.0, 3.0) if floats else Recipe("integers", 100 * least, 100)
+            return _plain("bell", -3.0, 3.0) if floats else Recipe("integers", 100 * least, 100)
         case "fractions" if floats:
-            return Recipe("integers", -12, 12, scale=0.5 ** draws.integer(1, 2))
+            return _plain("integers", -12, 12, scale=0.5 ** draws.integer(1, 2))
         case "negative" if low:
-            return Recipe("uniform", -8.0, -0.25) if floats else Recipe("integers", -100, -1)
+            return _plain("uniform", -8.0, -0.25) if floats else Recipe("integers", -100, -1)
         case "offset" if floats:
             # Cancellation shows best while the spread still has half of the digits, so favour that.
             digits = finfo(dtype).nmant
             power = min(draws.integer(4, digits), draws.integer(min(digits, 10), digits))
             mean = (1, -1)[draws.integer(0, 1)] * 2.0**power
-            return Recipe("bell", mean - 4, mean + 4)
+            return _plain("bell", mean - 4, mean + 4)
         case "offset":
             top = high >> draws.integer(0, high.bit_length() // 2)
-            return Recipe("integers", top - 7, top)
+            return _plain("integers", top - 7, top)
         case "scaled" if floats:
             info = finfo(dtype)
             powers = (3, 8), (3, 8), (9, min(33, info.maxexp - 2)), *[(info.minexp - 4, info.maxexp - 2)] * 2
             power = draws.integer(*powers[draws.integer(0, 4)])
-            return Recipe("uniform", -(2.0**power), 2.0**power)
+            return _plain("uniform", -(2.0**power), 2.0**power)
         case "scaled":
             top = high >> draws.integer(0, high.bit_length() - 3)
-            return Recipe("integers", top * least, top)
+            return _plain("integers", top * least, top)
         case "near" if floats:
             points = (*_POINTS, math.log(high), -math.log(high))
             point, reach = points[draws.integer(0, len(points) - 1)], 0.5 ** draws.integer(1, finfo(dtype).nmant)
-            return Recipe("uniform", point - reach, point + reach)
+            return _plain("uniform", point - reach, point + reach)
         case "near":
             middle = (1, least or 1)[draws.integer(0, 1)] * 2 ** draws.integer(3, high.bit_length() - 1)
-            return Recipe("integers", middle - 3, middle + 3)
+            return _plain("integers", middle - 3, middle + 3)
         case "multiples":
-            return Recipe("integers", 6 * least, 6, scale=(3.0, 7.0, 10.0, 0.1 if floats else 6.0)[draws.integer(0, 3)])
+            return _plain("integers", 6 * least, 6, scale=(3.0, 7.0, 10.0, 0.1 if floats else 6.0)[draws.integer(0, 3)])
         case "constant":
             value = (1, 3, 0, 2 * least)[draws.integer(0, 3)]
-            return Recipe("integers", value, value)
+            return _plain("integers", value, value)
         case "bits":
-            return Recipe("bits")
-    return Recipe("integers", 9 * least, 9)
+            return _plain("bits")
+    return _plain("integers", 9 * least, 9)
 
 
 def _confined(draws: Draws, recipe: Recipe, family: str, dtype: DType, domain: Domain) -> Recipe:

@@ -37,7 +37,7 @@ def _dense_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for extent in reversed(shape):
         strides.append(step)
-        step *= extent or 1
+        step *= int(extent) or 1  # a NumPy integer would be kept for every equal shape
     return tuple(reversed(strides))
 
 

@@ -43,6 +43,7 @@ class Recipe:
     period: int = 0  # if set, this many elements repeat, so that any size is quick to make and starts alike
     last: Scalar | None = None  # takes the place of the final element, since repeating never puts a new value there
 
+    @np.errstate(all="ignore")
     def make(self, dtype: DType, size: int) -> Array:
         data = self._make(dtype, self.period or size)
         if self.period:
@@ -50,19 +51,17 @@ class Recipe:
             for start in range(0, size, self.period):
                 data[start : start + self.period] = once[: size - start]
         if self.last is not None:
-            with np.errstate(all="ignore"):
-                data[-1:] = cast(self.last, dtype)
+            data[-1:] = cast(self.last, dtype)
         return data
 
     def _make(self, dtype: DType, size: int) -> Array:
         words = _words(self.seed, 2 * size if self.sprinkle else size)
-        with np.errstate(all="ignore"):
-            data = self._base(dtype, words[:size])
-            if self.sprinkle:
-                pool = np.array([cast(value, dtype) for value in self.sprinkle], dtype)
-                picks = words[size:] % (self.one_in * len(pool))
-                chosen = picks < len(pool)
-                data[chosen] = pool[picks[chosen]]
+        data = self._base(dtype, words[:size])
+        if self.sprinkle:
+            pool = np.array([cast(value, dtype) for value in self.sprinkle], dtype)
+            picks = words[size:] % (self.one_in * len(pool))
+            chosen = picks < len(pool)
+            data[chosen] = pool[picks[chosen]]
         if self.sort and size:
             start, length, step = self.sort
             runs = data[start:].reshape(-1, length, step)

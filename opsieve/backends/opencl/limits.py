@@ -15,6 +15,8 @@ class Limits:
     lanes: int
 
     def check(self, kernel: str, groups: Sequence[int], lanes: Sequence[int]) -> None:
+        if len(groups) == 1 and groups[0] <= self.groups[0] and lanes[0] <= self.lanes:
+            return
         for axis, count, most in zip("xyz", groups, self.groups, strict=False):
             if count > most:
                 message = f"{kernel} is launched with {count:,} groups along {axis}; the limit is {most:,}"

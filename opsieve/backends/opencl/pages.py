@@ -22,6 +22,7 @@ POISON = 0x7B
 
 _LEAST_GUARD = 2**20  # bytes. A larger arena gets its own size, which is how far a wrapped 32-bit offset goes
 _WINDOW = 2**16  # bytes opened at a fault
+_LEAST_ARENA = max(2**12, mmap.PAGESIZE)
 _LARGEST_KEPT = 2**22  # bytes of an arena that is kept for reuse
 _SPARE_BYTES = 2**23  # of each size
 _SA_SIGINFO, _SI_KERNEL, _SIGSEGV = 4, 0x80, int(signal.SIGSEGV)
@@ -44,7 +45,7 @@ class Arena:
 
     @staticmethod
     def holding(count: int) -> "Arena":
-        size = max(1 << (count - 1).bit_length(), _WINDOW // 16, mmap.PAGESIZE)
+        size = _LEAST_ARENA if count <= _LEAST_ARENA else 1 << (count - 1).bit_length()
         if size > _LARGEST_KEPT:
             return Arena(-(-count // _WINDOW) * _WINDOW)
         return _spare[size].pop() if _spare[size] else Arena(size)

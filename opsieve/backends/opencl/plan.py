@@ -15,6 +15,9 @@ from opsieve.errors import Unsupported
 from opsieve.reference.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, NAMES, DType
 
 MAX_LANES = 64  # as in kernels/common.h
+_DEFINES = {
+    work: {"T": work, "WORK": DTYPE_CODES[work], "IS_FLOAT": work != INT64} for work in (INT64, FLOAT32, FLOAT64)
+}
 _SCALARS = {bool: (BOOL, 0), int: (INT64, 0), float: (FLOAT32, 0)}  # each with its weight in promotion
 
 
@@ -36,8 +39,7 @@ class Kernels(Program):
         lanes = lanes or group_size()
         groups, most, work = -(-items // lanes), limits().groups[0], working(dtype)
         for first in range(0, groups, most):
-            count = min(most, groups - first)
-            self.launch(kernel, count, lanes, first, *args, T=work, WORK=DTYPE_CODES[work], IS_FLOAT=work != INT64)
+            self.launch(kernel, min(most, groups - first), lanes, first, *args, **_DEFINES[work])
 
 
 def need(extension: str, purpose: str) -> None:

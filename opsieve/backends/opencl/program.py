@@ -82,7 +82,7 @@ class Program:
         self._options, self._lines = options, dict[str, list[str]]()
         self._source = self._read(KERNELS / "layout.h") + self._read(Path(path))
         self._programs: dict[object, cl.Program | BuildError] = {}
-        self._kernels: dict[object, cl.Kernel] = {}
+        self._kernels: dict[object, tuple[cl.Kernel, int]] = {}  # each with its number of parameters
 
     def __getstate__(self) -> dict[str, Any]:
         """`opsieve.check` sends a function to a worker with what it uses. Builds stay behind."""
@@ -108,11 +108,13 @@ class Program:
             return
         line, watch = queue(), current_watch()
         build = line.int_ptr, *defines.items()
-        if is_first := (built := self._kernels.get((kernel, build))) is None:
-            built = self._kernels[kernel, build] = self._kernel(kernel, build, defines)
-        assert built
-        if len(args) != built.num_args:
-            raise TypeError(f"{kernel} takes {built.num_args} arguments, and was given {len(args)}")
+        if is_first := not (known := self._kernels.get((kernel, build))):
+            built = self._kernel(kernel, build, defines)
+            known = self._kernels[kernel, build] = built, built.num_args
+        assert known
+        built, parameters = known
+        if len(args) != parameters:
+            raise TypeError(f"{kernel} takes {parameters} arguments, and was given {len(args)}")
         tensors = _set_arguments(built, args)
         arenas = [arena for tensor in tensors.values() if (arena := tensor.block.arena)]
         with (

@@ -58,8 +58,8 @@ def _reads_only_padding(op: Op, args: Args) -> bool:
         return False
     if all(x.flags.c_contiguous and not (x.ndim == rank + 2 and is_channels_last(x)) for x in (input, weight)):
         return False
-    steps = (per_axis(args[name], rank)[-1] for name in ("stride", "padding", "dilation"))
-    places = slide(input.shape[-1], weight.shape[-1], *steps)
+    stride, padding, dilation = (per_axis(args[name], rank)[-1] for name in ("stride", "padding", "dilation"))
+    places = slide(input.shape[-1], weight.shape[-1], stride, padding, dilation)
     return not ((places >= 0) & (places < input.shape[-1])).any()
 
 

@@ -41,6 +41,8 @@ for _name in (*_BOTH, *_ONLY_IN_PLACE):
 
 
 def named(name: object) -> Op:
+    if type(name) is str and name in OPS:
+        return OPS[name]
     if isinstance(name, str) and name not in OPS and name not in IN_PLACE:
         load_plugins()
     if not isinstance(name, str) or not (found := OPS.get(name) or IN_PLACE.get(name)):
