@@ -18,6 +18,7 @@ from opsieve.corpus.store import read_all
 from opsieve.fuzz.report import Report, Reported
 from opsieve.fuzz.verdict import OUTCOMES, Failure, Wrong
 from opsieve.reference.ops import every_op
+from opsieve.reference.oracle import oracles
 from opsieve.reports import matrix, rendered
 from tests.browser import chromium
 from tests.conftest import Workspace
@@ -241,3 +242,12 @@ def test_crowded_page_fits_a_phone_and_needs_no_colour(ran, here, browser):
     looks = browser.each(".legend .cell", "['color', 'background', 'outline'].map(p => getComputedStyle(e)[p]).join()")
     assert len(set(looks)) == len(looks) >= len(matrix.KINDS)
     assert not browser.complaints()
+
+
+def test_bound_used_leaves_out_the_last_rounding():
+    def used(dtype, steps):
+        (oracle,) = oracles(opsieve.Case.from_call("exp", np.array([0.3], dtype)))
+        return oracle.bound_used([(oracle.values[0].view(f"i{np.dtype(dtype).itemsize}") + steps).view(dtype)])
+
+    assert used("float16", 0) == used("float32", 0) == 0
+    assert 0 < used("float32", 1) < used("float32", 2) < 0.7 < used("float32", 3) <= 1
