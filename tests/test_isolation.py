@@ -89,6 +89,34 @@ def test_call_that_kills_torch_blames_no_backend(here):
     assert [run.report["ops"]["div"][key] for key in ("passed", "undecided", "disputed")] == [1, 2, 3]
 
 
+def test_death_while_looking_ahead_is_traced_to_its_own_case(here):
+    source = """
+        import ctypes
+        import opsieve
+
+        def second_opinion(torch, input):
+            if input.ndim == 4:
+                open("fatal", "a").write(f"{input.shape} {input.stride()} {input.tolist()}\\n")
+                ctypes.string_at(0)
+            return input
+
+        @opsieve.ops.op(lambda g: {"input": g.tensor(g.shape(), g.dtype())}, dtypes=["int32"], composed=second_opinion)
+        def same(input):
+            return input
+
+        @opsieve.implements("same")
+        def kernel(input):
+            open("ranks", "a").write(str(input.ndim))
+            return input
+    """
+    counts = here.run("fuzz", "--backend", here.write("k.py", source), "--seed", 1, "--cases", 150).report["ops"][
+        "same"
+    ]
+    sent = (here.folder / "ranks").read_text()
+    assert (counts["passed"], counts["undecided"], counts["failed"]) == (len(sent), 150 - len(sent), 0)
+    assert counts["undecided"] == len(set((here.folder / "fatal").read_text().splitlines())) > 0
+
+
 def test_jobs_change_neither_cases_nor_findings(here):
     kernel = here.kernel("""
         open(os.environ["LOG"], "a").write(f"{x.shape} {x.strides} {hash(tuple(x.tobytes()))}\\n")

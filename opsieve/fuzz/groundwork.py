@@ -52,9 +52,10 @@ def ahead(
             for tensor in call.tensors:
                 tensor.storage.data  # noqa: B018 - fills it
     for index, call in small.items():
+        enter(Side.REFERENCE)  # each time, or a slow reference would look like a hang
         with contextlib.suppress(Exception):
             laid[index] = Groundwork(call, backend.kernel_for(call), relaxed)
-    enter(Side.TORCH)
     for groundwork in laid.values():
+        enter(Side.TORCH)
         groundwork.second_opinion()
     return {index: (case, laid.get(index)) for index, case in cases.items()}

@@ -105,7 +105,7 @@ class Op:
 
     def choices(self, name: str) -> list[str]:
         """The strings that an argument annotated with Literal may be."""
-        annotation = self.signature.parameters[name].annotation if name in self.signature.parameters else None
+        annotation = self.signature.parameters[name].annotation
         parts = (annotation, *get_args(annotation))
         return [choice for part in parts if get_origin(part) is Literal for choice in get_args(part)]
 

@@ -227,7 +227,7 @@ class Worker:
                 index, side = max(self._board.index, done), self._board.side
                 yield _passes(source, range(done, index))
                 # Outside the backend, only a second death in a new process shows whose fault it is.
-                alone = retried == index or (fresh and index == done)
+                alone = retried == index or (fresh and index == began)
                 if lost.failure == _death(MISALIGNED) and alignment < FULL_ALIGNMENT:
                     self._alignments[source.op] = max(2 * alignment, 16)
                 elif lost.failure.detail in (EXHAUSTED, "SIGKILL") and (
