@@ -178,4 +178,4 @@ def _compact(call: Call) -> Call:
 def count(verdict: Verdict, oracle: Oracle, contested: Sequence[Array] | None) -> None:
     elements = sum([value.size for value in oracle.values])
     verdict.elements += elements
-    verdict.unjudged += min(oracle.unjudged() + sum(map(np.count_nonzero, contested or ())), elements)
+    verdict.unjudged += min(oracle.unjudged() + sum([int(mask.sum()) for mask in contested or ()]), elements)
