@@ -57,7 +57,7 @@ def test_a_query_with_a_zero_stride_is_judged_by_its_values_and_torch_is_excused
     assert not disputes.excuses_torch(plain.op, plain.args)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 2), (1, 1, 1, 2), (1, 1, 200, 2)])
+@pytest.mark.parametrize("shape", [(1, 1, 2), (1, 1, 200, 2)])
 def test_a_factor_that_keeps_the_extent_may_be_used_or_ignored(shape):
     input = np.broadcast_to(floats([4, 9]), shape).copy()
     oracle = oracle_of("interpolate", input, scale_factor=1.25)

@@ -3,6 +3,7 @@ import pytest
 
 from opsieve import Case
 from opsieve.errors import Invalid
+from opsieve.reference.dtypes import BFLOAT16
 from tests.oracle.harness import TORCH, backend_of, kills_torch, verdict_on
 from tests.oracle.test_linalg import nan, passes
 
@@ -111,3 +112,29 @@ def test_convolution_of_padding_alone_is_kept_from_torch():
     args = np.ones((3, 4, 1, 1), np.float32), weight, np.ones(1, np.float32)
     assert kills_torch(Case.from_call("conv2d", *args, stride=2, padding=1))
     assert not kills_torch(Case.from_call("conv2d", *args, padding=1))
+
+
+def test_right_answers_stand_where_torch_is_wrong_on_some_cpus():
+    volume = np.ones((1, 1, 1, 1, 1), BFLOAT16)
+    for answer, is_right in (1, True), (0, False):
+        assert passes([[[[[answer]]]]], "conv3d", volume, np.ones((1, 1, 3, 3, 3), BFLOAT16), padding=1) == is_right
+    row, taps = np.array([[nan, 1, 2]], BFLOAT16), np.ones((1, 1, 1), BFLOAT16)
+    assert passes([[nan, 1, 2]], "conv1d", row, taps) and not passes([[nan, nan, 2]], "conv1d", row, taps)
+    assert passes([np.inf, 0], "gelu", np.float32([np.inf, 0])) and not passes(
+        [nan, 0], "gelu", np.float32([np.inf, 0])
+    )
+
+
+@pytest.mark.parametrize(("dtype", "may_flush"), [(BFLOAT16, True), (np.float32, False)])
+def test_only_bfloat16_products_may_flush_subnormals(dtype, may_flush):
+    args = np.array([[2.0**-130]], dtype), np.ones((1, 1, 1), dtype)
+    assert passes([[2.0**-130]], "conv1d", *args) and passes([[0]], "conv1d", *args) == may_flush
+
+
+def test_index_of_a_window_of_minus_infinity_counts_the_depth():
+    volume = np.full((1, 2, 1, 1, 2), -np.inf, np.float32).transpose(0, 4, 1, 2, 3)
+    for depths, outcome in ([0, 1], "passed"), ([0, 0], "failed"):
+        indices = np.reshape(depths * 2, volume.shape)
+        backend = backend_of("max_pool3d", lambda x, *_, found=indices, **__: (x, found))
+        verdict = verdict_on(backend, "max_pool3d", volume, 1, return_indices=True)
+        assert (verdict.outcome, verdict.unlisted) == (outcome, "")

@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opsieve.reference.context import Context, current
-from opsieve.reference.disputes.table import Answers, Dispute, listed
+from opsieve.reference.disputes.table import Answers, Dispute, flushed, listed
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, limits
 from opsieve.reference.expected import Between
 from opsieve.reference.op import Op
@@ -31,7 +30,7 @@ def _zeros_for_nan(op: Op, args: Args, expected: Answers) -> Answers | None:
 
 
 def _flushed_weights(op: Op, args: Args, expected: Answers) -> Answers | None:
-    return op.evaluate(args, Context(replace(current().rules, flush=True))) if _may_be_fused(args) else None
+    return flushed(op, args, expected) if _may_be_fused(args) else None
 
 
 def _scales_the_mask(op: Op, args: Args) -> bool:

@@ -44,3 +44,8 @@ def in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
     if expected[0].value.dtype not in HALVES:
         return None
     return op.evaluate(args, Context(replace(current().rules, narrow=True)))
+
+
+def flushed(op: Op, args: Args, expected: Answers) -> Answers:
+    """Whatever the reference's steps can give when subnormals may be zero."""
+    return op.evaluate(args, Context(replace(current().rules, flush=True)))

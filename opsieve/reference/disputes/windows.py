@@ -14,7 +14,6 @@ from opsieve.reference.op import Op
 from opsieve.reference.ops.convolution import transposed_windows
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import is_channels_last
-from opsieve.reference.windows import per_axis, slide
 
 
 def _taps_added_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
@@ -52,15 +51,10 @@ def _outgrows_narrow_index(op: Op, args: Args) -> bool:
     return rank == 3 and np.moveaxis(input, 0, -1).flags.c_contiguous and not input.flags.c_contiguous
 
 
-def _reads_only_padding(op: Op, args: Args) -> bool:
-    input, weight, rank = args["input"], args["weight"], int(op.name[-2])
-    if not is_float(input.dtype) or args["bias"] is None or isinstance(args["padding"], str):
-        return False
-    if all(x.flags.c_contiguous and not (x.ndim == rank + 2 and is_channels_last(x)) for x in (input, weight)):
-        return False
-    stride, padding, dilation = (per_axis(args[name], rank)[-1] for name in ("stride", "padding", "dilation"))
-    places = slide(input.shape[-1], weight.shape[-1], stride, padding, dilation)
-    return not ((places >= 0) & (places < input.shape[-1])).any()
+def _forgets_the_depth(op: Op, args: Args) -> bool:
+    input = args["input"]
+    least = -np.inf if is_float(input.dtype) else limits(input.dtype)[0]
+    return bool(args["return_indices"] and input.ndim == 5 and is_channels_last(input) and (input == least).any())
 
 
 def _overflows_dividing(op: Op, args: Args) -> bool:
@@ -97,16 +91,17 @@ listed(
         torch_bug=lambda op, args: args["weight"].shape[1] == 0,
     ),
     Dispute(
-        "convolution of padding alone",
-        ["conv1d", "conv2d", "conv3d"],
-        "With a bias and channels last, oneDNN dies of SIGSEGV when no window along the last axis touches the input.",
-        fatal=_reads_only_padding,
-    ),
-    Dispute(
         "unbatched volume taken for channels-last",
         ["max_pool3d"],
         "torch raises on an unbatched input whose strides look like those of a channels-last batch of images.",
         torch_bug=lambda op, args: args["input"].ndim == 4 and is_channels_last(args["input"]),
+    ),
+    Dispute(
+        "index of a least volume",
+        ["max_pool3d"],
+        "With channels last, torch leaves the depth out of the index of a window that holds only -inf, or only the "
+        "least integer.",
+        torch_bug=_forgets_the_depth,
     ),
     Dispute(
         "channels-last index as narrow as the data",

@@ -1,0 +1,109 @@
+"""Where torch hands its work to oneDNN, whose kernels depend on the CPU. The table does not, so nor do verdicts."""
+
+import numpy as np
+
+from opsieve.reference.disputes.table import Answers, Dispute, flushed, listed
+from opsieve.reference.dtypes import BFLOAT16, FLOAT64, Array, comparable, is_float
+from opsieve.reference.op import Op
+from opsieve.reference.sampler import Args
+from opsieve.reference.windows import per_axis, slide
+
+_MATRIX_PRODUCTS = ["addmm", "bmm", "linear", "matmul", "mm"]
+_CONVOLUTIONS = ["conv1d", "conv2d", "conv3d"]
+_PRODUCTS = [*_MATRIX_PRODUCTS, *_CONVOLUTIONS, "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
+_LEAST_HANDED_OVER = 16**3  # multiplications; torch computes smaller matrix products by itself
+
+
+def _flushed_bfloat16(op: Op, args: Args, expected: Answers) -> Answers | None:
+    return flushed(op, args, expected) if args["input"].dtype == BFLOAT16 else None
+
+
+def _has_non_finite_factor(op: Op, args: Args) -> bool:
+    first, second = (args[name] for name in op.required[-2:])
+    if first.dtype != BFLOAT16 or (op.name in _MATRIX_PRODUCTS and first.size * second.size < _LEAST_HANDED_OVER):
+        return False
+    return not all(np.isfinite(comparable(factor)).all() for factor in (first, second))
+
+
+def _has_infinite_gelu(op: Op, args: Args) -> bool:
+    input = args["input"]
+    return args["approximate"] == "none" and input.dtype != FLOAT64 and input.size > 1 and (input == np.inf).any()
+
+
+def _may_be_channels_last(args: Args) -> bool:
+    """Either operand decides. With one channel or one pixel, a contiguous tensor can count too."""
+    input, weight = args["input"], args["weight"]
+    looks = (not x.flags.c_contiguous or x.strides[1 - weight.ndim] == x.itemsize for x in (input, weight))
+    return is_float(input.dtype) and input.dtype != FLOAT64 and any(looks)
+
+
+def _columns(args: Args) -> tuple[Array, int]:
+    """The positions of each window along the last axis, and its stride."""
+    weight, padding = args["weight"], 0 if args["padding"] == "valid" else args["padding"]
+    stride, padding, dilation = (per_axis(x, weight.ndim - 2)[-1] for x in (args["stride"], padding, args["dilation"]))
+    return slide(args["input"].shape[-1], weight.shape[-1], stride, padding, dilation), stride
+
+
+def _reads_only_padding(op: Op, args: Args) -> bool:
+    input = args["input"]
+    if args["padding"] == "same" or not _may_be_channels_last(args):
+        return False
+    places, _ = _columns(args)
+    touches = ((places >= 0) & (places < input.shape[-1])).any()
+    return not touches and (args["bias"] is not None or input.dtype == BFLOAT16)
+
+
+def _strides_over_one_column(op: Op, args: Args) -> bool:
+    if args["padding"] == "same" or args["weight"].shape[1] != 1 or not _may_be_channels_last(args):
+        return False
+    places, stride = _columns(args)
+    return len(places) == 1 and stride > 1
+
+
+def _is_flat_volume(op: Op, args: Args) -> bool:
+    input, (_, channels, depth, *_) = args["input"], args["weight"].shape
+    return input.dtype == BFLOAT16 and channels == input.shape[-3] == 1 and depth > 1 and _may_be_channels_last(args)
+
+
+listed(
+    Dispute(
+        "convolution of padding alone",
+        _CONVOLUTIONS,
+        "With channels last, and a bias or bfloat16, oneDNN dies of SIGSEGV when no window along the last axis "
+        "touches the input.",
+        fatal=_reads_only_padding,
+    ),
+    Dispute(
+        "convolution to one column",
+        ["conv2d", "conv3d"],
+        "With AVX-512, channels last and one input channel a group, an output one element wide can be wrong when the "
+        "last axis has a stride.",
+        torch_bug=_strides_over_one_column,
+    ),
+    Dispute(
+        "convolution of a flat volume",
+        ["conv3d"],
+        "With AVX-512, channels last and one input channel a group, a bfloat16 volume of depth 1 can be taken for "
+        "padding by a deeper kernel.",
+        torch_bug=_is_flat_volume,
+    ),
+    Dispute(
+        "subnormal bfloat16",
+        [*_PRODUCTS, "gelu"],
+        "The bfloat16 instructions of AVX-512 read and write subnormals as zero. Flushing passes for that dtype.",
+        _flushed_bfloat16,
+    ),
+    Dispute(
+        "NaN beside a bfloat16 infinity",
+        _PRODUCTS,
+        "With AVX-512, an infinity or NaN in a bfloat16 factor can make NaN of outputs that are infinite, or that "
+        "it has no part in.",
+        torch_bug=_has_non_finite_factor,
+    ),
+    Dispute(
+        "gelu of infinity",
+        ["gelu"],
+        "With AVX-512, torch's exact gelu of infinity is NaN, unless the tensor is float64 or has one element.",
+        torch_bug=_has_infinite_gelu,
+    ),
+)
