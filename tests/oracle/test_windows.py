@@ -138,3 +138,17 @@ def test_index_of_a_window_of_minus_infinity_counts_the_depth():
         backend = backend_of("max_pool3d", lambda x, *_, found=indices, **__: (x, found))
         verdict = verdict_on(backend, "max_pool3d", volume, 1, return_indices=True)
         assert (verdict.outcome, verdict.unlisted) == (outcome, "")
+
+
+def test_a_row_of_taps_striding_down_a_large_image_is_kept_from_torch():
+    taps = np.ones((2, 1, 1, 3), np.float32)
+    for side, stride, is_kept in (128, 2, True), (128, 1, False), (8, 2, False):
+        image = np.ones((1, side, side, 2), np.float32).transpose(0, 3, 1, 2)
+        assert kills_torch(Case.from_call("conv2d", image, taps, stride=stride, groups=2)) == is_kept
+
+
+def test_the_stride_of_a_weights_unit_axis_changes_no_verdict():
+    image = np.arange(16, dtype=np.float32).reshape(1, 2, 2, 4).transpose(0, 3, 1, 2)
+    weight = np.lib.stride_tricks.as_strided(np.arange(24, dtype=np.float32), (4, 2, 3, 1), (24, 4, 8, 4))
+    verdict = verdict_on(TORCH, "conv_transpose2d", image, weight, groups=2)
+    assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("passed", True, "")

@@ -12,6 +12,7 @@ _MATRIX_PRODUCTS = ["addmm", "bmm", "linear", "matmul", "mm"]
 _CONVOLUTIONS = ["conv1d", "conv2d", "conv3d"]
 _PRODUCTS = [*_MATRIX_PRODUCTS, *_CONVOLUTIONS, "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 _LEAST_HANDED_OVER = 16**3  # multiplications; torch computes smaller matrix products by itself
+_LARGE_IMAGE = 4096  # pixels; damage shows from about four times as many
 
 
 def _flushed_bfloat16(op: Op, args: Args, expected: Answers) -> Answers | None:
@@ -65,7 +66,35 @@ def _is_flat_volume(op: Op, args: Args) -> bool:
     return input.dtype == BFLOAT16 and channels == input.shape[-3] == 1 and depth > 1 and _may_be_channels_last(args)
 
 
+def _strides_over_rows_of_taps(op: Op, args: Args) -> bool:
+    input, weight = args["input"], args["weight"]
+    height, width = weight.shape[-2:]
+    is_one_row = weight.shape[1] == height == 1 and width > 1 and per_axis(args["stride"], weight.ndim - 2)[-2] > 1
+    return is_one_row and input.shape[-2] * input.shape[-1] >= _LARGE_IMAGE and _may_be_channels_last(args)
+
+
+def _has_loose_unit_axis(op: Op, args: Args) -> bool:
+    """The stride of an axis of extent 1 should not matter."""
+    weight = np.moveaxis(args["weight"], 1, -1)
+    if args["groups"] == 1 or not weight.flags.c_contiguous or args["weight"].flags.c_contiguous:
+        return False
+    return any(weight.strides[axis] != weight[(0,) * (axis + 1)].nbytes for axis in range(1, weight.ndim - 1))
+
+
 listed(
+    Dispute(
+        "convolution by one row",
+        ["conv2d", "conv3d"],
+        "With AVX-512, channels last and one input channel a group, oneDNN corrupts the heap when a kernel of one "
+        "row strides down a large image.",
+        fatal=_strides_over_rows_of_taps,
+    ),
+    Dispute(
+        "grouped transposed convolution",
+        ["conv_transpose2d", "conv_transpose3d"],
+        "With groups and a weight whose channels are last, the answer depends on the stride of an axis of extent 1.",
+        torch_bug=_has_loose_unit_axis,
+    ),
     Dispute(
         "convolution of padding alone",
         _CONVOLUTIONS,
