@@ -28,7 +28,8 @@ def _has_non_finite_factor(op: Op, args: Args) -> bool:
 
 def _has_infinite_gelu(op: Op, args: Args) -> bool:
     input = args["input"]
-    return args["approximate"] == "none" and input.dtype != FLOAT64 and input.size > 1 and (input == np.inf).any()
+    is_handed_over = args["approximate"] == "none" and input.dtype != FLOAT64 and input.size > 1
+    return is_handed_over and bool((input == np.inf).any())
 
 
 def _may_be_channels_last(args: Args) -> bool:
