@@ -106,6 +106,20 @@ def test_size_that_is_no_power_of_two_is_found_exactly_and_reproduces(here):
     assert "expected a value in [(1234567, 1234567)]" in here.run_repro("big.json", "k.py").stderr
 
 
+def test_grid_that_one_long_row_overflows_is_shown_by_short_rows(here):
+    source = """
+        import opsieve
+
+        @opsieve.implements("cumsum")
+        def cumsum(x, dim):
+            assert x.size // x.shape[dim] * -(-x.shape[dim] // 16) <= 65_535, "too many blocks"
+            return x.cumsum(dim)
+    """
+    _save(here.folder / "big.json", "cumsum", dtypes.INT64, 2**20 + 1, dim=0)
+    run = here.run("minimize", "big.json", "--backend", here.write("k.py", source))
+    assert "65,535 rows pass, 65,536 fail" in run.out
+
+
 def test_case_above_the_cap_is_skipped_and_counted(here):
     _save(here.corpus / "over.json", "neg", dtypes.INT8, 2**31 + 1)
     _save(here.corpus / "under.json", "neg", dtypes.INT8, 2**21)

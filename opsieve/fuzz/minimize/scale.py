@@ -22,6 +22,7 @@ from opsieve.reference.storage import Recipe, Storage
 
 # Elements, from where the usual reducer is quick. It tries many shapes, and a compiler takes long over each.
 USUALLY_UNTIL, COMPILED_UNTIL = 2**12, 16
+_MANY_ROWS = 2**17  # past any count in 16 bits
 _PLAIN_RECIPES = (Recipe("integers", 1, 1), Recipe("ramp", 1, 61), Recipe("integers", 0, 9))
 
 
@@ -31,6 +32,8 @@ def descale(search: Search, until: int = USUALLY_UNTIL) -> None:
     while search.best.elements > until:
         before = search.best
         search.offer(_flattened(search.best))
+        if search.best.elements > _MANY_ROWS:
+            search.offer(_in_rows(_flattened(search.best)))
         for extent in sorted({n for tensor in search.best.tensors for n in tensor.shape if n > 1}, reverse=True):
             if (shapes := tuple(tensor.shape for tensor in search.best.tensors), extent) not in done:
                 done.add((shapes, extent))
@@ -87,6 +90,15 @@ def _flattened(case: Case) -> Case:
     for rank in range(first.ndim, 1, -1):
         flat = without_dim(flat, rank, 0)
     return case if invalidity(miniature(flat)) else flat
+
+
+def _in_rows(flat: Case) -> Case:
+    """A grid that a long row's blocks overflow is often one that far fewer elements do, each in a row of its own."""
+    long = max(flat.tensors, key=lambda tensor: tensor.size)
+    rows = with_tensors(flat, {t: remade(t, (_MANY_ROWS, 1), Style()) for t in flat.tensors if t.shape == long.shape})
+    if flat.calls[0].args.get("dim") is not None:
+        rows = with_args(rows, 0, {"dim": 1})
+    return flat if long.ndim != 1 or invalidity(miniature(rows)) else rows
 
 
 def _plainer(case: Case) -> Iterator[Case]:
