@@ -39,7 +39,7 @@ def main(paths: list[str], folder: Path) -> int:
             if not (failure := replaying.failure(stored, backend)):
                 problems.append(f"{stored.path} passes")
             raised = failure and re.match(r"\w+: (\w+):", failure.detail)
-            signs.append(raised[1] if raised else "")
+            signs.append(failure.message if failure and failure.kind == "launch" else raised[1] if raised else "")
             path.write_text(script(stored.entry, replaying.worker(backend), failure))
     codes = subprocess.check_output([sys.executable, "-c", RUNNER, *scripts], text=True).split()
     for stored, path, code, sign in zip(cases, scripts, codes, signs, strict=True):
