@@ -1,9 +1,11 @@
 """The installed torch's own OpInfo samples, put through `Case.from_call` and our reference."""
 
 import functools
+import random
 import warnings
 from collections import Counter, defaultdict
 
+import numpy as np
 import torch
 
 import opsieve
@@ -18,6 +20,7 @@ from tests.oracle.harness import TORCH, kills_torch
 # Samples that no case can hold; docs/measurements.md says why.
 INEXPRESSIBLE = {"batch_norm": 24, "embedding": 12, "embedding_bag": 44, "scaled_dot_product_attention": 48}
 WITHOUT_SAMPLES = ("copy", "fold", "index", "multinomial_from_uniform")
+TORCH_TEST_SEED = 1234
 DTYPES = [getattr(torch, dtype.name) for dtype in dtypes.ALL]
 
 
@@ -34,15 +37,26 @@ def infos():
     return {op: entries for op, entries in found.items() if entries}
 
 
+def _drawn(info, dtype):
+    """What `info.sample_inputs` gives. That one spends most of its time on stack traces, several for each sample."""
+    torch.default_generator.manual_seed(0)
+    drawing = iter(info.sample_inputs_func(info, "cpu", dtype, False))
+    while True:
+        for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+            seed(TORCH_TEST_SEED)
+        if (sample := next(drawing, None)) is None:
+            return
+        yield sample
+
+
 def samples(op, among=DTYPES, most=None):
     """With `most`, about that many for each dtype, and other ones for each."""
     for info in infos().get(op, ()):
         for dtype in among:
             if dtype in info.supported_dtypes("cpu"):
-                torch.manual_seed(0)
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
-                    listed = list(info.sample_inputs("cpu", dtype))
+                    listed = list(_drawn(info, dtype))
                 step = len(listed) // most + 1 if most else 1
                 yield from listed[DTYPES.index(dtype) % step :: step]
 
