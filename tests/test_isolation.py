@@ -38,6 +38,20 @@ def test_each_kind_of_misbehaviour_is_a_finding_of_its_own(here):
     assert r"[red]no threes\x1b[2J" in run.out and "chatter" not in run.out
 
 
+@pytest.mark.parametrize(("deaths", "kinds"), [(1, []), (10**6, ["crash"])])
+def test_driver_that_dies_in_a_build_is_blamed_only_if_it_does_so_again(here, deaths, kinds):
+    kernel = here.kernel(f"""
+        from opsieve.backends.compiling import stage
+        with stage("compile"), open("deaths", "ab", buffering=0) as deaths:
+            if deaths.tell() < {deaths}:
+                deaths.write(b"x")
+                ctypes.string_at(0)
+    """)
+    run = here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 3, "--size", "small", "--jobs", 1)
+    assert [finding["kind"] for finding in run.findings] == kinds
+    assert run.report["cases"] == 3 and (here.folder / "deaths").read_text()
+
+
 def test_hang_is_a_finding(here):
     kernel = here.kernel("while x.ndim > 4: pass")
     run = here.run("fuzz", "--backend", kernel, "--seed", 2, "--cases", 40, "--timeout", 0.3)

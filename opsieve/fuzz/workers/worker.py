@@ -238,6 +238,8 @@ class Worker:
                 elif lost.failure.kind == "timeout" and settings.sanitize:
                     yield Progress(0, index, Verdict("undecided", reason="too slow under the sanitizer"))
                     index += 1
+                elif lost.failure.kind == "crash" and self._is_building and retried != index:
+                    pass  # tried again: PoCL can die reading its cache while another process builds the same kernel
                 elif side >= Side.BACKEND or alone:
                     before = (*self._recent, (source, range(began, index)))
                     verdict = _verdict_on(self._placed(lost.failure), side)
@@ -251,6 +253,11 @@ class Worker:
         """Adds the route and the stage that a compiler was in. Minimizing makes the fatal call the last."""
         route, stage = self._board.route, self._board.stage
         return replace(failure, message=f"in {stage}, " * bool(route and stage) + failure.message, route=route, call=-1)
+
+    @property
+    def _is_building(self) -> bool:
+        """Whether an OpenCL driver is at work, rather than a kernel or a compiler under test."""
+        return self._board.stage == "compile" and not self._board.route
 
     def _growth(self) -> float:
         return memory.resident(self._pid) - self._resident if self._pid else 0
