@@ -256,7 +256,7 @@ class Worker:
 
     @property
     def _is_building(self) -> bool:
-        """Whether an OpenCL driver is at work, rather than a kernel or a compiler under test."""
+        """Whether an OpenCL driver is compiling. For a built-in kernel, that takes in its first launch."""
         return self._board.stage == "compile" and not self._board.route
 
     def _growth(self) -> float:
