@@ -10,7 +10,7 @@ from docs.defects import FINDINGS_PAGE, findings_page, row, written_part
 from opsieve.backends.compilers.tinygrad import conventions as tinygrad
 from opsieve.backends.compilers.tvm.conventions import SAMPLING
 from opsieve.cli.ops import LISTING, described
-from opsieve.reference.disputes.table import DISPUTES
+from opsieve.reference.disputes.table import DISPUTES, Dispute
 from opsieve.reference.op import Op, is_catalogued
 from opsieve.reference.ops import IN_PLACE, OPS
 
@@ -38,16 +38,19 @@ def ops_page() -> str:
     ).rstrip() + "\n"
 
 
+def _outcome(dispute: Dispute) -> str:
+    if dispute.dies_of:
+        return f"may die of {', '.join(signal.name for signal in dispute.dies_of)}"
+    return "reads stray memory" if dispute.strays else "answers"
+
+
 def disputes_page() -> str:
     listed = sorted(DISPUTES, key=lambda dispute: (dispute.ops[0], dispute.name))
-    rows = (
-        row(dispute.name, ", ".join(dispute.ops), "bug" if dispute.is_bug else "answers", dispute.reason)
-        for dispute in listed
-    )
+    rows = (row(dispute.name, ", ".join(dispute.ops), _outcome(dispute), dispute.reason) for dispute in listed)
     return (
         f"# Disputes\n\n{_GENERATED} These are the known ways in which torch 2.13 on a CPU departs from the\n"
-        "reference, or from itself. [Accuracy](accuracy.md#disputes) says what each kind means for a verdict.\n\n"
-        f"| dispute | ops | kind | reason |\n|---|---|---|---|\n{''.join(rows)}"
+        "reference, or from itself. [Accuracy](accuracy.md#disputes) says what a dispute means for a verdict.\n\n"
+        f"| dispute | ops | torch | reason |\n|---|---|---|---|\n{''.join(rows)}"
     )
 
 

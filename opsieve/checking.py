@@ -21,13 +21,11 @@ from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.replay import Replayer
 from opsieve.fuzz.report import Report
 from opsieve.fuzz.sizes import SIZES
-from opsieve.fuzz.workers.nursery import Nursery
+from opsieve.fuzz.workers.nursery import Nursery, shared_nursery
 from opsieve.fuzz.workers.worker import Worker
 from opsieve.reference import ops
 
 PREFIX = "check:"  # of the name that the corpus knows such a function by
-
-_nursery = functools.cache(Nursery)  # one for all checks, since it takes seconds to start; it ends with this process
 
 
 def check(
@@ -65,7 +63,7 @@ def check(
 
     name = getattr(function, "__qualname__", type(function).__name__).replace(".<locals>", "")
     backend = Parcel.of(PREFIX + name, (known, function, declarations), getattr(function, "__module__", None))
-    nursery, settings = _nursery(), Settings(limits, sanitize=sanitize)
+    nursery, settings = shared_nursery(), Settings(limits, sanitize=sanitize)
     nursery.lines_left = MOST_LINES
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(corpus or scratch)
@@ -82,7 +80,9 @@ def check(
     if problems := replayed.problems + report.problems:
         raise UsageError("; ".join(problems))
     if not report.total("passed", "failed"):
-        raise AssertionError(report.why_none_was_judged)
+        raise AssertionError(printable(report.why_none_was_judged))
+    if untested := report.untested:
+        raise AssertionError(printable(f"{op} is untested: {untested[0].why}"))
 
 
 def _replayed(corpus: Corpus, op: str, backend: Parcel, timeout: float, nursery: Nursery) -> Report:

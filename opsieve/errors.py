@@ -17,6 +17,10 @@ class Unsupported(Exception):
     """Raised by a kernel to decline a case. The case counts as unsupported, not as failed."""
 
 
+class OutOfScope(Unsupported):
+    """A call that no kernel's declaration takes, so that none was asked."""
+
+
 class LaunchError(Exception):
     """A kernel launch that breaks a limit. `limit` names which, without the figures."""
 
@@ -43,6 +47,9 @@ class DeviceFault(Exception):
     def __init__(self, kind: str, detail: str, message: str) -> None:
         super().__init__(message)
         self.kind, self.detail = kind, detail
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return DeviceFault, (self.kind, self.detail, str(self))
 
 
 def printable(text: object) -> str:

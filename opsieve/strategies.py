@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from opsieve.backends.declaration import Declaration, scope_of
 from opsieve.errors import UsageError, unknown
+from opsieve.fuzz import floating_point
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.minimize.shrink import HypothesisDraws
 from opsieve.reference import disputes, ops
 from opsieve.reference.case import Case
-from opsieve.reference.oracle import numpy_args
 
 __all__ = ["cases"]
 
@@ -39,9 +39,10 @@ def cases(op: str, *, size: str = "small", **declared: Unpack[Declaration]) -> s
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Case:
-        # Redrawing until a call fits a narrow scope would use up Hypothesis's room for choices, so it gets a seed.
-        case = stream.case(draw(st.integers(0, 2**32))) if scope.is_narrow else stream.draw(_WeightedDraws(draw))
-        assume(not disputes.kills_torch(known, numpy_args(case.calls[0])))  # it would take the test process along
+        with floating_point.default_mode():
+            # Redrawing until a call fits a narrow scope would use up Hypothesis's room for choices, so it gets a seed.
+            case = stream.case(draw(st.integers(0, 2**32))) if scope.is_narrow else stream.draw(_WeightedDraws(draw))
+        assume(not disputes.kills_torch(case.calls[0]))  # it would take the test process along
         return case
 
     return drawn()

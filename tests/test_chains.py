@@ -15,7 +15,7 @@ from opsieve.reference.fused import Fused
 from opsieve.reference.oracle import invalidity
 from opsieve.reference.state import destination, programs, returned
 from tests.conftest import BACKENDS, EXAMPLES
-from tests.oracle.harness import TORCH
+from tests.oracle.harness import TORCH, kernel_for, outputs_of
 
 WIDE, EAGER = (load(str(BACKENDS / f"{name}_compiler.py"))[0] for name in ("wide", "eager"))
 
@@ -89,7 +89,7 @@ def test_argmax_may_pick_only_among_those_that_rounding_could_put_first():
 def test_the_two_correct_compilers_do_differ():
     near_one = Call("sub", {"input": tensor([1], "float16"), "other": tensor([2**-13], "float16")})
     calls = near_one, Call("floor", {"input": Result(0)})
-    answers = [b.kernel_for(near_one, "static shapes").run_whole(calls)[0][0].item() for b in (EAGER, WIDE)]
+    answers = [outputs_of(kernel_for(b, near_one, "static shapes"), *calls)[0].item() for b in (EAGER, WIDE)]
     assert answers == [1, 0]
 
 

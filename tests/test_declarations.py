@@ -9,7 +9,7 @@ from opsieve.errors import UsageError
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.judge import judge
 from opsieve.reference.ops import OPS
-from tests.oracle.harness import backend_of, fuzz, verdict_on
+from tests.oracle.harness import backend_of, fuzz, outputs_of, verdict_on
 
 
 def _sent(op, count=150, size="mixed", **declared):
@@ -23,9 +23,9 @@ def _sent(op, count=150, size="mixed", **declared):
     backend = backend_of(op, kernel, **declared)
     stream = Stream(op, backend.scopes[op], size, seed=1)
     for index in range(count):
-        backend.kernel_for(call := stream.case(index).calls[0])
+        backend.offers.taking(call := stream.case(index).calls[0])
         with pytest.raises(opsieve.Unsupported):
-            backend.kernels[0].run(call)
+            outputs_of(backend.kernels[0], call)
     return calls
 
 

@@ -30,11 +30,11 @@ def test_parts_cover_each_output_once_and_agree_with_the_whole(op):
         seen, joined = np.zeros(whole.values[0].shape, int), [value.copy() for value in whole.values]
         for place, piece in pieces:
             seen[place] += 1
-            assert piece.wrong([value[(*place, ...)] for value in whole.values])[0] is None
+            assert piece.wrong([value[(*place, ...)] for value in whole.values]) is None
             for output, value in zip(joined, piece.values, strict=True):
                 assert output.dtype == value.dtype
                 output[place] = value
-        assert (seen == 1).all() and whole.wrong(joined)[0] is None
+        assert (seen == 1).all() and whole.wrong(joined) is None
 
 
 @pytest.mark.parametrize("op", ["sum", "cumsum"])

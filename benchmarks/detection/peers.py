@@ -21,16 +21,17 @@ from benchmarks.detection.sieve import is_deadly, without_onednn
 from opsieve.backends.arrays import library
 from opsieve.backends.kernel import Kernel
 from opsieve.errors import UsageError
-from opsieve.fuzz.compare import torch_kernel
 from opsieve.fuzz.draws import Draws, RandomDraws
 from opsieve.fuzz.generator import Generator
 from opsieve.fuzz.minimize.shrink import HypothesisDraws
+from opsieve.fuzz.opinion import torch_kernel
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.dtypes import Array, DType, Scalar, cast
 from opsieve.reference.sampler import ANY, Domain
 from opsieve.reference.shapes import Shape
 from tests.oracle import opinfo
+from tests.oracle.harness import outputs_of
 
 CALLS = 100  # for each seed; Hypothesis's default
 _ROUND = ((), (1024,), (32, 64), (4, 16, 32), (2, 8, 16, 16), (2, 2, 4, 8, 8), (2, 2, 2, 4, 4, 4))
@@ -65,7 +66,7 @@ class Trial:
 
 def _outputs(kernel: Kernel, call: Call) -> list[torch.Tensor]:
     with np.errstate(all="ignore"), without_onednn():
-        return [library("torch").upload(array.reshape(-1)).reshape(array.shape) for array in kernel.run(call)[0]]
+        return [library("torch").upload(array.reshape(-1)).reshape(array.shape) for array in outputs_of(kernel, call)]
 
 
 def _is_close(kernel: Kernel, call: Call, wanted: list[torch.Tensor]) -> bool:

@@ -21,18 +21,16 @@ from opsieve.fuzz.minimize.shrink import shrink
 from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.worker import Deadline
-from opsieve.reference import disputes
 from opsieve.reference.case import Case
 from opsieve.reference.dtypes import Array
 from tests.oracle.harness import kills_torch
 
 MOST_CASES = 20_000
-_DEADLY = {op for entry in disputes.DISPUTES if entry.fatal is not disputes.Dispute.fatal for op in entry.ops}
 
 
 def is_deadly(case: Case) -> bool:
     """Whether torch would end this process."""
-    return len(case.calls) == 1 and case.calls[0].op in _DEADLY and not case.is_huge and kills_torch(case)
+    return len(case.calls) == 1 and not case.is_huge and kills_torch(case)
 
 
 def without_onednn() -> AbstractContextManager[None]:

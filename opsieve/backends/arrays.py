@@ -1,14 +1,42 @@
 """The array libraries that kernels take their arguments in."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from opsieve.errors import unknown
 from opsieve.reference.case import Tensor
 from opsieve.reference.dtypes import BFLOAT16, INT16, NAMES, Array, DType
+
+
+class Placement(NamedTuple):
+    """Where an array's elements lie. The address and the strides count bytes."""
+
+    address: int
+    shape: Sequence[int]
+    strides: Sequence[int]
+    width: int  # of an element
+
+    @property
+    def span(self) -> range:
+        """The addresses from the lowest element to the end of the highest."""
+        low = high = self.address
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if not extent:
+                return range(0)
+            if stride < 0:
+                low += (extent - 1) * stride
+            else:
+                high += (extent - 1) * stride
+        return range(low, high + self.width)
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """The shape, and the strides that lead from one element to another."""
+        moving = [stride for extent, stride in zip(self.shape, self.strides, strict=True) if extent > 1]
+        return tuple(self.shape), [] if 0 in self.shape else moving
 
 
 class Arrays(Protocol):
@@ -31,6 +59,8 @@ class Arrays(Protocol):
 
     def contents(self, flat: Any) -> bytes:
         """Of what `upload` gave."""
+
+    def placement(self, array: Any) -> Placement: ...
 
 
 class NumpyArrays:
@@ -61,6 +91,11 @@ class NumpyArrays:
     def contents(self, flat: Array) -> bytes:
         return flat.tobytes()
 
+    def placement(self, array: Any) -> Placement:
+        if isinstance(array, np.generic):  # a scalar cannot be written to, so it shares nothing
+            return Placement(0, (), (), 0)
+        return Placement(array.__array_interface__["data"][0], array.shape, array.strides, array.itemsize)
+
 
 class TorchArrays:
     name = "torch"
@@ -79,7 +114,9 @@ class TorchArrays:
     def upload(self, flat: Array) -> Any:
         if flat.dtype == BFLOAT16:  # torch and NumPy share no bfloat16, so the bits cross as integers
             return self.upload(flat.view(INT16)).view(self._torch.bfloat16)
-        copy = self._torch.from_numpy(flat.copy()) if flat.size else self._torch.empty(0, dtype=self.dtype(flat.dtype))
+        if not flat.size:
+            return self._torch.empty(0, dtype=self.dtype(flat.dtype), device=self._device)
+        copy = self._torch.from_numpy(flat.copy())
         return copy if self._device == "cpu" else copy.to(self._device)
 
     def view(self, flat: Any, tensor: Tensor) -> Any:
@@ -99,6 +136,10 @@ class TorchArrays:
 
     def contents(self, flat: Any) -> bytes:
         return self.download(flat).tobytes()
+
+    def placement(self, array: Any) -> Placement:
+        width = array.element_size()
+        return Placement(array.data_ptr(), array.shape, [stride * width for stride in array.stride()], width)
 
 
 class OpenCLArrays(NumpyArrays):
@@ -130,6 +171,11 @@ class OpenCLArrays(NumpyArrays):
     def contents(self, flat: Any) -> bytes:
         result: bytes = flat.block.read(0, flat.block.size).tobytes()
         return result
+
+    def placement(self, array: Any) -> Placement:
+        """A device buffer has no address, so each gets a range of numbers of its own."""
+        width, start = array.dtype.itemsize, id(array.block) << 64
+        return Placement(start + array.offset * width, array.shape, [stride * width for stride in array.strides], width)
 
 
 LIBRARIES: dict[str, Callable[[str], Arrays]] = {

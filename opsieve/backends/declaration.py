@@ -40,10 +40,14 @@ class Declaration(TypedDict, total=False):
     subnormals: bool  # if false, none is given, and results may be flushed
     accuracy: str
     tf32: bool  # whether matrix products cut their float32 operands to TF32
+    arithmetic: str  # "input" if each step may round to the inputs' dtype; long sums still run in float32
+    accumulate: str  # "input" if sums and products may run in the inputs' dtype too
+    overwrites: Iterable[str]  # arguments that the kernel may destroy, or return
 
 
 _LAST_AXIS = "normalized_shape"  # a kernel that lacks it normalizes the last axis
 _PRESENCE = ("absent", "present")
+_FORMATS = ("arithmetic", "accumulate")
 _FLAGS = ("contiguous", "broadcast", "mixed_dtypes", "empty", "subnormals", "tf32")
 
 
@@ -54,6 +58,8 @@ def scope_of(op: Op, declared: Declaration) -> Scope:
             raise unknown("declaration", key, Declaration.__annotations__)
         if key in (*_FLAGS, "finite") and value not in (True, False):
             raise UsageError(f"{key} must be True or False")
+        if key in _FORMATS and value != "input":
+            raise UsageError(f'{key} can only be "input", not {value!r}')
     arrays, accuracy = given.get("arrays", "numpy"), given.get("accuracy", "strict")
     if arrays not in LIBRARIES:
         raise unknown("array library", arrays, LIBRARIES)
@@ -79,7 +85,8 @@ def scope_of(op: Op, declared: Declaration) -> Scope:
         relaxed=accuracy == "relaxed",
         arrays=arrays,
         device=str(given.get("device", "")),
-        **{flag: given[flag] for flag in _FLAGS if flag in given},
+        overwrites=_names(given.get("overwrites", ()), op.signature.parameters, f"argument of {op.name}"),
+        **{key: given[key] for key in (*_FLAGS, *_FORMATS) if key in given},
     )
     if clash := absent & (present | fixed.keys()):
         raise UsageError(f"{min(clash)} cannot be absent and also given")

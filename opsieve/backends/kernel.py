@@ -1,5 +1,6 @@
 """A kernel is a function that claims to compute an op. A backend is a set of kernels."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,8 +10,9 @@ from opsieve.backends.arrays import Arrays, library
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.declaration import Declaration, scope_of, with_signature
 from opsieve.backends.live import Live, downloaded
+from opsieve.backends.offers import Offer, Offers
 from opsieve.backends.scope import Scope
-from opsieve.errors import Unsupported, UsageError
+from opsieve.errors import UsageError
 from opsieve.reference import ops
 from opsieve.reference.case import Call
 from opsieve.reference.dtypes import Array
@@ -28,12 +30,9 @@ class Kernel:
     scope: Scope
     is_eager_torch: bool = False
 
-    def run(self, call: Call, live: Live | None = None) -> tuple[list[Array], list[str]]:
-        """Calls the function on copies of the inputs. Gives its outputs, and what it changed that it must not."""
-        live = live or Live(self.arrays)
-        return self.outputs(call, live), live.changed([call])
-
-    def outputs(self, call: Call, live: Live) -> list[Array]:
+    def run(self, calls: Sequence[Call], live: Live) -> list[Array]:
+        """Makes the one call on `live`'s copies of the inputs, and gives its outputs."""
+        (call,) = calls
         live.returned = self._call(call, live)
         if written := self.op.written(call):
             live.returned = live.view(call.args[written])
@@ -50,12 +49,13 @@ class Compiled(Kernel):
 
     route: Route = field(kw_only=True)
 
-    def run_whole(self, calls: Sequence[Call]) -> tuple[list[Array], list[str]]:
-        """As one program. After its outputs come the storages that it writes."""
-        live = Live(self.arrays)
-        outputs = self._program(calls, live)
+    def run(self, calls: Sequence[Call], live: Live) -> list[Array]:
+        """Several calls run as one program. After its outputs come the storages that it writes."""
+        if len(calls) == 1:
+            return super().run(calls, live)
+        live.returned = self._program(calls, live)
         written = dict.fromkeys(target.storage for call in calls if (target := destination(call)))
-        return downloaded((*outputs, *map(live.flat, written)), self.arrays), live.changed(calls)
+        return downloaded((*live.returned, *map(live.flat, written)), self.arrays)
 
     def _call(self, call: Call, live: Live) -> Any:
         return self._program([call], live)
@@ -68,43 +68,24 @@ class Compiled(Kernel):
 @dataclass
 class Backend:
     kernels: list[Kernel]
-    has_crashed: bool = False  # on the latest case
-    _by_op: dict[str, list[Kernel]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        for kernel in self.kernels:
-            self._by_op.setdefault(kernel.op.name, []).append(kernel)
+    @functools.cached_property
+    def offers(self) -> Offers:
+        return Offers(
+            Offer(number, k.op.name, k.scope, k.is_eager_torch, k.route.conventions if isinstance(k, Compiled) else ())
+            for number, k in enumerate(self.kernels)
+        )
 
     @property
     def scopes(self) -> dict[str, list[Scope]]:
-        return {op: self.scopes_of(op) for op in self._by_op}
-
-    def scopes_of(self, op: str) -> list[Scope]:
-        return [kernel.scope for kernel in self._by_op.get(op, ())]
+        return self.offers.scopes
 
     def still_works(self) -> bool:
         """After a bad access, CUDA refuses all further work in the process."""
         try:
-            return not self.has_crashed or all(arrays.start() for arrays in {kernel.arrays for kernel in self.kernels})
+            return all(arrays.start() for arrays in {kernel.arrays for kernel in self.kernels})
         except Exception:
             return False
-
-    def routes_for(self, op: str, wanted: str) -> list[str]:
-        """The wanted one if the backend has it, and otherwise all. A plain kernel has one, without a name."""
-        routes = [kernel.scope.route for kernel in self._by_op.get(op, ())]
-        return [wanted] if wanted in routes or not routes else list(dict.fromkeys(routes))
-
-    def kernel_for(self, call: Call, route: str = "") -> Kernel:
-        kernels = [kernel for kernel in self._by_op.get(call.op, ()) if kernel.scope.route == route]
-        for kernel in kernels:
-            if kernel.scope.holds(kernel.op, call):
-                if isinstance(kernel, Compiled):
-                    kernel.route.check_conventions(call)
-                return kernel
-        broken = {part: None for kernel in kernels for part in kernel.scope.broken(kernel.op, call)}
-        raise Unsupported(
-            f"no kernel takes this call of {call.op}" + f" (declared: {', '.join(broken)})" * bool(broken)
-        )
 
 
 _collectors: list[list[Kernel]] = []

@@ -8,7 +8,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from opsieve.backends import compilers
+from opsieve.backends import compilers, sources
 from opsieve.backends.arrays import library
 from opsieve.backends.kernel import Backend, Compiled, Kernel, collecting, implements
 from opsieve.backends.parcel import Parcel
@@ -129,7 +129,7 @@ def _import_file(path: Path) -> None:
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Compiled from source each time: a bytecode cache misses an edit made within the same second.
-    exec(loader.source_to_code(path.read_bytes(), path), module.__dict__)
+    exec(loader.source_to_code(sources.read(path), path), module.__dict__)
 
 
 def _explain(error: BaseException) -> str:

@@ -13,6 +13,7 @@ from opsieve.reference.context import Rules
 from opsieve.reference.dtypes import FLOAT16, FLOAT64, DType, cast, finfo, is_float
 from opsieve.reference.op import Op
 from opsieve.reference.parts import is_pointwise
+from opsieve.reference.writing import overlaps_itself
 
 _rules = cache(Rules)
 
@@ -42,6 +43,9 @@ class Scope:
     subnormals: bool = True
     relaxed: bool = False
     tf32: bool = False
+    arithmetic: str = ""  # "input" if each step may round to the inputs' dtype
+    accumulate: str = ""  # "input" if long sums and products may too
+    overwrites: frozenset[str] = frozenset()
     out: str = ""  # whether it takes `out`: "" for never, "optionally" or "always"
     # How the function is called.
     arrays: str = "numpy"
@@ -69,7 +73,13 @@ class Scope:
         )
 
     def rules(self, relaxed: bool) -> Rules:
-        return _rules(relaxed or self.relaxed, self.tf32, flush=not self.subnormals)
+        steps, sums = bool(self.arithmetic), bool(self.accumulate)
+        return _rules(relaxed or self.relaxed, self.tf32, not self.subnormals, steps, sums)
+
+    def overwritten(self, call: Call) -> list[Tensor]:
+        """The tensors that the kernel may destroy."""
+        given = (leaf for name in self.overwrites for leaf in leaves(call.args.get(name)))
+        return [leaf for leaf in given if isinstance(leaf, Tensor)]
 
     def complete(self, op: Op, call: Call) -> Call:
         return (
@@ -108,7 +118,7 @@ class Scope:
     @cached_property
     def is_narrow(self) -> bool:
         """Whether it limits more than dtypes and absent keywords."""
-        lifted = self.broadcast and self.mixed_dtypes and self.empty and self.subnormals
+        lifted = self.broadcast and self.mixed_dtypes and self.empty and self.subnormals and not self.overwrites
         return any((self.present, self.fixed, self.ranks, self.extents, self.contiguous, self.between, not lifted))
 
     def _narrow_checks(self, op: Op, call: Call, data: set[DType]) -> Iterator[tuple[str, bool]]:
@@ -123,6 +133,9 @@ class Scope:
         yield "contiguous", not self.contiguous or all(tensor.is_plain for _, tensor in tensors)
         yield "mixed_dtypes", self.mixed_dtypes or len(data) < 2
         yield "empty", self.empty or all(tensor.size for _, tensor in tensors)
+        for tensor in self.overwritten(call):  # writing to it must not change what is still to be read
+            is_alone = sum(other.storage is tensor.storage for _, other in tensors) == 1
+            yield "overwrites", is_alone and not overlaps_itself(tensor)
         if not self.broadcast:
             operands = (name for name in op.operands if name in op.main and name not in dict(self.fixed))
             yield "broadcast", all(isinstance(args[name], Tensor | Result) for name in operands)

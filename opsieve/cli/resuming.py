@@ -7,6 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from opsieve.backends import sources
 from opsieve.backends.loading import is_built_in, label
 from opsieve.cli import printing
 from opsieve.config import read_config
@@ -47,6 +48,10 @@ def take_up(corpus: Path, flags: dict[str, Any]) -> Checkpoint | None:
                     raise UsageError(f"the checkpoint in {corpus} has a bad {name!r}: {error}") from None
         if "backends" not in given:
             flags["backends"] = [_trusted(backend) for backend in flags["backends"]]
+        if changed := sources.changed(checkpoint.sources):
+            printing.say(f"{changed[0]} has changed since the run stopped, so that run starts from the beginning")
+            checkpoint.discard()
+            return None
         printing.say(f"Resuming after {checkpoint.seconds:.0f} s")
         return checkpoint
     if refusals:

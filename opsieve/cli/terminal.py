@@ -11,7 +11,7 @@ from opsieve.cli.printing import complain, out, say, table
 from opsieve.corpus.store import Stored
 from opsieve.fuzz import wording
 from opsieve.fuzz.report import COLUMNS, JUDGED, RARE_COLUMNS, Report, Reported
-from opsieve.reference.op import is_catalogued
+from opsieve.reports import outline
 
 _FIRST_WAITS, _PLAIN_INTERVAL = (3.0, 3.0), 10.0  # seconds between progress lines, when there is no terminal
 
@@ -45,23 +45,10 @@ def show_summary(report: Report) -> None:
         ]
         numeric = [*columns, "unjudged"]
         table(["op", *numeric], rows, numeric)
-    for op, counts in sorted(report.counts.items()):
-        if (
-            (counts["unsupported"] or counts["skipped"])
-            and not any(counts[outcome] for outcome in JUDGED)
-            and report.seed is not None
-        ):
-            say(f"{op}: no case was judged: {report.declined[op]}", "yellow")
-        if counts["on_host"]:
-            say(f"{op}: {counts['on_host']:,} cases launched no kernel, and ran in host code", "yellow")
-    if compiled := report.total("compiled"):
-        say(f"{compiled:,} cases were compiled only: their launches are within limits, and no value was checked")
-    for op, dispute in report.disputes.items():
-        if is_catalogued(op):
-            say(
-                f"{op}: the two references disagree, so no backend is blamed; please report this: {dispute}",
-                "yellow",
-            )
+    for warning in outline.warnings(report):
+        say(warning, "yellow")
+    for line in outline.untested(report):
+        say(line, "red")
     for stored, backend in report.now_passing:
         say(
             f"{stored.id} is accepted but now passes on {backend}; `opsieve corpus accept --revoke` ends that",
@@ -71,13 +58,16 @@ def show_summary(report: Report) -> None:
     accepted = len(report.findings) - new
     say(
         f"{'Interrupted after ' * report.interrupted}{report.total():,} cases in {report.seconds:.1f} s: "
-        f"{new or 'no'} finding{'s' * (new != 1)}{f', {accepted} accepted' * bool(accepted)}",
+        f"{new or 'no'} finding{'s' * (new != 1)}{f', {accepted} accepted' * bool(accepted)}"
+        + f", {outline.counted(len(report.untested), 'op')} untested"
+        * bool(report.untested),
         "bold red" if report.status else "bold green",
     )
     for problem in report.problems:
         complain(problem)
-    if not (report.total(*JUDGED) or report.problems or report.interrupted):
-        complain(report.why_none_was_judged)
+    if report.status == 2 and not report.problems:
+        names = ", ".join(dict.fromkeys(op for _, op, _ in report.untested))
+        complain(f"the run did not test {names}" if report.total(*JUDGED) else report.why_none_was_judged)
 
 
 class Display:

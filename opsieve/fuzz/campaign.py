@@ -15,12 +15,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from opsieve.backends.loading import is_built_in
 from opsieve.corpus.store import Corpus, Stored
 from opsieve.errors import UsageError
 from opsieve.fuzz.checkpoint import Checkpoint
 from opsieve.fuzz.minimize.calls import isolated, out_of_place
 from opsieve.fuzz.plan import Plan
-from opsieve.fuzz.report import Report
+from opsieve.fuzz.report import Report, Tally
 from opsieve.fuzz.repro import with_script
 from opsieve.fuzz.schedule import Lane, Unit, adaptive_units, fixed_units
 from opsieve.fuzz.triage import Origin, Triage
@@ -29,6 +30,7 @@ from opsieve.fuzz.workers import memory
 from opsieve.fuzz.workers.worker import Deadline, Hire, OutOfTime, Progress, Worker
 from opsieve.reference import ops
 from opsieve.reference.case import Case
+from opsieve.reference.op import CATALOGUE
 
 _UNITS_AHEAD = 4  # per job
 _MOST_LOST = 60.0  # seconds that hangs may cost an op, or three timeouts if that is more
@@ -49,6 +51,7 @@ class Campaign:
         self._deadline = Deadline(self.report.started + (plan.seconds or math.inf))
         self._generating = replace(self._deadline)
         self._local, self._workers = threading.local(), list[Worker]()
+        self._sources = checkpoint.sources if checkpoint else {}
         self._cap = (plan.memory or memory.default_cap()) // plan.jobs
         self._most_lost = max(_MOST_LOST, 2.5 * plan.timeout)
         self._is_between_cases = False  # whether the counts agree with how far each lane has come
@@ -69,6 +72,10 @@ class Campaign:
                 self._set_up(corpus)
                 self._drive(pool)
                 for lane in self._lanes.values():
+                    if lane.is_given_up:
+                        with self._reporting(lane):
+                            lane.triage.blame_stalls()
+                for lane in self._lanes.values():
                     with self._reporting(lane):
                         lane.triage.look_for_spread()
         except OutOfTime:  # outside of generating and minimizing, which end by themselves
@@ -79,7 +86,7 @@ class Campaign:
 
     def _worker(self, backend: str, deadline: Deadline) -> Worker:
         self._workers.append(worker := self._hire(backend, self.plan.timeout, deadline, self._cap))
-        worker.measures = self.plan.detailed
+        worker.measures, worker.sources = self.plan.detailed, self._sources
         worker.start(self.plan.settings.sanitize)
         return worker
 
@@ -89,10 +96,12 @@ class Campaign:
             self._checkpoint.restore_counts(self.report)
         # Ops are looked up only after this, since a backend may declare them.
         examiners = [self._worker(backend, self._deadline) for backend in dict.fromkeys(self.plan.backends)]
-        lacking = [text for examiner in examiners for text in self._add_lanes(examiner, corpus, stored)]
+        for examiner in examiners:
+            self._add_lanes(examiner, corpus, stored)
+        self._note_missing_lanes(examiners)
         if not self._lanes:
-            raise UsageError("; ".join(lacking) or "no op is offered for these dtypes")
-        self.remarks += lacking
+            reasons = dict.fromkeys(tally.reason for tally in self.report.tallies.values())
+            raise UsageError("; ".join(reasons) or "no op is offered for these dtypes")
         self._planned = sum(lane.end - lane.done for lane in self._lanes.values()) or 1
         self._on_change()
         for lane in self._lanes.values():
@@ -103,8 +112,7 @@ class Campaign:
                 self.report.now_passing += [(item, lane.backend) for item in lane.triage.now_passing()]
         self._is_between_cases = True
 
-    def _add_lanes(self, examiner: Worker, corpus: Corpus, stored: Sequence[Stored]) -> Iterator[str]:
-        """Tells of each wanted op that gets none."""
+    def _add_lanes(self, examiner: Worker, corpus: Corpus, stored: Sequence[Stored]) -> None:
         plan, backend = self.plan, examiner.backend
         if plan.settings.sanitize and not any(s.is_opencl for scopes in examiner.scopes.values() for s in scopes):
             raise UsageError(f"--sanitize is for OpenCL kernels, and {backend} has none")
@@ -112,21 +120,45 @@ class Campaign:
         self.remarks.append(f"Fuzzing {backend} on {examiner.device}, seed {plan.seed}")
         self.report.devices[backend] = examiner.device
         for place, stream in enumerate(streams):
-            stream.check_drawable()
+            tally = self._tally(backend, stream.op)
+            try:
+                stream.check_drawable()
+            except UsageError as error:
+                tally.reason = str(error)
+                continue
             triage = Triage(examiner, stream, plan.settings, corpus, stored, plan.minimize)
-            self._lanes[backend, stream.op] = Lane(backend, stream, triage, *plan.span(stream, place))
-            self.report.tally(backend, stream.op)
+            self._lanes[backend, stream.op] = lane = Lane(backend, stream, triage, *plan.span(stream, place))
+            tally.is_asked = lane.done < lane.end  # a shard's share of a few cases may be none
+            tally.may_lack = is_built_in(backend) and not plan.ops
             optional = frozenset(ops.named(stream.op).defaults)
             if absent := sorted(optional.intersection(*(scope.absent for scope in stream.scopes))):
                 self.report.not_sent[stream.op] = absent
                 self.remarks.append(f"{stream.op}: not sending {', '.join(absent)}, which {backend} lacks")
-        for name in plan.ops:
-            if (backend, name) not in self._lanes:
+
+    def _note_missing_lanes(self, examiners: Sequence[Worker]) -> None:
+        """Of several backends, one is enough for an op that was named. Any other op without cases is untested."""
+        plan, offered = self.plan, {op for _, op in self.report.tallies}
+        for examiner in examiners:
+            backend, scopes = examiner.backend, examiner.scopes
+            if is_built_in(backend) and not plan.ops:
+                self.report.not_offered[backend] = sorted(CATALOGUE - scopes.keys())
+            for name in plan.ops or (() if plan.dtypes or is_built_in(backend) else scopes):
+                if (backend, name) in self.report.tallies:
+                    continue
                 is_too_large = ops.named(name).in_place_of and plan.size == "huge"
                 why = " at --size huge" if is_too_large else " for these dtypes"
-                yield f"{backend} does not offer {name}{why * (name in examiner.scopes)}"
+                reason = f"{backend} does not offer {name}{why * (name in scopes)}"
+                if name in offered or (is_too_large and not plan.ops):
+                    self.remarks.append(reason)
+                else:
+                    self._tally(backend, name).reason = reason
+
+    def _tally(self, backend: str, op: str) -> Tally:
+        self.report.counts[op].update()  # so that it is listed, whatever becomes of it
+        return self.report.tally(backend, op)
 
     def _drive(self, pool: ThreadPoolExecutor) -> None:
+        self._driven_since = time.monotonic()
         scheduled = (fixed_units if self.plan.cases else adaptive_units)(list(self._lanes.values()))
         units = itertools.takewhile(lambda _: not self._generating.passed, scheduled)
         running: deque[tuple[Unit, _Results]] = deque()
@@ -180,6 +212,8 @@ class Campaign:
         lane, verdict, self._is_between_cases = unit.lane, progress.verdict, False
         unit.take(progress)
         self.report.take(lane.backend, lane.stream.op, progress, f"seed {self.plan.seed}, case {progress.index}")
+        if 2 * progress.stalled > self._deadline.at - self._driven_since:
+            self.report.tally(lane.backend, lane.stream.op).stalled = progress.stalled
         if verdict and verdict.failure:
             since = time.monotonic()
             if not self._examine(lane, progress, verdict.failure):
@@ -193,13 +227,13 @@ class Campaign:
     def _examine(self, lane: Lane, progress: Progress, failure: Failure) -> bool:
         """False if the failure was the machine's doing."""
         op, case = lane.stream.op, lane.stream.case(progress.index)
-        origin = Origin(progress.index, case, failure, progress.before)
+        origin = Origin(lane.stream, progress.index, case, failure, progress.before)
         if self.plan.seconds:  # leave time to minimize the last failures
             self._generating.at = min(self._generating.at, self._deadline.at - min(self.plan.seconds / 10, 10))
         if failure.is_slow and self.report.counts[op]["failed"] == 1:
             self.remarks.append(f"{op}: {failure.message}; confirming and minimizing that takes a while")
             self._on_change()
-        lanes = [self._lanes[lane.backend, call.op] for call in case.calls]
+        lanes = [self._lanes.get((lane.backend, call.op), lane) for call in case.calls]
         if len(lanes) > 1 and any(each.triage.explains_call(case, place, failure) for place, each in enumerate(lanes)):
             return True
         settings = replace(self.plan.settings, route=failure.route)
@@ -213,7 +247,7 @@ class Campaign:
                 case, failure = isolated(case, failure, judge)
             if failure.route:  # a compiler lowers both forms alike, whereas kernels are written apart
                 case, failure = out_of_place(case, failure, judge)
-        blamed = self._lanes[lane.backend, case.calls[failure.call].op]
+        blamed = self._lanes.get((lane.backend, case.calls[failure.call].op), lane)
         with self._reporting(blamed):
             return blamed.triage.examine(case, failure, origin)
 

@@ -20,10 +20,10 @@ from opsieve.errors import UsageError
 from opsieve.fuzz.report import Report
 from opsieve.fuzz.schedule import Lane
 
-VERSION = 1
+VERSION = 2  # version 1 lacks `sources`, and `compared` in a tally
 _HOME, _FILE = ".checkpoints", "checkpoint"
 _INTERVAL = 1.0  # seconds
-_KEYS = "version", "flags", "seconds", "lanes", "findings", "counts", "tallies", "disputes", "declined"
+_KEYS = "version", "flags", "seconds", "lanes", "findings", "counts", "tallies", "disputes", "declined", "sources"
 
 
 class Checkpoint:
@@ -31,6 +31,7 @@ class Checkpoint:
 
     def __init__(self, folder: Path, state: dict[str, Any]) -> None:
         self._folder, self._state, self._saved = folder, state, time.monotonic()
+        self.sources: dict[str, str] = state.setdefault("sources", {})  # the digests of the backends' files
         self._lock, self._made = -1, list[Path]()
 
     @classmethod
@@ -97,6 +98,7 @@ class Checkpoint:
                 "tallies": {
                     _key(*key): {
                         "bound_used": tally.bound_used,
+                        "compared": tally.compared,
                         "dtypes": {d: dict(c) for d, c in tally.dtypes.items()},
                     }
                     for key, tally in report.tallies.items()
@@ -116,7 +118,10 @@ class Checkpoint:
         key, tally = _key(lane.backend, lane.stream.op), self._report.tally(lane.backend, lane.stream.op)
         lane.done, lane.clock, lane.lost = self._state["lanes"].get(key, (lane.done, 0, 0))
         lane.handed, saved = lane.done, self._state.get("tallies", {}).get(key, {})
+        counts = self._report.counts[lane.stream.op]
         tally.bound_used = saved.get("bound_used")
+        tally.compared = saved.get("compared", counts["elements"] - counts["unjudged"])
+        tally.reason = self._report.declined.get(lane.stream.op, "")
         tally.dtypes.update({dtype: Counter(counts) for dtype, counts in saved.get("dtypes", {}).items()})
         for name in self._state["findings"].get(key, ()):
             for item in [item for item in stored if item.id == name and item.entry.finding][:1]:
@@ -130,7 +135,9 @@ class Checkpoint:
                 folder.rmdir()
 
     def _write(self) -> None:
-        write_atomically(self._folder / _FILE, json.dumps(self._state).encode())
+        write_atomically(
+            self._folder / _FILE, json.dumps(self._state | {"version": VERSION, "sources": dict(self.sources)}).encode()
+        )
         self._saved = time.monotonic()
 
 
@@ -148,9 +155,10 @@ def _checked(state: Any) -> dict[str, Any]:
         "lanes": {str: (int, float, float)},
         "findings": {str: [str]},
         "counts": {str: {str: int}},
-        "tallies": {str: {"bound_used": float | None, "dtypes": {str: {str: int}}}},
+        "tallies": {str: {"bound_used": float | None, "compared": int, "dtypes": {str: {str: int}}}},
         "disputes": {str: str},
         "declined": {str: str},
+        "sources": {str: str},
     }
     for key, shape in shapes.items():
         if not _has_shape(fields.get(key) if key in _KEYS[:5] else state.get(key, {}), shape):

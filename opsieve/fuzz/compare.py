@@ -1,25 +1,19 @@
 """Holds outputs, torch's or a backend's, against an oracle, and says what is wrong with them."""
 
-import functools
 import math
 import re
 import traceback
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from opsieve.backends import eager
-from opsieve.backends.kernel import Kernel
-from opsieve.backends.live import Live, WrongReturn
+from opsieve.backends.live import LAYOUT, WrongReturn
 from opsieve.backends.opencl.pages import POISON
 from opsieve.backends.parcel import is_installed
 from opsieve.errors import LaunchError, StageError
 from opsieve.fuzz.text import show_ranges, show_value
-from opsieve.fuzz.verdict import Failure, Verdict, Wrong
-from opsieve.reference import ops
-from opsieve.reference.case import Call
+from opsieve.fuzz.verdict import Failure, Wrong
 from opsieve.reference.dtypes import Array
 from opsieve.reference.oracle import Oracle
 from opsieve.reference.parts import Place
@@ -33,37 +27,15 @@ _PARTICULARS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\"[^\"]*\"|'[^' ]*'")
 _DTYPE_WORD = re.compile(r"^(bool|float|double|half|int|long|short|char|byte)\W*$", re.IGNORECASE)
 
 
-@functools.cache
-def torch_kernel(op: str) -> Kernel:
-    warnings.filterwarnings("ignore", category=UserWarning, module="opsieve|torch")  # its advice on layouts
-    return eager.kernel(ops.named(op))
-
-
-def consult_torch(oracle: Oracle, call: Call, verdict: Verdict) -> Sequence[Array] | None:
-    """The elements on which torch disagrees for no listed reason; `verdict.unlisted` says how, also if on all."""
-    try:
-        outputs = (kernel := torch_kernel(call.op)).outputs(call, Live(kernel.arrays))
-    except Exception as error:
-        verdict.unlisted = f"torch raised {headline(error)}"
-        return None
-    failure, wrong = misfit(oracle, outputs), None
-    if not failure:
-        wrong, differs = oracle.wrong(outputs)
-        verdict.disputed |= differs
-        failure = _value_failure(oracle, outputs, wrong, ()) if wrong else None
-    if failure:
-        verdict.disputed, verdict.unlisted = True, f"torch's {failure.message}"
-    return wrong
-
-
-def compare(
-    oracle: Oracle, outputs: Sequence[Array], changed: Sequence[str] = (), contested: Sequence[Array] | None = None
-) -> Failure | None:
-    return misfit(oracle, outputs) or mutation(changed) or wrong_values(oracle, outputs, contested)
+def compare(oracle: Oracle, outputs: Sequence[Array]) -> Failure | None:
+    """By the reference alone."""
+    return misfit(oracle, outputs) or value_failure(oracle, outputs, oracle.wrong(outputs))
 
 
 def mutation(changed: Sequence[str]) -> Failure | None:
-    return Failure("mutation", f"the call changed {changed[0]}") if changed else None
+    if not changed:
+        return None
+    return Failure("mutation", f"the call changed {changed[0]}", "layout" * changed[0].startswith(LAYOUT))
 
 
 def misfit(oracle: Oracle, outputs: Sequence[Array], shapes: Sequence[Shape] = ()) -> Failure | None:
@@ -72,28 +44,23 @@ def misfit(oracle: Oracle, outputs: Sequence[Array], shapes: Sequence[Shape] = (
         return Failure("shape", f"outputs: expected {len(oracle.expected)}, got {len(outputs)}", "outputs")
     for place, (got, expected) in enumerate(zip(outputs, oracle.values, strict=True)):
         if got.shape != (shape := shapes[place] if shapes else expected.shape):
-            return Failure("shape", f"{_name(oracle, place)}: expected shape {list(shape)}, got {list(got.shape)}")
+            return Failure(
+                "shape", f"{output_name(oracle, place)}: expected shape {list(shape)}, got {list(got.shape)}"
+            )
         if got.dtype != expected.dtype:
-            return Failure("dtype", f"{_name(oracle, place)}: expected dtype {expected.dtype}, got {got.dtype}")
+            return Failure("dtype", f"{output_name(oracle, place)}: expected dtype {expected.dtype}, got {got.dtype}")
     return None
 
 
-def wrong_values(
-    oracle: Oracle, outputs: Sequence[Array], contested: Sequence[Array] | None, place: Place = ()
-) -> Failure | None:
-    """`place` is the part of the outputs that the oracle is of."""
-    wrong, _ = oracle.wrong([output[place] for output in outputs] if place else outputs)
-    if wrong and contested:
-        wrong = [mask & ~disputed for mask, disputed in zip(wrong, contested, strict=True)]
-    return _value_failure(oracle, outputs, wrong, place) if wrong else None
-
-
-def _name(oracle: Oracle, output: int) -> str:
+def output_name(oracle: Oracle, output: int) -> str:
     return f"outputs[{output}]" if oracle.context.several else "output"
 
 
-def _value_failure(oracle: Oracle, outputs: Sequence[Array], masks: Sequence[Array], place: Place) -> Failure | None:
-    for output, (got, expected, mask) in enumerate(zip(outputs, oracle.values, masks, strict=True)):
+def value_failure(
+    oracle: Oracle, outputs: Sequence[Array], masks: Sequence[Array] | None, place: Place = ()
+) -> Failure | None:
+    """`masks` mark the wrong elements. `place` is the part of the outputs that they and the oracle are of."""
+    for output, (got, expected, mask) in enumerate(zip(outputs, oracle.values, masks or (), strict=False)):
         if not len(local := np.argwhere(mask)):
             continue
         indices = local + np.array([cut.start or 0 for cut in place] + [0] * (got.ndim - len(place)), int)
@@ -103,7 +70,7 @@ def _value_failure(oracle: Oracle, outputs: Sequence[Array], masks: Sequence[Arr
         element = got[(*index, ...)]  # a view, in case it is no valid bool
         unwritten = got.itemsize > 1 and set(element.tobytes()) == {POISON}
         message = (
-            f"{_name(oracle, output)}{list(index) or ''}: expected {show_value(expected[tuple(local[0])])}, "
+            f"{output_name(oracle, output)}{list(index) or ''}: expected {show_value(expected[tuple(local[0])])}, "
             f"got {show_value(element)}{', the poison in memory that nobody wrote' * unwritten}; "
             f"bound: {show_ranges(allowed[index], got.dtype)} "
             f"({'at least ' * (mask.size < got.size)}{len(local):,} of {got.size:,} wrong)"

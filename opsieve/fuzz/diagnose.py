@@ -16,6 +16,7 @@ from opsieve.errors import Unsupported
 from opsieve.fuzz import large, traits, variations
 from opsieve.fuzz.facts import Inquiry, Probe, Subject
 from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.history import HANG
 from opsieve.fuzz.minimize.edits import with_fitting_out
 from opsieve.fuzz.minimize.forms import plainer_layouts
 from opsieve.fuzz.minimize.reduce import reduce
@@ -33,7 +34,6 @@ FACTS_BUDGET = 10.0  # seconds
 REPEATS = 3  # runs that must all fail for a failure to be minimized as a steady one
 _STEADY_RUNS = 20  # and at the end, since the first few may all have failed by chance
 FLAKY_RUNS = 40  # runs over which the rate of failure is measured
-_HANG = 1.0  # seconds after which a candidate is taken to hang; the result is confirmed in full
 _DESCALED = 2**15  # elements, past which a case is first cut by its recipes
 
 
@@ -95,6 +95,8 @@ class Diagnoser:
         """Whether the case fails again. Also learns whether it does so every time."""
         started = time.monotonic()
         if self._is_dear(self._original):
+            if self._failure.is_slow:  # what the process has run so far may be the cause
+                self._worker.stop()
             again = self._run(self._original)
             self._run_time = time.monotonic() - started
             return again
@@ -159,7 +161,19 @@ class Diagnoser:
             with contextlib.suppress(OutOfTime):
                 if self._worker.judge(case, replace(self._settings, accuracy="relaxed")).outcome == "passed":
                     facts = replace(facts, told=(*facts.told, "passes under relaxed accuracy"))
+        if not self._is_dear(case) and (declaration := self._suiting(case, failure)):
+            facts = replace(facts, told=(*facts.told, f"passes with {declaration}"))
         return facts, inquiry.probes
+
+    def _suiting(self, case: Case, failure: Failure) -> str:
+        """The narrower of the two declarations of 16-bit arithmetic under which every element is judged right."""
+        if failure.wrong and dtypes.named(failure.wrong.dtype) in dtypes.HALVES:
+            with contextlib.suppress(OutOfTime):
+                for keyword in ("arithmetic", "accumulate"):
+                    verdict = self._worker.judge(case, self._settings, supposing={keyword: "input"})
+                    if verdict.outcome == "passed" and not verdict.unjudged:
+                        return f'{keyword}="input"'
+        return ""
 
     def _take_plainer_route(self) -> None:
         route = self._settings.route
@@ -245,7 +259,7 @@ class Diagnoser:
 
     def _judge(self, case: Case) -> Verdict:
         """A probe or a candidate. One that may hang is not waited for in full."""
-        timeout = min(self._worker.timeout, _HANG) if self._failure.kind == "timeout" else None
+        timeout = min(self._worker.timeout, HANG) if self._failure.kind == "timeout" else None
         return self._verdict(case, timeout)
 
     def _verdict(self, case: Case, timeout: float | None = None) -> Verdict:

@@ -6,9 +6,24 @@ from opsieve.corpus.entry import Settings
 from opsieve.corpus.format import MAX_CALLS
 from opsieve.fuzz.verdict import Failure
 from opsieve.fuzz.workers.worker import Deadline, Ran, Worker
-from opsieve.reference.case import Case
+from opsieve.reference.case import Call, Case
 
+HANG = 1.0  # seconds after which a candidate is taken to hang; the result is confirmed in full
 _GROWTH = 8  # of the stretch of history that is tried
+
+
+def hangs_again(worker: Worker, settings: Settings, ran: Ran, until: Deadline) -> int:
+    """Runs these cases in a new process. Gives how many it took to hang, or zero if none did."""
+    worker.stop()
+    count = 0
+    for source, indices in ran:
+        if until.passed:
+            break
+        for progress in worker.run(source, indices, settings):
+            count += progress.passed + bool(progress.verdict)
+            if progress.verdict and (failure := progress.verdict.failure) and failure.kind == "timeout":
+                return count
+    return 0
 
 
 def with_history(
@@ -18,7 +33,12 @@ def with_history(
     recent = [(source, index) for source, indices in before for index in indices]
 
     def fails(earlier: Sequence[Case]) -> bool:
-        return not until.passed and failure.is_like(worker.judge_afresh([*earlier, case], settings).failure)
+        if until.passed:
+            return False
+        if failure.kind == "timeout":  # as one case, since a hang may come before the last call and end the process
+            verdict = worker.judge_afresh([_joined([*earlier, case])], settings, min(worker.timeout, HANG))
+            return failure.is_like(verdict.failure)
+        return failure.is_like(worker.judge_afresh([*earlier, case], settings).failure)
 
     count, needed = 0, list[Case]()
     while not fails(needed):
@@ -29,7 +49,8 @@ def with_history(
     joined = _joined([*_fewest(needed, fails), case])
     if len(joined.calls) > MAX_CALLS:
         return None
-    again = [worker.judge_afresh([joined], settings).failure for _ in range(3)]  # or it was luck
+    runs = 1 if failure.is_slow else 3  # or it was luck
+    again = [worker.judge_afresh([joined], settings).failure for _ in range(runs)]
     return (joined, again[0]) if again[0] and all(map(failure.is_like, again)) else None
 
 
@@ -46,7 +67,7 @@ def _fewest(cases: list[Case], fails: Callable[[Sequence[Case]], bool]) -> list[
 
 
 def _joined(cases: Sequence[Case]) -> Case:
-    calls = cases[0].calls
-    for case in cases[1:]:
+    calls = list[Call]()
+    for case in cases:
         calls += case.shifted(len(calls)).calls
-    return Case(calls)
+    return Case(tuple(calls))

@@ -1,125 +1,192 @@
 """Gives the verdict on a whole case: call by call, or on a compiler, program by program."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import functools
+import math
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from signal import Signals
+from typing import Any
 
-import numpy as np
-
-from opsieve.backends.arrays import Arrays
-from opsieve.backends.kernel import Backend, Compiled
+from opsieve.backends.kernel import Backend
 from opsieve.backends.live import Live
-from opsieve.errors import CompiledOnly, Invalid, Unsupported
-from opsieve.fuzz import compare
-from opsieve.fuzz.call_judge import CallJudge, count
+from opsieve.backends.offers import Offer
+from opsieve.backends.opencl.trials import Trial
+from opsieve.errors import CompiledOnly, Invalid, OutOfScope, Unsupported
+from opsieve.fuzz import compare, large
+from opsieve.fuzz.assess import Assessment, bound_used
+from opsieve.fuzz.conditions import Attempt, Conditions
+from opsieve.fuzz.opinion import torch_kernel
+from opsieve.fuzz.prepared import Prepared, PreparedCall, PreparedLarge, PreparedProgram
+from opsieve.fuzz.runner import Job, LocalRunner, Runner, next_step
 from opsieve.fuzz.verdict import Failure, Side, Verdict
-from opsieve.reference import disputes
+from opsieve.reference import ops
 from opsieve.reference.bounds.spans import Opaque
 from opsieve.reference.case import Call, Case
+from opsieve.reference.context import Rules
 from opsieve.reference.dtypes import Array
 from opsieve.reference.fused import Fused
-from opsieve.reference.state import State, destination, programs
+from opsieve.reference.oracle import Oracle
+from opsieve.reference.state import State, programs
 
 
 def judge(case: Case, backend: Backend, relaxed: bool = False) -> Verdict:
-    return Judge(backend, relaxed, route=backend.routes_for(case.calls[0].op, "")[0]).verdict(case)
+    """In this process, which suits only a backend that is known to leave it as it is."""
+    return Judge(LocalRunner(backend), relaxed, route=backend.offers.routes_for(case.calls[0].op, "")[0]).verdict(case)
 
 
-class Judge(CallJudge):
-    def verdict(self, case: Case) -> Verdict:
-        verdict = Verdict("passed")
+class _TooLarge(Exception):
+    pass
+
+
+@dataclass
+class Judge:
+    runner: Runner
+    relaxed: bool = False
+    enter: Callable[[Side], None] = lambda side: None  # hears which side is next, so that a crash is traced to it
+    excuse: Callable[[Collection[Signals]], None] = lambda signals: None  # and of what torch would die there
+    conditions: Conditions = Conditions()
+    memory: float = math.inf  # bytes
+    route: str = ""  # through a compiler
+    measures: bool = False
+    supposing: Mapping[str, Any] = field(default_factory=dict)  # declarations to try, in place of the kernel's own
+
+    def verdict(self, case: Case, ready: Prepared | None = None) -> Verdict:
+        """`ready` is its one call, if that was prepared ahead of time."""
         try:
             if len(case.calls) == 1:
-                self.call(case.calls[0], verdict)
+                verdict = self._alone(ready or self.prepare(case.calls[0]))
             elif self.route:
-                self._by_program(case, verdict)
-            else:
-                self._under_one_trial(case, verdict)
+                verdict = self._by_program(case)
+            else:  # buffers live through the whole chain, so it is the chain that is run under each trial
+                verdict = self._under_trials(case.calls, functools.partial(self._by_call, case))
         except Unsupported as reason:
-            verdict.outcome, verdict.reason = "unsupported", str(reason)
+            return _declined(reason)
         except CompiledOnly:
-            verdict.outcome = "compiled"
+            return Verdict("compiled")
+        except _TooLarge as reason:
+            return Verdict("skipped", reason=str(reason))
         if verdict.outcome == "passed" and 0 < verdict.elements == verdict.unjudged:
-            verdict.outcome = "undecided"
+            verdict.outcome, verdict.reason = "undecided", verdict.reason or "every bound is too wide to say much"
         return verdict
 
-    def _under_one_trial(self, case: Case, verdict: Verdict) -> None:
-        """Buffers live through the whole chain, so it is the chain that is run under each of a device's trials."""
-        inner, last = replace(self, conditions=None), verdict
+    def refusal(self, case: Case, reason: str) -> Verdict:
+        """For a call that the reference finds invalid. If torch raises, so must the backend."""
+        call, refusal = case.calls[-1], f"the reference refuses it ({reason})"
+        try:
+            offer = self.runner.offers.taking(call, self.route)
+            if ops.named(call.op).is_in_torch:
+                self.enter(Side.TORCH_MAY_DIE)
+                if not (error := _raised_by_torch(call)):
+                    return Verdict("undecided", reason="torch answers, though the result is undefined")
+                refusal = f"torch raises {error}"
+            self.enter(Side.BACKEND)
+            if self.runner.run(Job(offer.number, [call])).crash:
+                return Verdict("passed")
+        except Unsupported as declined:
+            return _declined(declined)
+        except CompiledOnly:
+            return Verdict("compiled")
+        rule = re.sub(r"-?\d+|\[.*?\]", "N", reason)
+        return Verdict("failed", Failure("missed-error", f"the kernel answered, where {refusal}", rule))
 
-        def attempt() -> tuple[Failure | None, Sequence[Array]]:
-            nonlocal last
-            inner._by_call(case, last := Verdict("passed"))
-            return last.failure, ()
+    def prepare(self, call: Call) -> Prepared:
+        self.enter(Side.REFERENCE)
+        offer = self.runner.offers.taking(call, self.route)
+        if not large.is_large(call):
+            return PreparedCall(Oracle(call, self._rules(offer)), offer)
+        if (needed := large.memory_needed(call)) > self.memory:
+            raise _TooLarge(f"it needs {needed / 2**30:.1f} GiB, which is past --memory")
+        return PreparedLarge(call, self._rules(offer), offer)
 
-        is_opencl = any(scope.is_opencl for call in case.calls for scope in self.backend.scopes_of(call.op))
-        failure, _ = self.conditions.run(attempt) if is_opencl and self.conditions else attempt()
-        verdict.add(replace(last, outcome="failed", failure=failure) if failure else last, 0)
+    def _rules(self, offer: Offer) -> Rules:
+        return (replace(offer.scope, **self.supposing) if self.supposing else offer.scope).rules(self.relaxed)
 
-    def _by_call(self, case: Case, verdict: Verdict) -> None:
+    def _alone(self, work: Prepared) -> Verdict:
+        def attempt(trial: Trial | None) -> Verdict:
+            return self._run(work, Job(work.offer.number, work.calls, trial))[0]
+
+        return self._under_trials(work.calls, attempt, isinstance(work, PreparedLarge))
+
+    def _under_trials(self, calls: Sequence[Call], attempt: Attempt, is_large: bool = False) -> Verdict:
+        if not any(scope.is_opencl for call in calls for scope in self.runner.offers.scopes_of(call.op)):
+            return attempt(None)
+        return self.conditions.run_large(attempt) if is_large else self.conditions.run(attempt)
+
+    def _run(self, work: Prepared, job: Job) -> tuple[Verdict, Sequence[Array]]:
+        """Also gives the backend's outputs."""
+        self.enter(Side.TORCH)
+        opinion, offer = work.opinion, work.offer
+        if opinion.unlisted and opinion.contested is None:
+            return Verdict("undecided", disputed=True, unlisted=opinion.unlisted), ()
+        deaths = [signal for dispute in work.unanswered for signal in dispute.dies_of]
+        if deaths and offer.is_eager_torch:
+            return Verdict("undecided", reason="torch may die on this call", disputed=True), ()
+        self.enter(Side.BACKEND)
+        if work.unanswered and offer.is_eager_torch:
+            self.excuse(list(Signals))
+        elif deaths and offer.scope.device in ("", "cpu"):  # the table says how torch dies on a CPU
+            self.excuse(deaths)
+        answer = self.runner.run(job)
+        self.enter(Side.JUDGING)
+        verdict = Assessment(work, answer, self.enter).verdict()
+        verdict.groups = answer.groups
+        if offer.scope.launches or offer.scope.counts_launches:
+            verdict.on_host = not answer.launched and any(output.size for output in answer.outputs)
+        if self.measures and verdict.outcome == "passed":
+            verdict.bound_used = bound_used(work, answer)
+        return verdict, answer.outputs
+
+    def _by_call(self, case: Case, trial: Trial | None) -> Verdict:
         """A later call is judged on what the backend gave for the earlier ones, so no error carries over."""
-        state, lives = State(), dict[Arrays, Live]()
+        verdict, state = Verdict("passed"), State()
         for place, call in enumerate(case.calls):
-            step = Verdict("passed")
             try:
-                plain = any(scope.contiguous for scope in self.backend.scopes_of(call.op))
-                resolved = state.resolved(call, plain)
-                arrays = self.backend.kernel_for(resolved).arrays
-                live = lives.setdefault(arrays, Live(arrays))
-                outputs = self.call(resolved, step, live)
+                work = self.prepare(next_step(state, call, self.runner.offers.scopes_of(call.op)))
             except Invalid as error:
                 if not place:
                     raise
-                step.outcome, step.reason, outputs = "undecided", f"on what the backend gave, {error}", None
+                verdict.add(Verdict("undecided", reason=f"on what the backend gave, {error}"), place)
+                break
+            step, outputs = self._run(work, Job(work.offer.number, () if place else case.calls, trial, place))
             verdict.add(step, place)
-            if outputs is None:
-                return
-            state.advance(call, outputs)
-            if target := destination(call):
-                live.copies[state.written[target.storage]] = live.flat(destination(resolved).storage)
-            else:
-                live.keep(state.results[-1])
-
-    def _by_program(self, case: Case, verdict: Verdict) -> None:
-        for start, program in programs(case):
-            step = Verdict("passed")
-            if len(program.calls) == 1:
-                self.call(program.calls[0], step)
-            else:
-                self._fused(program.calls, step)
-            verdict.add(step, start)
             if step.outcome != "passed":
-                return
+                break
+            state.advance(call, outputs)
+        return verdict
 
-    def _fused(self, calls: Sequence[Call], verdict: Verdict) -> None:
+    def _by_program(self, case: Case) -> Verdict:
+        verdict = Verdict("passed")
+        for start, program in programs(case):
+            is_single = len(program.calls) == 1
+            verdict.add(self._alone(self.prepare(*program.calls)) if is_single else self._fused(program.calls), start)
+            if verdict.outcome != "passed":
+                break
+        return verdict
+
+    def _fused(self, calls: Sequence[Call]) -> Verdict:
         self.enter(Side.REFERENCE)
-        scopes = [scope for scope in self.backend.scopes_of(calls[0].op) if scope.route == self.route]
+        offers = self.runner.offers
         try:
-            fused = Fused(calls, scopes[0].rules(self.relaxed))
+            fused = Fused(calls, self._rules(offers.taking(calls[0], self.route)))
         except (Opaque, Invalid) as reason:
-            verdict.outcome, verdict.reason = "undecided", f"no bound holds for the whole program: {reason}"
-            return
-        kernel, *_ = (self.backend.kernel_for(step.call, self.route) for step in fused.steps)
-        assert isinstance(kernel, Compiled)
-        self.enter(Side.TORCH)
-        buggy = [s for s in fused.steps if disputes.kills_torch(s.op, s.args) or disputes.excuses_torch(s.op, s.args)]
-        for step in fused.steps:
-            if step not in buggy:
-                compare.consult_torch(step, step.call, verdict)
-        verdict.disputed |= bool(buggy)
-        excused = bool(buggy) and kernel.scope.arrays == "torch"
-
-        def check(outputs: Sequence[Array], changed: Sequence[str]) -> Failure | None:
-            with np.errstate(all="ignore"):
-                return compare.compare(fused, outputs, changed)
-
-        side = Side.BACKEND_MAY_DIE if excused else Side.BACKEND
-        failure = (
-            None if verdict.unlisted else self.run(kernel, lambda: kernel.run_whole(calls), side, check, verdict)[0]
-        )
-        if verdict.unlisted or (failure and excused):
-            verdict.outcome = "undecided"
-        elif failure:
+            return Verdict("undecided", reason=f"no bound holds for the whole program: {reason}")
+        offer, *_ = (offers.taking(step.call, self.route) for step in fused.steps)
+        verdict = self._alone(PreparedProgram(calls, fused, offer))
+        if failure := verdict.failure:
             place = fused.owners[failure.wrong.output] if failure.wrong else len(calls) - 1
-            verdict.outcome, verdict.failure = "failed", replace(failure, call=place)
-        else:
-            count(verdict, fused, None)
+            verdict.failure = replace(failure, call=place)
+        return verdict
+
+
+def _declined(reason: Unsupported) -> Verdict:
+    return Verdict("unsupported", reason=str(reason), out_of_scope=isinstance(reason, OutOfScope))
+
+
+def _raised_by_torch(call: Call) -> str:
+    kernel = torch_kernel(call.op)
+    try:
+        kernel.run([call], Live(kernel.arrays))
+    except Exception as error:
+        return compare.headline(error).splitlines()[0]
+    return ""

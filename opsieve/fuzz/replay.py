@@ -15,7 +15,7 @@ from opsieve.fuzz import traits
 from opsieve.fuzz.combinations import combination
 from opsieve.fuzz.diagnose import FLAKY_RUNS, Diagnoser
 from opsieve.fuzz.minimize.calls import isolated
-from opsieve.fuzz.report import Report, Reported, environment
+from opsieve.fuzz.report import Report, Reported, Tally, environment
 from opsieve.fuzz.repro import with_script
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.nursery import Nursery
@@ -79,7 +79,7 @@ class Replayer(ExitStack):
             validate(stored)
         worker = self.worker(backend)
         if lacking := [call.op for call in entry.case.calls if call.op not in worker.scopes]:
-            return Verdict("unsupported", reason=f"{backend} does not offer {lacking[0]}")
+            return Verdict("unsupported", reason=f"{backend} does not offer {lacking[0]}", out_of_scope=True)
         if finding and traits.STATE in finding.cause.needs:
             worker.stop()
         runs = 1
@@ -109,6 +109,9 @@ class Replayer(ExitStack):
                 call = stored.entry.case.calls[failure.call if failure else -1]
                 if is_known(alone := Case((call,))):
                     verdict.combination = combination(alone)
+                tally = report.tallies.setdefault((backend, call.op), Tally(is_asked=False))
+                tally.is_asked |= not (stored.is_shipped or verdict.out_of_scope or verdict.disputed)
+                tally.may_lack = is_built_in(backend)
                 report.take(backend, call.op, Progress(verdict=verdict).counting(verdict), str(stored.path))
                 report.devices[backend] = self.worker(backend).device
                 report.replayed.append((stored, backend, verdict.outcome, verdict.reason))

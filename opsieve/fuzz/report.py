@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import metadata
+from typing import NamedTuple
 
 from opsieve.backends.loading import label
 from opsieve.corpus.entry import Acceptance
@@ -21,6 +22,13 @@ from opsieve.reference.op import is_catalogued
 COLUMNS = (*OUTCOMES[:4], "disputed")
 RARE_COLUMNS = OUTCOMES[4:]
 JUDGED = ("passed", "failed", "compiled")
+NOT_JUDGED = {"unsupported": "declined", "undecided": "undecided", "skipped": "skipped"}  # each in words
+
+
+class Untested(NamedTuple):
+    backend: str
+    op: str
+    why: str
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,15 @@ class Tally:
 
     dtypes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # outcomes by dtype
     bound_used: float | None = None  # the greatest share of a bound, if measured and if any answer had room
+    compared: int = 0  # output elements that were judged
+    reason: str = ""  # why its first case that was not judged was not, or why it has no cases
+    is_asked: bool = True  # whether the run is meant to test it
+    may_lack: bool = False  # whether the backend need not have it: a built-in one, on an op that nobody named
+    stalled: float = 0.0  # seconds, if the run spent most of its time waiting for one call to return
+
+    @property
+    def total(self) -> Counter[str]:
+        return sum(self.dtypes.values(), Counter())
 
 
 @dataclass
@@ -69,6 +86,7 @@ class Report:
     disputes: dict[str, str] = field(default_factory=dict)  # by op, the first that no table entry covers
     declined: dict[str, str] = field(default_factory=dict)  # by op, the first reason for "unsupported" or "skipped"
     not_sent: dict[str, list[str]] = field(default_factory=dict)  # by op, the keywords that its kernels lack
+    not_offered: dict[str, list[str]] = field(default_factory=dict)  # by built-in backend, of the catalogue
     problems: list[str] = field(default_factory=list)  # bad files, and backends that did not start
     interrupted: bool = False
     started: float = field(default_factory=time.monotonic)
@@ -79,12 +97,15 @@ class Report:
     def take(self, backend: str, op: str, progress: Progress, where: str) -> None:
         tally = self.tally(backend, op)
         self.counts[op].update(passed=progress.passed, elements=progress.elements, unjudged=progress.unjudged)
+        tally.compared += progress.elements - progress.unjudged
         for combination, count in progress.tried.items():
             tally.dtypes[combination.dtype]["passed"] += count
         if progress.bound_used is not None:
             tally.bound_used = max(tally.bound_used or 0, progress.bound_used)
         if verdict := progress.verdict:
             tally.dtypes[verdict.combination.dtype][verdict.outcome] += 1
+            if verdict.outcome in NOT_JUDGED:
+                tally.reason = tally.reason or verdict.reason or verdict.unlisted
             self._count(op, verdict, where)
 
     def withdraw(self, backend: str, op: str, verdict: Verdict) -> None:
@@ -95,6 +116,7 @@ class Report:
     def _count(self, op: str, verdict: Verdict, where: str) -> None:
         self.counts[op][verdict.outcome] += 1
         self.counts[op]["disputed"] += verdict.disputed
+        self.counts[op]["excused"] += verdict.excused
         self.counts[op]["on_host"] += verdict.on_host
         if verdict.unlisted and op not in self.disputes:
             self.disputes[op] = f"{verdict.unlisted} ({where})"
@@ -120,6 +142,44 @@ class Report:
         return self.findings if self.seed is None else sorted(self.findings, key=lambda f: (f.backend, f.op))
 
     @property
+    def untested(self) -> list[Untested]:
+        """The ops that were asked for, and of which no output element was compared."""
+        faulted = {(reported.backend, reported.op) for reported in self.findings if not reported.acceptance}
+        return [
+            Untested(*key, why)
+            for key, tally in sorted(self.tallies.items())
+            if tally.is_asked and key not in faulted and not self._lacks(tally) and (why := self._why_untested(tally))
+        ]
+
+    @property
+    def lacking(self) -> dict[str, list[str]]:
+        """By built-in backend, the ops that it does not offer, or declines whenever there is something to compute."""
+        found = {backend: list(names) for backend, names in self.not_offered.items()}
+        for (backend, op), tally in self.tallies.items():
+            if self._lacks(tally):
+                found.setdefault(backend, []).append(op)
+        return {backend: sorted(names) for backend, names in found.items() if names}
+
+    def _lacks(self, tally: Tally) -> bool:
+        return tally.may_lack and bool(tally.total["unsupported"] and self._why_untested(tally)) and not tally.stalled
+
+    def _why_untested(self, tally: Tally) -> str:
+        """Empty if it was tested. An op that mostly fails was, and a stored case needs no element to be a test."""
+        total = tally.total
+        if tally.stalled:
+            return f"a call had not returned after {tally.stalled:.0f} s, when the time ran out"
+        if tally.compared or total["compiled"] or 2 * total["failed"] > total.total():
+            return ""
+        if self.seed is None and any(total[outcome] for outcome in JUDGED):
+            return ""
+        if not total.total():
+            return tally.reason or "never reached"
+        parts = [f"{total[outcome]:,} {words}" for outcome, words in NOT_JUDGED.items() if total[outcome]]
+        parts += [f"{total['passed']:,} passed with no element to compare"] * bool(total["passed"])
+        parts += [f"{total['failed']:,} failed"] * bool(total["failed"])
+        return f"of its cases, {', '.join(parts)}: {tally.reason}".removesuffix(": ")
+
+    @property
     def why_none_was_judged(self) -> str:
         return ": ".join(["no case was judged", *[reason for reason in self.declined.values() if reason][:1]])
 
@@ -136,7 +196,7 @@ class Report:
             return 1
         if self.interrupted:
             return 130
-        return 0 if self.total(*JUDGED) else 2
+        return 0 if self.total(*JUDGED) and not self.untested else 2
 
 
 @functools.cache

@@ -22,12 +22,22 @@ from opsieve.corpus.entry import Entry
 from opsieve.errors import UsageError
 from opsieve.fuzz.report import Reported
 from opsieve.fuzz.repro_data import storage_text
-from opsieve.fuzz.repro_text import CHECK, HEAD, LIBRARIES, OUTSIDE, TORCH_FUNCTION, USERS_BACKEND
+from opsieve.fuzz.repro_text import (
+    CHECK,
+    HEAD,
+    LAYOUTS,
+    LIBRARIES,
+    OUTSIDE,
+    PLACES,
+    SHARES,
+    TORCH_FUNCTION,
+    USERS_BACKEND,
+)
 from opsieve.fuzz.text import show_arguments, show_tuple
 from opsieve.fuzz.traits import FLAKY
 from opsieve.fuzz.verdict import Failure
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
-from opsieve.reference import ops
+from opsieve.reference import disputes, ops
 from opsieve.reference.bounds.spans import Opaque
 from opsieve.reference.case import Call, Case, Result, Tensor
 from opsieve.reference.expected import Positions
@@ -72,6 +82,9 @@ class _Script:
 
     def text(self) -> str:
         settings, targets = self._entry.settings, list(filter(None, map(destination, self._case.calls)))
+        calls = zip(self._case.calls, self._kernels, strict=True)
+        targets += [tensor for call, (_, scope) in calls for tensor in scope.overwritten(call)]
+        helpers, memory_checks = self._memory_checks()
         contents = [
             f"outside({name}, {views})"
             if (views := [(t.shape, t.strides, t.offset) for t in targets if t.storage is storage])
@@ -84,6 +97,7 @@ class _Script:
             "before = inputs()",
             "",
             *(self._by_program() if self._scope.route else self._by_call()),
+            *memory_checks,
             "if before != inputs():",
             '    sys.exit("an input was changed")',
         ]
@@ -92,8 +106,31 @@ class _Script:
         library = LIBRARIES[self._scope.arrays].format(
             device=self._scope.device or "cpu", limits=settings.limits, sanitize=sanitize
         )
-        parts = [HEAD + library, *self._sources, CHECK + OUTSIDE * bool(targets), *lines, 'print("right")', ""]
+        parts = [
+            HEAD + library,
+            *self._sources,
+            CHECK + OUTSIDE * bool(targets) + helpers,
+            *lines,
+            'print("right")',
+            "",
+        ]
         return "\n".join(parts).replace("\n\n\n", "\n\n")
+
+    def _memory_checks(self) -> tuple[str, list[str]]:
+        """The functions and the lines that show a result in used memory, or an argument that was reshaped."""
+        failure, place = self._failure, PLACES[self._scope.arrays]
+        if failure and failure.sort == ("mutation", "layout"):
+            changed = "if any(layout(array) != before for array, before in views):"
+            return LAYOUTS.format(place=place), [changed, '    sys.exit("the shape or strides of an input changed")']
+        if not failure or failure.kind != "aliasing":
+            return "", []
+        if self._scope.route:  # only the results of its programs have names
+            results = [f"out{start}" for start, _ in programs(self._case) if start <= failure.call]
+        else:
+            results = [f"out{place}" for place in range(failure.call + 1)]
+        used = ", ".join([*self._names.values(), *(f"*tupled({name})" for name in results[:-1])])
+        shared = f"if any(shares(result, used) for result in tupled({results[-1]}) for used in [{used}]):"
+        return SHARES.format(place=place), [shared, '    sys.exit("the result is not in fresh memory")']
 
     def _argument(self, value: Any) -> str:
         if isinstance(value, tuple):
@@ -153,6 +190,7 @@ class _Script:
         # Later calls are judged on what the backend gave; here their bounds hold only after exact outputs.
         failure = failure if failure and failure.call == place else None
         with_values = bool(failure) or all(map(_is_exact, self._oracles[:place]))
+        with_values &= not _is_disputed([self._oracles[place].call], self._failure)
         names = [self._output(place, output) for output in range(len(self._oracles[place].values))]
         yield from _checks(self._oracles[place], names, failure, with_values)
 
@@ -162,10 +200,11 @@ class _Script:
         except Opaque as reason:
             raise UsageError(f"no bound holds for the whole program: {reason}") from None
         written = dict.fromkeys(self._names[target.storage] for call in part.calls if (target := destination(call)))
-        yield f"outputs = {text}"
-        names = [*(f"outputs[{place}]" for place in range(len(fused.values) - len(written))), *written]
+        yield f"out{start} = {text}"
+        names = [*(f"out{start}[{place}]" for place in range(len(fused.values) - len(written))), *written]
+        with_values = not _is_disputed([step.call for step in fused.steps], self._failure)
         is_here = self._failure and start <= self._failure.call < start + len(part.calls)
-        yield from _checks(fused, names, self._failure if is_here else None, True)
+        yield from _checks(fused, names, self._failure if is_here else None, with_values)
 
 
 def _under_conditions(lines: list[str], entry: Entry, failure: Failure | None) -> list[str]:
@@ -229,6 +268,11 @@ def _callee(backend: str, op: Op, number: int) -> str:
     if op.composed:
         return f"{op.composed.__name__}(torch, "
     return f"torch_function({op.name!r})("
+
+
+def _is_disputed(calls: Sequence[Call], failure: Failure | None) -> bool:
+    """Then only the elements seen to be wrong are checked, since others may be excused."""
+    return bool(failure and failure.wrong and disputes.applying(calls, has_answer=True))
 
 
 def _is_exact(oracle: Oracle) -> bool:

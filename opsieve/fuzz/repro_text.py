@@ -106,3 +106,34 @@ def outside(flat, views):
         np.ndarray(shape, bool, kept, offset, strides)[...] = False
     return host(flat)[kept].tobytes()
 '''
+
+# For each array library: the address of an array's first element, and its strides in bytes.
+PLACES = {
+    "numpy": "np.asarray(x).ctypes.data, x.strides",
+    "torch": "x.data_ptr(), [stride * x.dtype.itemsize for stride in x.stride()]",
+    "opencl": "(id(x.block) << 64) + x.offset * x.dtype.itemsize, [stride * x.dtype.itemsize for stride in x.strides]",
+}
+
+SHARES = '''
+def shares(a, b):
+    """Whether the memory of two arrays overlaps."""
+    def span(x):
+        start, strides = {place}
+        reaches = [(extent - 1) * stride for extent, stride in zip(x.shape, strides)]
+        return start + sum(min(r, 0) for r in reaches), start + sum(max(r, 0) for r in reaches) + x.dtype.itemsize
+    return 0 not in (*a.shape, *b.shape) and max(span(a)[0], span(b)[0]) < min(span(a)[1], span(b)[1])
+
+def tupled(result):
+    return result if isinstance(result, tuple) else (result,)
+'''
+
+LAYOUTS = """
+def layout(x):
+    return tuple(x.shape), list(({place})[1])
+
+views, plain_view = [], view
+
+def view(*args):
+    views.append((array := plain_view(*args), layout(array)))
+    return array
+"""

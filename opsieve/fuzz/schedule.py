@@ -16,7 +16,8 @@ from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.triage import Triage
 from opsieve.fuzz.workers.worker import Progress
 
-_FIRST_UNIT, _LARGEST_UNIT = 4, 512  # cases; units double, so that a slow backend still reaches every op
+_FIRST_UNIT, _LARGEST_UNIT = 1, 512  # cases; units double, so that a slow backend still reaches every op
+_TURNS_TO_TEST = 8  # for which an op goes before the others, while none of its cases has told anything
 _UNIT_SECONDS = 0.2
 _DEAR = 0.02  # seconds a case, from where picking one costs little beside running it
 _CANDIDATES = 8
@@ -36,6 +37,8 @@ class Lane:
     clock: float = 0.0  # seconds that it has had, weighted against it
     lost: float = 0.0  # seconds spent waiting for hangs
     is_given_up: bool = False
+    turns: int = 0  # units handed out
+    is_tested: bool = False
     tried: set[Combination] = field(default_factory=set)
     handed: int = 0  # the index up to which units have been handed out
     length: int = _FIRST_UNIT  # of its next unit
@@ -63,6 +66,8 @@ class Unit:
     def take(self, progress: Progress) -> None:
         tried, known, verdict = self.lane.tried, len(self.lane.tried), progress.verdict
         tried |= progress.tried.keys()
+        is_telling = verdict and verdict.outcome in ("failed", "compiled")
+        self.lane.is_tested |= bool(progress.elements > progress.unjudged or is_telling)
         self.novel += len(tried) - known
         self.cases += progress.passed + bool(verdict)
         self.passed += progress.passed + bool(verdict and verdict.outcome in ("passed", "compiled"))
@@ -84,7 +89,9 @@ def fixed_units(lanes: Sequence[Lane]) -> Iterator[Unit]:
 
 def adaptive_units(lanes: Sequence[Lane]) -> Iterator[Unit]:
     while lanes := [lane for lane in lanes if not lane.is_given_up]:
-        lane = min(lanes, key=lambda lane: lane.clock)
+        # Every op has a first turn before any has a second.
+        lane = min(lanes, key=lambda x: (_TURNS_TO_TEST if x.is_tested else min(x.turns, _TURNS_TO_TEST), x.clock))
+        lane.turns += 1
         unit = _picked_unit(lane) if lane.is_compiled or lane.cost > _DEAR else _next_unit(lane, _UNIT_SECONDS)
         unit.advance = max(lane.cost * len(unit.indices), 1e-3)
         lane.clock += unit.advance

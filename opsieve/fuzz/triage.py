@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from opsieve.backends.loading import label
 from opsieve.corpus.entry import Entry, Facts, Settings
 from opsieve.corpus.store import Corpus, Stored, fingerprint
+from opsieve.errors import UsageError
 from opsieve.fuzz import traits, variations
 from opsieve.fuzz.diagnose import Diagnoser, Diagnosis
 from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.history import with_history
+from opsieve.fuzz.history import hangs_again, with_history
 from opsieve.fuzz.known import Known, sole_dtype
 from opsieve.fuzz.report import Reported, environment
 from opsieve.fuzz.verdict import EXHAUSTED, Failure
@@ -23,6 +24,7 @@ from opsieve.reference.oracle import invalidity, oracles
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
 _STREAK = 12  # failures in a row that a flaky fault is unlikely to give
+_MOST_STALLS = 3  # hangs of one op that do not come again; a busy machine explains fewer
 _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before fewer are tried
 
 
@@ -30,6 +32,7 @@ _FREE_MISSES = 16  # unexplained failures that may turn out to be known, before 
 class Origin:
     """A failure as a job met it."""
 
+    stream: Stream
     index: int
     case: Case
     failure: Failure
@@ -60,6 +63,7 @@ class Triage:
         self._known: list[Known] = []
         self._seen = Counter[object]()
         self._misses = Counter[object]()
+        self._stalls: list[tuple[Diagnoser, Diagnosis]] = []
         self.findings: list[Reported] = []
 
     @property
@@ -127,16 +131,38 @@ class Triage:
             diagnosis = self._diagnose(diagnoser, failure, origin)
             if diagnosis and (afresh := self._with_history(diagnoser, diagnosis, origin)):
                 diagnosis = (diagnoser := afresh).minimize()
+            if diagnosis is None and failure.is_slow:
+                diagnoser, diagnosis = self._after_stall(diagnoser, raw, origin)
             if diagnosis is None:
                 draft.path.unlink(missing_ok=True)
                 return False
             self._misses[failure.sort] += not self._record(diagnoser, diagnosis, draft)
-        except (KeyboardInterrupt, OutOfTime) as stop:
+        except (KeyboardInterrupt, OutOfTime, UsageError) as stop:
             self.worker.deadline.at = 0
             self._record(diagnoser, diagnoser.so_far(), draft)
-            if isinstance(stop, KeyboardInterrupt):
+            if not isinstance(stop, OutOfTime):
                 raise
         return True
+
+    def _after_stall(self, diagnoser: Diagnoser, raw: Diagnosis, origin: Origin) -> tuple[Diagnoser, Diagnosis | None]:
+        """For a case that hung or ran out of memory, and does not alone. Earlier calls may be needed, or luck."""
+        failure, settings = origin.failure, replace(self._settings, route=origin.failure.route)
+        self._stalls.append((diagnoser, _now_and_then(raw, (len(self._stalls) + 1) / (origin.index + 1))))
+        if failure.kind != "timeout":
+            return diagnoser, None
+        ran = [*origin.before, (origin.stream, range(origin.index, origin.index + 1))]
+        if count := hangs_again(self.worker, settings, ran, Deadline(time.monotonic() + diagnoser.budget)):
+            until = Deadline(time.monotonic() + diagnoser.budget)
+            if found := with_history(self.worker, settings, origin.before, origin.case, failure, until):
+                (afresh := self._diagnoser(settings, *found)).is_afresh = True
+                return afresh, afresh.minimize()
+            return diagnoser, _now_and_then(raw, 1 / count)
+        return self._stalls[-1] if len(self._stalls) >= _MOST_STALLS else (diagnoser, None)
+
+    def blame_stalls(self) -> None:
+        """For an op that is stopped early. That is a finding, though no one case could be blamed."""
+        if self._stalls and not any(reported.failure.is_slow for reported in self.findings):
+            self._record(*self._stalls[-1], None)
 
     def _draft(self, raw: Diagnosis) -> Stored:
         """Saves the case at once. A run that was killed may have left this very one."""
@@ -292,3 +318,9 @@ class Triage:
         invalid = self._settings.invalid and bool(invalidity(diagnosis.case))
         settings = replace(self._settings, invalid=invalid, route=diagnosis.failure.route)
         return Entry(diagnosis.case, settings, diagnosis.finding(self._label, found_with, facts))
+
+
+def _now_and_then(raw: Diagnosis, rate: float) -> Diagnosis:
+    """A replay runs such a case again and again in a new process, as often as its rate calls for."""
+    cause = replace(raw.cause, needs=frozenset([traits.FLAKY]))
+    return replace(raw, cause=cause, rate=min(max(round(rate, 3), 0.001), 1.0))

@@ -18,14 +18,14 @@ EXHAUSTED = "exhausted"  # the detail of a `memory` failure that passes the cap
 
 
 class Side(IntEnum):
-    """Whose code a worker is running."""
+    """What a worker is doing. The last two happen in the backend's process, and the rest in the judge's."""
 
     REFERENCE = 0
     TORCH = 1
     TORCH_MAY_DIE = 2  # on an invalid call
-    JUDGING = 3  # ours again, after the backend has had its hands on the process's memory
-    BACKEND = 4
-    BACKEND_MAY_DIE = 5  # on a call where it may be torch that dies
+    JUDGING = 3
+    LOADING = 4  # or answering a question about the backend
+    BACKEND = 5
 
 
 class Wrong(NamedTuple):
@@ -75,6 +75,9 @@ class Verdict:
     failure: Failure | None = None
     reason: str = ""  # why it is unsupported, undecided or skipped
     disputed: bool = False
+    excused: bool = False  # whether something that the reference rejects was let go, since torch does the same
+    out_of_scope: bool = False  # whether it is unsupported by a declaration, and not by the kernel's own choice
+    groups: int = 0  # the most work-groups of a launch that could have run at once
     unlisted: str = ""  # how torch disagreed, if no listed dispute covers it
     elements: int = 0  # of the outputs
     unjudged: int = 0
@@ -91,5 +94,6 @@ class Verdict:
         self.outcome, self.reason, self.unlisted = step.outcome, step.reason, self.unlisted or step.unlisted
         self.failure = step.failure and replace(step.failure, call=first_call + step.failure.call)
         self.disputed, self.on_host = self.disputed or step.disputed, step.on_host
+        self.excused, self.groups = self.excused or step.excused, max(self.groups, step.groups)
         self.elements, self.unjudged = self.elements + step.elements, self.unjudged + step.unjudged
         self.bound_used = self.bound_used if first_call else step.bound_used  # it counts for the first call's op

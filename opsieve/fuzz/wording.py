@@ -35,8 +35,10 @@ def call_lines(entry: Entry) -> Iterator[str]:
 
 def cause_lines(finding: Finding) -> Iterator[str]:
     if traits.FLAKY in finding.cause.needs:
-        yield f"flaky: fails in {finding.rate:.0%} of runs" if finding.rate < 1 else "flaky: the same run can pass"
+        share = f"{finding.rate:.0%}" if finding.rate >= 0.01 else "under 1%"
+        yield f"flaky: fails in {share} of runs" if finding.rate < 1 else "flaky: the same run can pass"
     if not finding.minimized:
+        yield from [f"what matters: needs {traits.STATE}"] * (traits.STATE in finding.cause.needs)
         yield "not fully minimized; `opsieve minimize` goes on from here"
     elif finding.facts and finding.facts.told:
         yield f"what matters: {'; '.join(finding.facts.told)}"
@@ -55,6 +57,9 @@ def failure_lines(reported: Reported) -> Iterator[str]:
     if finding and finding.minimized and not is_built_in(reported.backend):
         ways_out = {_DECLARATIONS[need]: None for need in sorted(finding.cause.needs) if need in _DECLARATIONS}
         lines += [f"if the kernel is not meant for this, declare {' or '.join(ways_out)}"] * bool(ways_out)
+        told = finding.facts.told if finding.facts else ()
+        suiting = [fact.removeprefix("passes with ") for fact in told if fact.startswith("passes with ")]
+        lines += [f"if the kernel means to compute in 16 bits, declare {declaration}" for declaration in suiting]
     return (f"  {line}" for line in lines)
 
 

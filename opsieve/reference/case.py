@@ -167,12 +167,15 @@ class Case:
 
         return arguments(self, arrays, device)
 
-    def verify(self, result: Any, *, accuracy: str = "strict", tf32: bool = False) -> None:
-        """Raises AssertionError unless `result`, in NumPy arrays or torch tensors, is a right answer."""
+    def verify(self, result: Any, **declared: Any) -> None:
+        """Raises AssertionError unless `result`, in NumPy arrays or torch tensors, is a right answer.
+
+        The keywords are those of `implements` that say how a kernel computes, such as `accuracy` and `tf32`.
+        """
         from opsieve.fuzz.in_process import verify
 
         __tracebackhide__ = True
-        verify(self, result, accuracy, tf32)
+        verify(self, result, **declared)
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         """How Hypothesis and notebooks show it."""

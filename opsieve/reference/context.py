@@ -13,8 +13,9 @@ class Rules:
 
     relaxed: bool = False  # use fast math, and flush subnormals
     tf32: bool = False  # cut the float32 operands of matrix products to TF32
-    narrow: bool = False  # round 16-bit floats after every step, instead of computing in float32
     flush: bool = False  # flush subnormals, and otherwise be strict
+    narrow_steps: bool = False  # round 16-bit floats after every step, though long sums run in float32
+    narrow_sums: bool = False  # and run long sums and products in 16 bits too
 
 
 @dataclass(slots=True)

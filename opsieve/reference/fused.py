@@ -26,6 +26,7 @@ class Carrier:
         self.made: list[Sequence[Span]] = []
         self.memory: dict[Storage, Span] = {}  # of what has been written
 
+    @np.errstate(all="ignore")
     def add(self, call: Call) -> Oracle:
         """Raises Invalid or Opaque, and is then as before."""
         if call.op in BY_STRIDES and call.results:
@@ -53,6 +54,7 @@ class Carrier:
 class Fused(Oracle):
     """Its outputs are those that the program returns, and then each written storage whole."""
 
+    @np.errstate(all="ignore")
     def __init__(self, calls: Sequence[Call], rules: Rules = Rules()) -> None:
         carrier = Carrier(rules)
         self.steps = [carrier.add(call) for call in calls]
@@ -70,4 +72,3 @@ class Fused(Oracle):
             self.owners.append(max(writers))
         self.call, self.op, self.context = self.steps[-1].call, self.steps[-1].op, Context(rules, several=True)
         self.expected, self.values = tuple(expected), [np.asarray(each.value) for each in expected]
-        self._others = []

@@ -24,10 +24,10 @@ _EXTREMES: dict[str, Callable[[Array], Any]] = {
 
 
 class Pieced(Oracle):
-    """Answers put together from pieces. `call` is one piece, so neither torch nor a dispute can be asked."""
+    """Answers put together from pieces. `call` is one piece, so torch cannot be asked."""
 
     def __init__(self, piece: Oracle, expected: Sequence[Expected]) -> None:
-        vars(self).update(vars(piece), expected=expected, values=[part.value for part in expected], _others=[])
+        vars(self).update(vars(piece), expected=expected, values=[part.value for part in expected])
 
 
 def is_long_row(call: Call, room: int = PART) -> bool:

@@ -1,17 +1,16 @@
-"""The answers that pass for a call: the reference's, and those of listed disputes."""
+"""The answers that pass for a call."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from opsieve.errors import Invalid
-from opsieve.reference import disputes, ops
+from opsieve.reference import ops
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.context import Context, Rules
 from opsieve.reference.dtypes import Array
-from opsieve.reference.expected import Between, Expected, Range, has_same_bits, scale_of
+from opsieve.reference.expected import Between, Range, has_same_bits, scale_of
 from opsieve.reference.parts import is_pointwise
 from opsieve.reference.shapes import Shape
 from opsieve.reference.state import State
@@ -28,39 +27,22 @@ class Oracle:
         self.args = numpy_args(call)
         if written := self.op.written(call):
             check_overlap(self.op, call, written)
-        self._computed = self.op.evaluate(self.args, self.context)
-        self.expected = self._stored(self._computed) if written else self._computed
+        self.expected = self.op.evaluate(self.args, self.context)
+        if written:
+            converts = written != "out" and is_pointwise(self.op.plain)
+            with np.errstate(all="ignore"):
+                self.expected = (stored(self.expected[0], call.args[written].array, converts),)
         self.values = [expected.value for expected in self.expected]
 
-    def _stored(self, answers: Sequence[Expected]) -> tuple[Expected, ...]:
-        if not (written := self.op.written(self.call)):
-            return tuple(answers)
-        converts = written != "out" and is_pointwise(self.op.plain)
-        with np.errstate(all="ignore"):
-            return (stored(answers[0], self.call.args[written].array, converts),)
-
-    @functools.cached_property
-    def _others(self) -> list[Sequence[Expected]]:
-        with Context(self.context.rules), np.errstate(all="ignore"):
-            return list(map(self._stored, disputes.other_answers(self.op, self.args, self._computed)))
-
-    @property
-    def answers(self) -> list[Sequence[Expected]]:
-        return [self.expected, *self._others]
-
-    def wrong(self, outputs: Sequence[Array]) -> tuple[list[Array] | None, bool]:
-        """Which elements no answer allows (None if none), and whether any differ from the reference's."""
+    def wrong(self, outputs: Sequence[Array]) -> list[Array] | None:
+        """For each output, which elements are outside their bounds. None if no element is."""
         if all(map(has_same_bits, outputs, self.values)):
-            return None, False
-        right = [expected.accepts(got, outputs) for got, expected in zip(outputs, self.expected, strict=True)]
-        if all(mask.all() for mask in right):
-            return None, False
-        for answers in self._others:
-            right = [
-                mask | other.accepts(got, outputs) for mask, other, got in zip(right, answers, outputs, strict=True)
-            ]
-        return None if all(mask.all() for mask in right) else [~mask for mask in right], True
+            return None
+        with np.errstate(all="ignore"):
+            right = [expected.accepts(got, outputs) for got, expected in zip(outputs, self.expected, strict=True)]
+        return None if all(mask.all() for mask in right) else [~mask for mask in right]
 
+    @np.errstate(all="ignore")
     def unjudged(self) -> int:
         """How many elements have a bound wider than their output's scale.
 
@@ -82,10 +64,10 @@ class Oracle:
         ]
         return max((float(share.max()) for share in shares if share.size), default=None)
 
+    @np.errstate(all="ignore")
     def ranges(self, output: int, index: Shape) -> list[Range]:
         """The values that pass for one element."""
-        ranges = (part for answers in self.answers for part in answers[output].ranges(index))
-        return list({repr(part): part for part in ranges}.values())
+        return list({repr(part): part for part in self.expected[output].ranges(index)}.values())
 
 
 def is_known(case: Case) -> bool:

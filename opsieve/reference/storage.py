@@ -109,6 +109,11 @@ class Storage:
             self._data = self.recipe.make(self.dtype, self.size)
         return self._data
 
+    def release(self) -> None:
+        """Frees the elements, if a recipe can make them again."""
+        if self.recipe:
+            self._data = None
+
     @property
     def sample(self) -> Array:
         """The elements; of a huge storage, the first few, which have every value."""

@@ -1,11 +1,19 @@
 """The report for programs. docs/commands.md lists its keys."""
 
 import json
+from collections import Counter
 from typing import Any
 
 from opsieve.fuzz.report import COLUMNS, RARE_COLUMNS, Report, Reported
 
-_COLUMNS = (*COLUMNS, *RARE_COLUMNS, "on_host", "elements", "unjudged")  # the last two count elements, not cases
+_COLUMNS = (
+    *COLUMNS,
+    *RARE_COLUMNS,
+    "excused",
+    "on_host",
+    "elements",
+    "unjudged",
+)  # the last two count elements, not cases
 
 
 def render(report: Report) -> str:
@@ -19,13 +27,19 @@ def _document(report: Report) -> dict[str, Any]:
         "cases": report.total(),
         "seconds": round(report.seconds, 3),
         "interrupted": report.interrupted,
-        "ops": {op: {column: counts[column] for column in _COLUMNS} for op, counts in sorted(report.counts.items())},
+        "ops": {op: _counts(counts) for op, counts in sorted(report.counts.items())},
+        "untested": [untested._asdict() for untested in report.untested],
+        "lacking": report.lacking,
         "findings": [_finding(finding) for finding in report.in_order],
         "now_passing": [{"id": s.id, "backend": backend, "case": str(s.path)} for s, backend in report.now_passing],
         "not_sent": report.not_sent,
         "unlisted_disputes": report.disputes,
         "problems": report.problems,
     }
+
+
+def _counts(counts: Counter[str]) -> dict[str, int]:
+    return {column: counts[column] for column in _COLUMNS} | {"compared": counts["elements"] - counts["unjudged"]}
 
 
 def _finding(reported: Reported) -> dict[str, Any]:

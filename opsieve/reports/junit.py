@@ -47,12 +47,15 @@ def _errors(report: Report) -> Iterator[_Test]:
 def _fuzzed(report: Report) -> Iterator[_Test]:
     for reported in report.in_order:
         yield _finding(reported, reported.stored.id)
+    untested = {(backend, op): why for backend, op, why in report.untested}
     for backend, rows in matrix.rows(report).items():
         for row in rows:
             counts = outline.outcomes(row.total)
             if row.new:  # neither green, nor a second failure for one cause
                 yield _Test(backend, row.op, "skipped", f"{counts}; see {', '.join(f.stored.id for f in row.new)}")
-            elif row.total["passed"] or row.total["compiled"]:
+            elif why := untested.get((backend, row.op)):  # it is among the errors
+                yield _Test(backend, row.op, "skipped", f"untested: {why}")
+            elif (row.total["passed"] and row.tally.compared) or row.total["compiled"]:
                 yield _Test(backend, row.op, text=counts)
             else:
                 reason = "" if row.findings else report.declined.get(row.op, "")

@@ -30,7 +30,7 @@ class Row:
 
     @property
     def total(self) -> Counter[str]:
-        return sum(self.tally.dtypes.values(), Counter())
+        return self.tally.total
 
     @property
     def new(self) -> list[Reported]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from opsieve.fuzz import wording
-from opsieve.fuzz.report import JUDGED, Report, Reported
+from opsieve.fuzz.report import NOT_JUDGED, Report, Reported
 from opsieve.fuzz.verdict import OUTCOMES
 from opsieve.reference.op import is_catalogued
 
@@ -36,8 +36,16 @@ def accepted(report: Report) -> list[Reported]:
 def errors(report: Report) -> list[str]:
     """Each reason, other than a finding, for an exit status that is not 0."""
     if report.interrupted:
-        return [*report.problems, "the run was interrupted"]
-    return report.problems or [report.why_none_was_judged] * (report.status == 2)
+        return [*report.problems, "the run was interrupted", *untested(report)]
+    return [*report.problems, *untested(report)] or [report.why_none_was_judged] * (report.status == 2)
+
+
+def untested(report: Report) -> list[str]:
+    """A line for all the ops of a backend that share a reason."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for backend, op, why in report.untested:
+        groups.setdefault((backend, why), []).append(op)
+    return [f"untested: {', '.join(ops)} on {backend}: {why}" for (backend, why), ops in groups.items()]
 
 
 def title(report: Report) -> str:
@@ -57,18 +65,39 @@ def figures(report: Report) -> list[str]:
 
 def notes(report: Report) -> Iterator[str]:
     """What the counts alone would hide."""
-    for op, counts in sorted(report.counts.items()):
-        if report.seed is not None and op in report.declined and not any(counts[outcome] for outcome in JUDGED):
-            yield f"{op}: no case was judged: {report.declined[op]}"
-        if counts["on_host"]:
-            yield f"{op}: {counted(counts['on_host'], 'case')} launched no kernel, and ran in host code"
     for op, keywords in sorted(report.not_sent.items()):
         yield f"{op}: never sent {', '.join(keywords)}, which the kernel lacks"
+    yield from warnings(report)
+
+
+def warnings(report: Report) -> Iterator[str]:
+    """The notes that are known only at the end of a run."""
+    lacking = report.lacking
+    named = {(b, op) for b, op, _ in report.untested} | {(b, op) for b, ops in lacking.items() for op in ops}
+    for backend, ops in lacking.items():
+        yield f"{backend} lacks {counted(len(ops), 'op')}, so these are untested: {', '.join(ops)}"
+    for (backend, op), tally in sorted(report.tallies.items()):
+        total = tally.total
+        left_out = {words: total[outcome] for outcome, words in NOT_JUDGED.items() if total[outcome]}
+        if report.seed is not None and (backend, op) not in named and 2 * sum(left_out.values()) > total.total():
+            how = f"{sum(left_out.values()):,} of {total.total():,} cases were {' or '.join(left_out)}"
+            yield f"{op} on {backend} was mostly not tested: {how}: {tally.reason}".removesuffix(": ")
+    if excused := [
+        f"{op} ({counts['excused']:,})" for op, counts in sorted(report.counts.items()) if counts["excused"]
+    ]:
+        yield f"cases that the reference rejects, excused because torch does the very same: {', '.join(excused)}"
+    for op, counts in sorted(report.counts.items()):
+        if counts["on_host"]:
+            yield f"{op}: {counted(counts['on_host'], 'case')} launched no kernel, and ran in host code"
     for op, dispute in report.disputes.items():
         if is_catalogued(op):  # for another op, it is among the problems
-            yield f"{op}: the two references disagree, so no backend is blamed: {dispute}"
+            yield f"{op}: the two references disagree, so no backend is blamed; please report this: {dispute}"
     if compiled := report.total("compiled"):
-        yield f"{counted(compiled, 'case')} compiled only: the launches are within limits, and no value was checked"
+        ops = sorted({op for (_, op), tally in report.tallies.items() if tally.total["compiled"]})
+        yield (
+            f"{counted(compiled, 'case')} compiled only: the launches are within limits, and no value was checked, "
+            f"for {', '.join(ops)}"
+        )
 
 
 def outcomes(counts: Counter[str]) -> str:

@@ -7,12 +7,12 @@ import torch
 
 from opsieve.backends import eager
 from opsieve.backends.kernel import Backend, collecting, implements
+from opsieve.backends.live import Live
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.judge import judge
 from opsieve.fuzz.text import show_case
 from opsieve.reference import disputes
 from opsieve.reference.case import Case
-from opsieve.reference.oracle import Oracle
 
 torch.set_num_threads(1)
 TORCH = Backend(eager.kernels())
@@ -38,17 +38,23 @@ def verdict_on(backend, op, *args, relaxed=False, **kwargs):
 
 
 def kills_torch(case):
-    oracle = Oracle(case.calls[0])
-    return disputes.kills_torch(oracle.op, oracle.args)
+    return disputes.kills_torch(case.calls[0])
+
+
+def outputs_of(kernel, *calls):
+    return kernel.run(calls, Live(kernel.arrays))
+
+
+def kernel_for(backend, call, route=""):
+    return backend.kernels[backend.offers.taking(call, route).number]
 
 
 def fuzz(backend, op, cases, *, seed=0, size="mixed", relaxed=False, until_failure=False):
     """Cases that kill torch need a worker process, so they are left to the command-line tests."""
     stream, tally = Stream(op, backend.scopes[op], size, seed), Tally()
-    can_die = any(op in d.ops and d.fatal is not disputes.Dispute.fatal for d in disputes.DISPUTES)
     for index in range(cases):
         case = stream.case(index)
-        if can_die and kills_torch(case):
+        if kills_torch(case):
             continue
         verdict = judge(case, backend, relaxed)
         tally.counts.update({"cases": 1, verdict.outcome: 1, "disputed": verdict.disputed})

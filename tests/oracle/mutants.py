@@ -11,7 +11,7 @@ from opsieve.fuzz.judge import judge
 from opsieve.reference.case import mapped
 from opsieve.reference.expected import same
 from opsieve.reference.ops import OPS
-from tests.oracle.harness import TORCH, kills_torch
+from tests.oracle.harness import TORCH, kills_torch, outputs_of
 
 # Mutants that change the result into another right one, with why.
 STILL_RIGHT = {
@@ -104,7 +104,7 @@ def hunt(op, mutate, cases=2000, seed=0, patience=2000):
             continue
         try:
             with np.errstate(all="ignore"):
-                got, right = kernel.run(case.calls[0])[0], real.run(case.calls[0])[0]
+                got, right = outputs_of(kernel, *case.calls), outputs_of(real, *case.calls)
         except Exception:
             continue
         if len(got) == len(right) and all(map(_identical, got, right)):

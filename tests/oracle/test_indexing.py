@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from opsieve.errors import Invalid
-from opsieve.fuzz.compare import compare, torch_kernel
+from opsieve.fuzz.compare import compare
+from opsieve.fuzz.opinion import torch_kernel
 from opsieve.reference.case import Case
 from opsieve.reference.oracle import oracles
-from tests.oracle.harness import TORCH, backend_of, kills_torch, verdict_on
+from tests.oracle.harness import TORCH, backend_of, kills_torch, outputs_of, verdict_on
 
 T = torch.tensor
 
@@ -34,7 +35,7 @@ def blames_torch(op, *args, **kwargs):
     """Whether torch is wrong, and a listed dispute keeps that from being a finding."""
     (oracle,), verdict = oracles(Case.from_call(op, *args, **kwargs)), verdict_on(TORCH, op, *args, **kwargs)
     try:
-        is_wrong = kills_torch(Case((oracle.call,))) or compare(oracle, *torch_kernel(op).run(oracle.call))
+        is_wrong = kills_torch(Case((oracle.call,))) or compare(oracle, outputs_of(torch_kernel(op), oracle.call))
     except RuntimeError:
         is_wrong = True
     return is_wrong and verdict.outcome != "failed" and verdict.disputed and not verdict.unlisted

@@ -23,7 +23,7 @@ def oracle_of(op, *args, **kwargs):
 
 def passes(oracle, answer):
     (value,) = oracle.values
-    return oracle.wrong([np.array(answer, value.dtype).reshape(value.shape)])[0] is None
+    return oracle.wrong([np.array(answer, value.dtype).reshape(value.shape)]) is None
 
 
 def torch_agrees(op, *args, **kwargs):
@@ -133,8 +133,8 @@ def test_float32_mask_in_float64_attention_is_judged_by_the_reference_alone():
 def test_overflowed_variance_leaves_the_bias_but_no_number_on_the_way():
     x, bias = np.float32([3e38, 0, 0, 0]), np.float32([5, 5, 5, 5])
     (oracle,) = oracles(Case.from_call("layer_norm", x, (4,), bias=bias))
-    assert oracle.wrong(oracle.values)[0] is None and oracle.wrong([bias])[0] is None and not oracle.unjudged()
-    assert oracle.wrong([(oracle.values[0] + bias) / 2])[0][0].all()
+    assert oracle.wrong(oracle.values) is None and oracle.wrong([bias]) is None and not oracle.unjudged()
+    assert oracle.wrong([(oracle.values[0] + bias) / 2])[0].all()
 
 
 def test_fused_attention_may_flush_a_subnormal_weight():

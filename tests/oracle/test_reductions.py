@@ -36,7 +36,7 @@ class Answers:
 
     def __contains__(self, answer):
         outputs = answer if isinstance(answer, tuple) else (answer,)
-        return self._fit(outputs) and self.oracle.wrong(outputs)[0] is None
+        return self._fit(outputs) and self.oracle.wrong(outputs) is None
 
     def are(self, *outputs):
         """Whether this is the reference's own result."""

@@ -9,7 +9,7 @@ from opsieve.reference.context import Rules
 from opsieve.reference.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8
 from opsieve.reference.expected import same
 from opsieve.reference.oracle import oracles
-from tests.oracle.harness import TORCH, backend_of, kills_torch, verdict_on
+from tests.oracle.harness import TORCH, backend_of, kernel_for, kills_torch, outputs_of, verdict_on
 
 MIN = -(2**31)
 
@@ -82,7 +82,7 @@ def test_calls_that_torch_refuses_are_invalid(op, input, options):
     with pytest.raises(Invalid):
         oracles(case)
     with pytest.raises((RuntimeError, ValueError)):
-        TORCH.kernel_for(case.calls[0]).run(case.calls[0])
+        outputs_of(kernel_for(TORCH, *case.calls), *case.calls)
 
 
 def test_relu_of_negative_zero_may_be_either_zero():

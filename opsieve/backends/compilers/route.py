@@ -11,7 +11,6 @@ from opsieve.backends.compiling import stage
 from opsieve.backends.opencl.limits import profile_in_use
 from opsieve.backends.scope import Scope
 from opsieve.errors import CompiledOnly, LaunchError, StageError, Unsupported
-from opsieve.reference import ops
 from opsieve.reference.case import Call, Tensor
 from opsieve.reference.sampler import Args
 
@@ -57,12 +56,6 @@ class Route:
 
     compiles: ClassVar[int] = 0  # so far in this process
     _kept: dict[object, list[_Compiled]] = field(default_factory=dict)
-
-    def check_conventions(self, call: Call) -> None:
-        args = ops.named(call.op).defaults | dict(call.args)
-        for convention in self.conventions:
-            if (not convention.ops or call.op in convention.ops) and convention.applies(args):
-                raise Unsupported(f"by a documented convention, {convention.says}")
 
     def program(self, calls: Sequence[Call]) -> Program:
         return Program.of(calls, self.dialect, self.lifts_floats)

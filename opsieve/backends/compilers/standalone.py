@@ -59,7 +59,7 @@ def _copy(module: str, name: str, copied: dict[str, None], within: tuple[ast.stm
 def _read(module: str) -> tuple[list[str], dict[str, list[tuple[ast.stmt, ast.alias | None]]]]:
     spec = importlib.util.find_spec(module + _STAND_IN) or importlib.util.find_spec(module)
     assert spec and spec.origin
-    text = Path(spec.origin).read_text()
+    text = Path(spec.origin).read_text("utf-8")
     bindings: dict[str, list[tuple[ast.stmt, ast.alias | None]]] = {}
     for statement in ast.parse(text).body:
         if isinstance(statement, ast.Import | ast.ImportFrom):

@@ -14,6 +14,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
+from opsieve.backends import sources
 from opsieve.backends.compiling import stage
 from opsieve.backends.opencl import pages, sanitizer
 from opsieve.backends.opencl.devices import queue
@@ -141,7 +142,7 @@ class Program:
     def _read(self, path: Path, within: Sequence[Path] = ()) -> str:
         """The text, with the files that it includes: drivers differ on search paths, and on caching them."""
         name = "".join(char if char.isalnum() or char in "._-" else "_" for char in path.name)
-        self._lines[name] = lines = re.split(r"\r\n?|\n", decoded(path.read_bytes(), "replace"))
+        self._lines[name] = lines = re.split(r"\r\n?|\n", decoded(sources.read(path), "replace"))
         parts = [f'#line 1 "{name}"']
         for number, line in enumerate(lines, 1):
             included = (match := _INCLUDE.match(line)) and path.parent / match[1]

@@ -5,14 +5,17 @@ A crash or hang is then traced to one case and one side without a message per ca
 
 import mmap
 import os
+import struct
 import tempfile
+from collections.abc import Collection
 from typing import IO
 
 from opsieve.backends.compiling import STAGES
 from opsieve.fuzz.verdict import Side
 
-_CELLS, SIZE = 40, 160  # bytes: numbers, then the name of a route
-_INDEX, _SIDE, _STAGE, _STEPS, _ELEMENTS = range(5)
+_CELLS, SIZE = 80, 200  # bytes: numbers, then the name of a route
+_INDEX, _SIDE, _STAGE, _STEPS, _ELEMENTS, _EXCUSED, _UNTOLD = range(7)  # the last takes four
+_FOUR = struct.Struct("=4q")
 
 
 def backing() -> IO[bytes]:
@@ -35,8 +38,25 @@ class Board:
         self._cells[_ELEMENTS] = elements
 
     def enter(self, side: Side) -> None:
-        self._cells[_SIDE] = side
+        self._cells[_SIDE], self._cells[_EXCUSED] = side, 0
         self._cells[_STEPS] += 1
+
+    def excuse(self, signals: Collection[int]) -> None:
+        """Until the next side is entered, a death by one of these is torch's own."""
+        self._cells[_EXCUSED] = sum(1 << signal for signal in set(signals) if signal < 63)
+
+    def set_untold(self, passed: int, last: int, elements: int, unjudged: int) -> None:
+        """The plain passes that no message has told of yet, so that a death does not lose their counts."""
+        _FOUR.pack_into(self._cells, 8 * _UNTOLD, passed, last, elements, unjudged)
+
+    def excuses(self, signal: int) -> bool:
+        return signal > 0 and bool(self._cells[_EXCUSED] >> signal & 1)
+
+    @property
+    def untold(self) -> tuple[range, int, int]:
+        """The indices of those passes, their elements, and how many of these were unjudged."""
+        passed, last, elements, unjudged = _FOUR.unpack_from(self._cells, 8 * _UNTOLD)
+        return range(last + 1 - passed, last + 1), elements, unjudged
 
     def set_route(self, route: str) -> None:
         self._route[:] = route.encode().ljust(SIZE - _CELLS)

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -18,7 +18,7 @@ from opsieve.backends.luggage import Luggage
 from opsieve.corpus.entry import Settings
 from opsieve.errors import UsageError
 from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import Deadline, OutOfTime, Progress, Source, Worker
+from opsieve.fuzz.workers.worker import Deadline, Hello, OutOfTime, Progress, Source, Worker
 
 T = TypeVar("T")
 
@@ -105,11 +105,11 @@ class _Post:
 class _Remote(Worker):
     def __init__(self, cluster: Cluster, home: str, post: _Post, backend: str, deadline: Deadline) -> None:
         self.backend, self.timeout, self.deadline, self.scopes = backend, post.timeout, deadline, {}
-        self._cluster, self._home, self._post = cluster, home, post
+        self._cluster, self._home, self._post, self.sources = cluster, home, post, {}
 
     def start(self, sanitize: bool = False) -> None:
         self._post = replace(self._post, sanitize=sanitize, measures=self.measures)
-        self._greeted(self._call(_hello))
+        self._greeted(self._call(_hello)._replace(sources={}))  # the files were packed once, so they cannot change
 
     def stop(self) -> int:
         self._post = replace(self._post, generation=self._post.generation + 1)
@@ -119,10 +119,15 @@ class _Remote(Worker):
         return self._call(functools.partial(Worker.ask, question=question))
 
     def run(
-        self, source: Source, indices: range, settings: Settings, timeout: float | None = None
+        self,
+        source: Source,
+        indices: range,
+        settings: Settings,
+        timeout: float | None = None,
+        supposing: Mapping[str, Any] = {},
     ) -> Iterator[Progress]:
         self.deadline.check()
-        made, is_whole = self._call(functools.partial(_run, source, indices, settings, timeout))
+        made, is_whole = self._call(functools.partial(_run, (source, indices, settings, timeout, supposing)))
         yield from made
         if not is_whole:
             raise OutOfTime
@@ -178,16 +183,14 @@ def _at_post(post: _Post, seconds: float, action: Callable[[Worker], T]) -> tupl
             hired.used = time.monotonic()
 
 
-def _hello(worker: Worker) -> Any:
+def _hello(worker: Worker) -> Hello:
     return worker.hello
 
 
-def _run(
-    source: Source, indices: range, settings: Settings, timeout: float | None, worker: Worker
-) -> tuple[list[Progress], bool]:
+def _run(arguments: tuple[Any, ...], worker: Worker) -> tuple[list[Progress], bool]:
     made = list[Progress]()
     with contextlib.suppress(OutOfTime):
-        for progress in worker.run(source, indices, settings, timeout):
+        for progress in worker.run(*arguments):
             made.append(progress)
         return made, True
     return made, False

@@ -1,7 +1,8 @@
 """A process that imports torch once and forks the workers, so that replacing a crashed one is quick.
 
-For a compiler it first forks another of its kind, which imports that. It also ends the workers: when
-its parent goes, even by kill -9, the control socket closes.
+For a compiler it first forks another of its kind, which imports that and forks the backend's processes.
+Judges always come from the first, which imports no backend. It also ends the workers: when its parent
+goes, even by kill -9, the control socket closes.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ import struct
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -27,7 +29,8 @@ from opsieve.errors import UsageError, printable
 from opsieve.fuzz.workers import ONE_THREAD
 
 _WORD = struct.Struct("=q")
-_SPAWN = 0  # above it, a request is the pid of a worker to end; below it, a compiler's number, counted from -1
+# A request above these is the pid of a process to end, and one below them is a compiler's number, counted down.
+_JUDGE, _HOST, _FIRST_COMPILER = 0, -1, -2
 _PR_SET_PDEATHSIG = 1
 _COLLECTED_AFTER = 10_000  # new objects: more than a worker holds for the cases ahead
 _SILENCED = "opsieve: the backend's further output is hidden; `opsieve replay` shows all of a case's"
@@ -74,11 +77,14 @@ class Nursery:
                     with contextlib.suppress(OSError, ValueError):  # reading must go on, or workers would block
                         print(text, file=sys.stderr, flush=True)
 
-    def spawn(self, backend: str, *descriptors: int) -> int:
-        return self._ask(backend, _SPAWN, descriptors)
+    def spawn_judge(self, *descriptors: int) -> int:
+        return self._ask("", _JUDGE, descriptors)
 
-    def end(self, backend: str, pid: int) -> int:
-        """Kills the worker if it still runs. Gives its exit code, or minus its signal."""
+    def spawn_host(self, backend: str, *descriptors: int) -> int:
+        return self._ask(backend, _HOST, descriptors)
+
+    def end(self, pid: int, backend: str = "") -> int:
+        """Kills a judge, or the backend's host, if it still runs. Gives its exit code, or minus its signal."""
         return self._ask(backend, pid, ())
 
     def _ask(self, backend: str, request: int, descriptors: tuple[int, ...]) -> int:
@@ -86,7 +92,7 @@ class Nursery:
             if (compiler := compiler_of(backend)) and compiler not in self._branches:
                 self._branches[compiler], theirs = socket.socketpair()
                 with theirs:
-                    _exchange(self._control, -1 - COMPILERS.index(compiler), (theirs.fileno(),))
+                    _exchange(self._control, _FIRST_COMPILER - COMPILERS.index(compiler), (theirs.fileno(),))
             return _exchange(self._branches.get(compiler, self._control), request, descriptors)
 
     def __enter__(self) -> Self:
@@ -97,6 +103,12 @@ class Nursery:
             control.close()
         self._relay.join(1)  # it ends with the last worker, unless the nursery is still importing
         _end(self._pid)
+
+
+@functools.cache
+def shared_nursery() -> Nursery:
+    """One for all that a user's tests ask for, since it takes seconds to start. It ends with this process."""
+    return Nursery()
 
 
 def _exchange(control: socket.socket, request: int, descriptors: tuple[int, ...]) -> int:
@@ -114,7 +126,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     control = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="replace", closefd=False)
+    sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)
 
     import torch  # noqa: F401
 
@@ -123,15 +135,17 @@ def main() -> None:
 
 
 def _obey(control: socket.socket) -> None:
+    from opsieve.fuzz.workers.host import host
     from opsieve.fuzz.workers.serve import serve
 
+    roles: dict[int, Callable[..., None]] = {_JUDGE: serve, _HOST: host}
     gc.freeze()  # or each collection would walk, and so copy, all that was imported
     gc.set_threshold(_COLLECTED_AFTER)
     workers: set[int] = set()
     with contextlib.suppress(OSError):
-        while (received := socket.recv_fds(control, _WORD.size, 2))[0]:
+        while (received := socket.recv_fds(control, _WORD.size, 3))[0]:
             (request,), descriptors = _WORD.unpack(received[0]), received[1]
-            if request > _SPAWN:
+            if request > _JUDGE:
                 workers.discard(request)
                 answer = _end(request)
             elif answer := os.fork():
@@ -142,7 +156,7 @@ def _obey(control: socket.socket) -> None:
                 try:
                     control.close()
                     _detach(descriptors)
-                    (serve if request == _SPAWN else functools.partial(_branch, -1 - request))(*descriptors)
+                    roles.get(request, functools.partial(_branch, _FIRST_COMPILER - request))(*descriptors)
                 except (EOFError, ConnectionError):
                     pass
                 except BaseException:

@@ -1,68 +1,73 @@
-"""The inside of a worker: loads one backend, then judges the cases that it is asked for."""
+"""The judge's process: draws the cases that it is asked for, has the backend's process run them, and judges them."""
 
+import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
-from opsieve.backends import compiling
-from opsieve.backends.compilers.route import Route
-from opsieve.backends.kernel import Backend
-from opsieve.backends.loading import load
-from opsieve.backends.opencl import sanitizer
-from opsieve.backends.opencl.limits import use_limits
-from opsieve.backends.parcel import by_value
+import numpy as np
+
 from opsieve.errors import Invalid, Unsupported, UsageError
 from opsieve.fuzz import large
 from opsieve.fuzz.combinations import combination
 from opsieve.fuzz.compare import crash
 from opsieve.fuzz.conditions import Conditions
 from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.groundwork import Groundwork, ahead
 from opsieve.fuzz.judge import Judge
-from opsieve.fuzz.verdict import Verdict
+from opsieve.fuzz.prepared import Prepared
+from opsieve.fuzz.verdict import Side, Verdict
 from opsieve.fuzz.workers import memory
 from opsieve.fuzz.workers.board import Board
-from opsieve.fuzz.workers.worker import Progress, Request
+from opsieve.fuzz.workers.host import HostEnded, RemoteRunner
+from opsieve.fuzz.workers.link import Link
+from opsieve.fuzz.workers.worker import Hello, Progress, Request, declare_ops
 from opsieve.reference.case import Case
-from opsieve.reference.op import CATALOGUE, OPS
 from opsieve.reference.oracle import invalidity
 
 _TRIMMED_EVERY = 5.0  # seconds
 _LOOK_AHEAD = 64  # cases
+_MOST_AHEAD = 2**12  # elements of a case; a larger one gains nothing, and would be held in memory
 _SILENCE = 1.0  # seconds, after which progress is told
 _COMPILES_A_FAMILY = 3  # a compiler may fix extents that were meant to be symbolic
 
 
-def serve(connection_descriptor: int, board_descriptor: int) -> None:
-    connection, board = Connection(connection_descriptor), Board(board_descriptor)
-    compiling.listeners.append(board.set_stage)
-    spec, sanitize, folder = connection.recv()
-    os.chdir(folder or ".")
+def serve(connection_descriptor: int, board_descriptor: int, link_descriptor: int) -> None:
+    with contextlib.suppress(HostEnded):
+        _serve(Connection(connection_descriptor), Board(board_descriptor), Link(link_descriptor))
+
+
+def _serve(connection: Connection, board: Board, link: Link) -> None:
+    np.seterr(all="ignore")
+    start = connection.recv()
+    os.chdir(start.folder or ".")
     try:
-        if sanitize:
-            sanitizer.use_sanitizer()
-        backend, device = load(spec)
-        connection.send((backend.scopes, device, _declared_ops()))
+        board.enter(Side.LOADING)
+        runner = RemoteRunner(link, start)
+        board.enter(Side.REFERENCE)
+        loaded = runner.loaded
+        declare_ops(start.backend, loaded.declared_ops)
+        connection.send(Hello(runner.offers.scopes, loaded.device, loaded.declared_ops, loaded.sources))
     except UsageError as error:
         connection.send(error)
         return
 
     trimmed = time.monotonic()
     while True:
-        request: Request | Callable[[Backend], object] = connection.recv()
-        if not isinstance(request, Request):
-            connection.send(_answer(request, backend))
+        if not isinstance(request := connection.recv(), Request):
+            board.enter(Side.LOADING)
+            connection.send(runner.exchange(request))
             continue
-        use_limits(request.settings.limits)
         progress, due = Progress(), time.monotonic() + _SILENCE
-        for index, verdict in verdicts(request, backend, board):
+        for index, verdict in verdicts(request, runner, board):
             progress.counting(verdict)
             if verdict.is_plain_pass and time.monotonic() < due:
                 progress.passed += 1
                 progress.tried[verdict.combination] += 1
+                board.set_untold(progress.passed, index, progress.elements, progress.unjudged)
             else:
+                board.set_untold(0, index, 0, 0)
                 connection.send(replace(progress, index=index, verdict=verdict))
                 progress, due = Progress(), time.monotonic() + _SILENCE
         connection.send(progress)
@@ -71,81 +76,70 @@ def serve(connection_descriptor: int, board_descriptor: int) -> None:
             trimmed = time.monotonic()
 
 
-def verdicts(request: Request, backend: Backend, board: Board) -> Iterator[tuple[int, Verdict]]:
-    most_compiles = 0
-    for index, case, laid in _drawn(request, backend, board):
+def verdicts(request: Request, runner: RemoteRunner, board: Board) -> Iterator[tuple[int, Verdict]]:
+    relaxed, most_compiles, runner.limits = request.settings.accuracy == "relaxed", 0, request.settings.limits
+    judge = Judge(runner, relaxed, board.enter, board.excuse, memory=request.memory, measures=request.measures)
+    judge.supposing = request.supposing
+    for index, case, ready in _drawn(request, judge, board):
         board.begin(index)
         # An end before the backend's turn blames nobody, and the case goes to a new worker.
-        if sanitizer.is_spent() or not backend.still_works():
+        if runner.is_spent:
             raise EOFError
         if index in (request.source.kin(index).start, request.indices.start):
-            most_compiles = Route.compiles + _COMPILES_A_FAMILY
-        if Route.compiles < most_compiles:
-            verdict = _verdict(request, index, case, laid, backend, board)
+            most_compiles = runner.compiles + _COMPILES_A_FAMILY
+        if runner.compiles < most_compiles:
+            yield index, _verdict(request, index, case, ready, judge, board)
         else:
-            verdict = Verdict("skipped", reason="its shapes need a compile of their own")
-        backend.has_crashed = verdict.failure is not None and verdict.failure.kind == "crash"
-        yield index, verdict
+            yield index, Verdict("skipped", reason="its shapes need a compile of their own")
 
 
-def _drawn(request: Request, backend: Backend, board: Board) -> Iterator[tuple[int, Case | None, Groundwork | None]]:
+def _drawn(request: Request, judge: Judge, board: Board) -> Iterator[tuple[int, Case | None, Prepared | None]]:
     """A death while looking ahead is put down to the first case. That one runs alone when it is tried again."""
     source, left, length = request.source, request.indices, 1
     is_quick = isinstance(source, Stream) and source.size != "huge" and not source.scopes[0].route
     while left:
         batch, left = left[:length], left[length:]
         board.begin(batch.start)
-        relaxed = request.settings.accuracy == "relaxed"
-        ready = ahead(source.case, batch, backend, relaxed, board.enter) if length > 1 else {}
+        cases, ready = _ahead(request, batch, judge) if length > 1 else ({}, {})
         for index in batch:
-            case, laid = ready.pop(index, (None, None))
-            yield index, case, laid
+            yield index, cases.pop(index, None), ready.pop(index, None)
         length = min(4 * length, _LOOK_AHEAD) if is_quick else 1
 
 
-def _answer(question: Callable[[Backend], object], backend: Backend) -> object:
-    try:
-        return question(backend)
-    except (UsageError, Unsupported) as error:
-        return UsageError(str(error))
+def _ahead(request: Request, indices: range, judge: Judge) -> tuple[dict[int, Case], dict[int, Prepared]]:
+    """Takes several cases through one side at a time, so that its code stays in the processor's caches.
 
-
-def _declared_ops() -> bytes:
-    """The parent draws and minimizes their cases too, and never imports a backend."""
-    declared = {name: op for name, op in OPS.items() if name not in CATALOGUE}
-    try:
-        return by_value(declared)
-    except Exception as error:
-        raise UsageError(f"the sampler or reference of {', '.join(declared)} cannot be pickled: {error}") from None
-
-
-def _on_routes(judge: Judge, case: Case, wanted: str, may_be_invalid: bool, board: Board) -> Verdict:
-    reason, ended = may_be_invalid and invalidity(case), []
-    for route in judge.backend.routes_for(case.calls[-1].op, wanted):
-        if route:
-            board.set_route(route)
-            judge = replace(judge, route=route)
-        verdict = judge.refusal(case, reason) if reason else judge.verdict(case)
-        if verdict.failure:
-            return replace(verdict, failure=replace(verdict.failure, route=route))
-        ended.append(verdict)
-    return next((verdict for verdict in ended if verdict.outcome != "unsupported"), verdict)
+    A case that raises is left out, and raises again in its turn.
+    """
+    cases, ready = dict[int, Case](), dict[int, Prepared]()
+    for index in indices:
+        with contextlib.suppress(Exception):
+            cases[index] = request.source.case(index)
+    small = {i: case.calls[0] for i, case in cases.items() if len(case.calls) == 1 and case.elements <= _MOST_AHEAD}
+    for call in small.values():
+        with contextlib.suppress(Exception):
+            for tensor in call.tensors:
+                tensor.storage.data  # noqa: B018 - fills it
+    for index, call in small.items():
+        with contextlib.suppress(Exception):
+            ready[index] = judge.prepare(call)
+    for work in ready.values():
+        judge.enter(Side.TORCH)
+        work.opinion  # noqa: B018 - asks for it
+    return cases, ready
 
 
 def _verdict(
-    request: Request, index: int, case: Case | None, laid: Groundwork | None, backend: Backend, board: Board
+    request: Request, index: int, case: Case | None, ready: Prepared | None, judge: Judge, board: Board
 ) -> Verdict:
-    source, settings = request.source, request.settings
+    source = request.source
     stream = source if isinstance(source, Stream) else None
-    conditions = Conditions(index if stream else None, request.alignment)
-    judge = Judge(
-        backend, settings.accuracy == "relaxed", board.enter, conditions, request.memory, "", request.measures, laid
-    )
+    judge.conditions = Conditions(index if stream else None, request.alignment)
     try:
         case = case or source.case(index)
-        if not laid and any(map(large.is_large, case.calls)):
+        if not ready and any(map(large.is_large, case.calls)):
             board.set_large(case.elements)
-        verdict = _on_routes(judge, case, source.route(index), settings.invalid, board)
+        verdict = _on_routes(judge, case, ready, source.route(index), request.settings.invalid, board)
         verdict.combination = combination(case)
         return verdict
     except Unsupported as reason:
@@ -154,3 +148,18 @@ def _verdict(
         if isinstance(error, MemoryError) or (isinstance(error, Invalid) and stream and stream.size == "huge"):
             return Verdict("skipped", reason=str(error))
         return Verdict("undecided", disputed=True, unlisted=f"the reference raised {crash(error).message}")
+
+
+def _on_routes(
+    judge: Judge, case: Case, ready: Prepared | None, wanted: str, may_be_invalid: bool, board: Board
+) -> Verdict:
+    reason, ended = may_be_invalid and not ready and invalidity(case), []
+    for route in judge.runner.offers.routes_for(case.calls[-1].op, wanted):
+        if route:
+            board.set_route(route)
+            judge = replace(judge, route=route)
+        verdict = judge.refusal(case, reason) if reason else judge.verdict(case, ready)
+        if verdict.failure:
+            return replace(verdict, failure=replace(verdict.failure, route=route))
+        ended.append(verdict)
+    return next((verdict for verdict in ended if verdict.outcome != "unsupported"), verdict)

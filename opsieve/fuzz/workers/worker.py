@@ -1,11 +1,15 @@
-"""The outside of a worker: sends it cases, and turns its death or silence into verdicts."""
+"""The outside of a worker: sends it cases, and turns its death or silence into verdicts.
+
+A worker is two processes. The judge draws and judges cases, and the host runs the backend.
+"""
 
 import math
 import pickle
 import signal
+import socket
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from multiprocessing import Pipe
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
@@ -18,6 +22,7 @@ from opsieve.errors import UsageError
 from opsieve.fuzz.combinations import UNKNOWN, Combination, combination
 from opsieve.fuzz.verdict import EXHAUSTED, Failure, Side, Verdict
 from opsieve.fuzz.workers import board, memory
+from opsieve.fuzz.workers.host import Start
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.reference.case import Case
 from opsieve.reference.ops import OPS
@@ -94,6 +99,7 @@ class Progress:
     tried: Counter[Combination] = field(default_factory=Counter)  # the plain passes
     bound_used: float | None = None  # the most, if it was measured
     before: Ran = ()  # with a failure, what the process had lately run
+    stalled: float = 0.0  # seconds for which a call had not returned when the deadline came
 
     def counting(self, verdict: Verdict) -> Self:
         self.elements += verdict.elements
@@ -110,15 +116,23 @@ class Request(NamedTuple):
     alignment: int
     memory: int
     measures: bool
+    supposing: Mapping[str, Any]
+
+
+class Hello(NamedTuple):
+    scopes: dict[str, list[Scope]]
+    device: str
+    declared_ops: bytes
+    sources: Mapping[str, str]
 
 
 class _Lost(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
+    def __init__(self, failure: Failure, signal: int = 0) -> None:
+        self.failure, self.signal = failure, signal
 
 
 class Worker:
-    """One backend in a process that is started when needed, and again after each crash."""
+    """One backend in processes that are started when needed, and again after each crash."""
 
     measures = False  # whether to measure how much of their bounds the answers use
 
@@ -127,62 +141,75 @@ class Worker:
     ) -> None:
         """`cap` is the memory, in bytes, that it may take beyond what it starts with. It starts in `folder`."""
         self._folder = folder
-        self.cap, self._resident = cap or memory.default_cap(), math.inf
+        self.cap = cap or memory.default_cap()
         self.backend, self.timeout, self.deadline, self._nursery = backend, timeout, deadline, nursery
         self.scopes: dict[str, list[Scope]] = {}
         self.device = ""
-        self._pid: int | None = None
+        self.sources: dict[str, str] = {}  # the digests of the backend's files; the workers of a run share them
+        self._pids: list[int] = []  # of the judge and the host
+        self._resident: list[int] = []  # their memory once they had started
         self._sanitize = False
+        self._stalled = 0.0
         self._alignments: dict[str, int] = {}  # by op, what its OpenCL kernels have turned out to need
 
     def start(self, sanitize: bool = False) -> None:
         """Raises UsageError if the backend cannot start."""
-        if self._pid is not None and sanitize == self._sanitize:
+        if self._pids and sanitize == self._sanitize:
             return
         self.stop()
-        self._sanitize, self._resident = sanitize, math.inf
+        self._sanitize, self._resident = sanitize, []
         self._recent = deque[tuple[Source, range]](maxlen=_REMEMBERED)
-        self._connection, theirs = Pipe()
-        with theirs, board.backing() as shared:
+        (self._connection, theirs), (to_host, to_judge) = Pipe(), socket.socketpair()
+        with theirs, to_host, to_judge, board.backing() as shared:
             self._board = board.Board(shared.fileno())
-            self._pid = self._nursery.spawn(self.backend, theirs.fileno(), shared.fileno())
+            self._pids = [
+                self._nursery.spawn_judge(theirs.fileno(), shared.fileno(), to_host.fileno()),
+                self._nursery.spawn_host(self.backend, to_judge.fileno(), shared.fileno()),
+            ]
         try:
-            self._send((self.backend, sanitize, self._folder))
-            hello = self._receive(self.timeout)
+            self._send(Start(self.backend, sanitize, self._folder))
+            if isinstance(hello := self._receive(self.timeout), UsageError):
+                raise hello
+            self._greeted(hello)
         except _Lost as lost:
             raise UsageError(f"backend {self.backend} cannot start: {lost.failure.message}") from None
-        if isinstance(hello, UsageError):
+        except UsageError:
             self.stop()
-            raise hello
-        self._resident = memory.resident(self._pid)
-        self._greeted(hello)
+            raise
+        self._resident = list(map(memory.resident, self._pids))
 
-    def _greeted(self, hello: tuple[dict[str, list[Scope]], str, bytes]) -> None:
-        self.scopes, self.device, declared = self.hello = hello
-        try:
-            OPS.update(pickle.loads(declared))
-        except Exception as error:
-            raise UsageError(f"the ops that {self.backend} declares cannot be loaded: {error!r}") from None
+    def _greeted(self, hello: Hello) -> None:
+        self.hello, self.scopes, self.device = hello, hello.scopes, hello.device
+        for name, digest in hello.sources.items():
+            if self.sources.setdefault(name, digest) != digest:
+                raise UsageError(f"{name} changed during the run, and two versions of {self.backend} are not mixed")
+        declare_ops(self.backend, hello.declared_ops)
 
     def stop(self) -> int:
-        if self._pid is None:
+        """Gives the exit code of the process whose turn it was."""
+        if not self._pids:
             return 0
-        pid, self._pid = self._pid, None
-        code = self._nursery.end(self.backend, pid)
+        (judge, host), self._pids, is_hosts_turn = self._pids, [], self._board.side >= Side.LOADING
+        codes = self._nursery.end(judge), self._nursery.end(host, self.backend)
         self._connection.close()
-        return code
+        return codes[is_hosts_turn]
 
-    def judge(self, case: Case, settings: Settings, timeout: float | None = None) -> Verdict:
-        return self._last([case], settings, timeout)
+    def judge(
+        self, case: Case, settings: Settings, timeout: float | None = None, supposing: Mapping[str, Any] = {}
+    ) -> Verdict:
+        """`supposing` are declarations to try in place of the kernel's own, as fields of its scope."""
+        return self._last([case], settings, timeout, supposing)
 
     def judge_afresh(self, cases: Sequence[Case], settings: Settings, timeout: float | None = None) -> Verdict:
         """The verdict on the last, in a process that has run only these."""
         self.stop()
         return self._last(cases, settings, timeout)
 
-    def _last(self, cases: Sequence[Case], settings: Settings, timeout: float | None) -> Verdict:
-        run = list(self.run(_Listed(cases, settings.route), range(len(cases)), settings, timeout))
-        plain = Verdict("passed", bound_used=run[-1].bound_used)
+    def _last(
+        self, cases: Sequence[Case], settings: Settings, timeout: float | None, supposing: Mapping[str, Any] = {}
+    ) -> Verdict:
+        run = list(self.run(_Listed(cases, settings.route), range(len(cases)), settings, timeout, supposing))
+        plain = Verdict("passed", elements=run[-1].elements, unjudged=run[-1].unjudged, bound_used=run[-1].bound_used)
         return next((p.verdict for p in run if p.verdict and p.index == len(cases) - 1), plain)
 
     def ask(self, question: Callable[[Backend], T]) -> T:
@@ -198,19 +225,25 @@ class Worker:
         return answer
 
     def run(
-        self, source: Source, indices: range, settings: Settings, timeout: float | None = None
+        self,
+        source: Source,
+        indices: range,
+        settings: Settings,
+        timeout: float | None = None,
+        supposing: Mapping[str, Any] = {},
     ) -> Iterator[Progress]:
         done, retried = indices.start, None
         while done < indices.stop:
             self.deadline.check()
             if self._growth() > _RECYCLED:
                 self.stop()
-            fresh = self._pid is None
+            fresh = not self._pids
             self.start(settings.sanitize)
             self._board.begin(began := done)
-            alignment = self._alignments.get(source.op, 1)
+            self._board.set_untold(0, done, 0, 0)
+            alignment, left = self._alignments.get(source.op, 1), range(done, indices.stop)
             try:
-                self._send(Request(source, range(done, indices.stop), settings, alignment, self.cap, self.measures))
+                self._send(Request(source, left, settings, alignment, self.cap, self.measures, supposing))
                 while (progress := self._receive(timeout or self.timeout)).verdict:
                     if progress.verdict.failure:
                         progress.before = (*self._recent, (source, range(began, progress.index)))
@@ -221,11 +254,13 @@ class Worker:
                 yield progress
                 return
             except OutOfTime:
-                yield _passes(source, range(done, self._board.index))
+                yield replace(self._untold(source, done), stalled=self._stalled)
                 raise
             except _Lost as lost:
-                index, side = max(self._board.index, done), self._board.side
-                yield _passes(source, range(done, index))
+                yield (untold := self._untold(source, done))
+                index, side = done + untold.passed, self._board.side
+                if index == indices.stop:
+                    return
                 # Outside the backend, only a second death in a new process shows whose fault it is.
                 alone = retried == index or (fresh and index == began)
                 if lost.failure == _death(MISALIGNED) and alignment < FULL_ALIGNMENT:
@@ -240,14 +275,22 @@ class Worker:
                     index += 1
                 elif lost.failure.kind == "crash" and self._is_building and retried != index:
                     pass  # tried again: PoCL can die reading its cache while another process builds the same kernel
-                elif side >= Side.BACKEND or alone:
+                elif side == Side.BACKEND or alone:
                     before = (*self._recent, (source, range(began, index)))
-                    verdict = _verdict_on(self._placed(lost.failure), side)
+                    verdict = _verdict_on(self._placed(lost.failure), side, self._board.excuses(lost.signal))
                     yield Progress(0, index, replace(verdict, combination=_kind(source, index, side)), before=before)
                     # Its kin would each pay for a new process and the same compile.
                     for spared in range(index + 1, index := min(source.kin(index).stop, indices.stop)):
                         yield Progress(0, spared, Verdict("skipped", reason="a case like it ended the process"))
                 done = retried = index
+
+    def _untold(self, source: Source, done: int) -> Progress:
+        """The cases that passed, and whose worker ended before it told of them."""
+        indices, elements, unjudged = self._board.untold
+        if indices.start != done:
+            return Progress()
+        tried = Counter(combination(source.case(index)) for index in indices)
+        return Progress(len(indices), elements=elements, unjudged=unjudged, tried=tried)
 
     def _placed(self, failure: Failure) -> Failure:
         """Adds the route and the stage that a compiler was in. Minimizing makes the fatal call the last."""
@@ -260,7 +303,14 @@ class Worker:
         return self._board.stage == "compile" and not self._board.route
 
     def _growth(self) -> float:
-        return memory.resident(self._pid) - self._resident if self._pid else 0
+        """Of the process that has grown more. They take turns, so their peaks do not add up."""
+        pairs = zip(self._pids, self._resident, strict=False)
+        return max((memory.resident(pid) - at_first for pid, at_first in pairs), default=0)
+
+    @property
+    def _host_is_dead(self) -> bool:
+        """A child that a kernel forked keeps the link open, so that the judge would wait on."""
+        return self._board.side == Side.BACKEND and any(self._resident) and not memory.resident(self._pids[1])
 
     @property
     def _ordinary_growth(self) -> int:
@@ -271,16 +321,22 @@ class Worker:
         try:
             self._connection.send(message)
         except ConnectionError:
-            raise _Lost(_death(self.stop())) from None
+            raise self._ended() from None
+
+    def _ended(self) -> _Lost:
+        code = self.stop()
+        return _Lost(_death(code), -code)
 
     def _receive(self, timeout: float) -> Any:
-        steps, since = -1, 0.0
+        steps, since, running = -1, 0.0, False
         try:
             while not self._connection.poll(_POLL):
-                self.deadline.check()
                 if steps != self._board.steps:
                     steps, since = self._board.steps, time.monotonic()
-                running = self._board.side >= Side.BACKEND and self._board.stage in ("", "run")
+                elif self._host_is_dead:
+                    raise EOFError
+                running = self._board.side == Side.BACKEND and self._board.stage in ("", "run")
+                self.deadline.check()
                 allowed = (timeout if running else max(timeout, _PATIENCE)) * (1 + self._board.large // _TIMED_ELEMENTS)
                 room = self.cap if self._board.large else self._ordinary_growth * (1 if running else 2)
                 if self._growth() > room:
@@ -292,8 +348,9 @@ class Worker:
                     raise _Lost(Failure("timeout", f"no answer within {allowed:g} s"))
             return self._connection.recv()
         except (EOFError, ConnectionError):
-            raise _Lost(_death(self.stop())) from None
+            raise self._ended() from None
         except (OutOfTime, KeyboardInterrupt):
+            self._stalled = time.monotonic() - since if running else 0.0
             self.stop()  # its answer would be taken for the next one's
             raise
 
@@ -301,9 +358,11 @@ class Worker:
 Hire = Callable[[str, float, Deadline, int], Worker]  # from a backend, a timeout, a deadline and a cap on memory
 
 
-def _passes(source: Source, indices: range) -> Progress:
-    """Of cases whose worker ended before it told of them."""
-    return Progress(len(indices), tried=Counter(combination(source.case(index)) for index in indices))
+def declare_ops(backend: str, pickled: bytes) -> None:
+    try:
+        OPS.update(pickle.loads(pickled))
+    except Exception as error:
+        raise UsageError(f"the ops that {backend} declares cannot be loaded: {error!r}") from None
 
 
 def _kind(source: Source, index: int, side: Side) -> Combination:
@@ -317,10 +376,10 @@ def _death(code: int) -> Failure:
     return Failure("crash", f"the process was killed by {name}", name)
 
 
-def _verdict_on(failure: Failure, side: Side) -> Verdict:
-    if side == Side.BACKEND_MAY_DIE and failure.kind == "crash":
-        return Verdict("undecided", disputed=True)
-    if side >= Side.BACKEND or (side == Side.JUDGING and failure.detail not in ("", "SIGKILL", EXHAUSTED)):
+def _verdict_on(failure: Failure, side: Side, is_excused: bool) -> Verdict:
+    if is_excused:
+        return Verdict("undecided", reason="torch dies the same way, by a listed dispute", disputed=True, excused=True)
+    if side == Side.BACKEND:
         return Verdict("failed", failure)
     if side == Side.TORCH_MAY_DIE:
         return Verdict("undecided", reason="torch dies on this invalid call")

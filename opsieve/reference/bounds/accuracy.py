@@ -96,13 +96,10 @@ RELAXED: dict[str, Callable[[Precision, Array, Array], Any]] = {
 }
 
 
-def _is_fast(work: Precision) -> bool:
-    """A step that is rounded to 16 bits already has more room than fast math in float32 needs."""
-    return work.relaxed and work.dtype not in HALVES
-
-
 def ulps(function: str, work: Precision) -> float:
-    if _is_fast(work) and function in RELAXED_ULPS:
+    if work.dtype in HALVES:  # it is computed in float32, whose ULPs are smaller, and then rounded
+        return ulps(function, work.library) * work.library.unit / work.unit
+    if work.relaxed and function in RELAXED_ULPS:
         return RELAXED_ULPS[function]
     exact = work.dtype == FLOAT64 and function in _CORRECTLY_ROUNDED_IN_FLOAT64 and not work.relaxed
     return 0.0 if exact else STRICT.get(function, 0.0)
@@ -110,5 +107,6 @@ def ulps(function: str, work: Precision) -> float:
 
 def error(function: str, work: Precision, x: Array, y: Array) -> Any:
     """The absolute error allowed where the function takes x to y. An exact zero has no ULPs: exp(-inf), 0 / 3."""
+    work = work.library
     in_ulps = ulps(function, work) * work.ulp(y) * (y != 0)
-    return np.fmax(in_ulps, RELAXED[function](work, x, y)) if _is_fast(work) and function in RELAXED else in_ulps
+    return np.fmax(in_ulps, RELAXED[function](work, x, y)) if work.relaxed and function in RELAXED else in_ulps

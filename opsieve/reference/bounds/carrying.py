@@ -84,13 +84,8 @@ def _evaluated(call: Call, like: Oracle) -> Oracle:
 
 
 def _answers(oracle: Oracle, unrounded: bool) -> list[Span]:
-    """The reference's, and those of listed disputes."""
     converts = unrounded and _converts(oracle)
-    spans = (
-        [Span.unrounded(expected, converts) if unrounded else Span.of(expected) for expected in answers]
-        for answers in oracle.answers
-    )
-    return [hull(output) for output in zip(*spans, strict=True)]
+    return [Span.unrounded(expected, converts) if unrounded else Span.of(expected) for expected in oracle.expected]
 
 
 def _converts(oracle: Oracle) -> bool:

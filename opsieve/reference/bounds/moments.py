@@ -9,6 +9,7 @@ grows with its square.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,10 @@ def mean_and_variance(x: Real, axes: Shape, correction: float) -> tuple[Real, Re
     mean = summed(lambda v: np.sum(v, axes, keepdims=True), x).times_reciprocal(count)
     if not count:
         return mean, mean
-    merged, squares = _merged(x, axes, count)
+    merged, squares = _merged(replace(x, work=x.work.sums), axes, count)
+    if x.work.sums is not x.work:  # two passes, whose mean, deviations and squares are each rounded to 16 bits
+        merged, squares = (replace(moment, work=x.work).rounded() for moment in (merged, squares))
+        squares = squares.hull(summed(lambda v: np.sum(v, axes, keepdims=True), (x - mean).square()))
     # A sum that overflows, or an infinity, becomes NaN in a later merge.
     unbounded = np.isinf(mean.low) | np.isinf(mean.high)
     merged.nan, squares.nan = merged.nan | unbounded, squares.nan | unbounded

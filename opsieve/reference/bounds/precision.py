@@ -1,7 +1,7 @@
 """The floating-point formats that kernels compute in."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,18 @@ class Precision:
     largest: Any
     relaxed: bool
     flushes: bool
+    accumulator: DType  # the format of long sums and products
+
+    @property
+    def sums(self) -> "Precision":
+        """The precision that long sums and products run in."""
+        wider = self.accumulator
+        return self if wider == self.dtype else _precision(wider, wider, self.relaxed, self.flushes)
+
+    @property
+    def library(self) -> "Precision":
+        """The precision that a library function is computed in, before its result is rounded to this one."""
+        return _precision(FLOAT32, FLOAT32, self.relaxed, self.flushes) if self.digits < 24 else self
 
     def round(self, values: Array, dtype: DType | None = None) -> Array:
         rounded: Array = np.asarray(values).astype(self.dtype if dtype is None else dtype).astype(self.wide)
@@ -37,12 +49,18 @@ class Precision:
 def precision(dtype: DType, rules: Rules | None = None) -> Precision:
     """The working precision for a result of `dtype`: float32 for 16-bit floats, unless the rules are narrow."""
     rules = rules or current().rules
-    dtype = FLOAT32 if dtype in HALVES and not rules.narrow else dtype
-    return _precision(dtype, rules.relaxed, rules.relaxed or rules.flush)
+    accumulator = FLOAT32 if dtype in HALVES and not rules.narrow_sums else dtype
+    step = dtype if rules.narrow_steps else accumulator
+    return _precision(step, accumulator, rules.relaxed, rules.relaxed or rules.flush)
+
+
+def stored_precision(dtype: DType) -> Precision:
+    """That of a value which has been stored in `dtype` itself."""
+    return precision(dtype, replace(current().rules, narrow_sums=True))
 
 
 @functools.cache
-def _precision(dtype: DType, relaxed: bool, flushes: bool) -> Precision:
+def _precision(dtype: DType, accumulator: DType, relaxed: bool, flushes: bool) -> Precision:
     wide: DType = np.dtype(np.longdouble) if dtype == FLOAT64 else FLOAT64
     info = finfo(dtype)
     return Precision(
@@ -55,4 +73,5 @@ def _precision(dtype: DType, relaxed: bool, flushes: bool) -> Precision:
         largest=wide.type(float(info.max)),
         relaxed=relaxed,
         flushes=flushes,
+        accumulator=accumulator,
     )

@@ -18,7 +18,7 @@ Fold = Callable[[np.ufunc, Array], Array]
 
 def multiplied(fold: Fold, x: Real) -> Real:
     """Products of elements of `x`. `fold` combines those of each output with a ufunc: a reduce, an accumulate."""
-    work, size = x.work, abs(x)
+    work, size = x.work.sums, abs(x)
 
     def count(mask: Any) -> Array:
         return fold(np.add, np.asarray(mask, FLOAT64))

@@ -94,7 +94,7 @@ def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = No
         magnitude = magnitude + np.maximum(abs(low), abs(high))
         step = min(step, _step(low)) if (low == high).all() else 0.0
     roundings = count + (plus is not None and count > 0)
-    result = _accumulated(a, total, least, greatest, magnitude, roundings, step, underflows=count)
+    result = _accumulated(a, total, least, greatest, magnitude, roundings, step, products=count)
     if all(_is_finite(part) for part in (a, b, plus) if part is not None):
         return result
 
@@ -180,15 +180,22 @@ def _accumulated(
     magnitude: Array,
     roundings: Any,
     step: Any,
-    underflows: Any = 0,
+    products: int = 0,
 ) -> Real:
-    """Widens exact sums of finite terms by what rounding and overflow may do to them."""
-    work = like.work
-    underflows = underflows + roundings * work.flushes
+    """Widens exact sums of finite terms by what rounding and overflow may do to them.
+
+    `products` says how many of the terms are products. Each is a step, so it may be rounded more than the sum is.
+    """
+    sums = like.work.sums
+    work = like.work if products else sums
+    underflows = products + roundings * work.flushes
+    relative = roundings * (sums.unit + sums.wide_unit)
+    if work is not sums:
+        relative = relative + work.unit * (1 + relative)
     # No partial sum passes the sum of the terms of its sign.
     above, below = (magnitude + greatest) / 2, (magnitude - least) / 2
     exact = ((np.maximum(above, below) < step * 2.0**work.digits) & (step >= work.tiny)) | (magnitude == 0)
-    error = np.where(exact, 0, roundings * (work.unit + work.wide_unit) * magnitude + underflows * work.tiny)
+    error = np.where(exact, 0, relative * magnitude + underflows * work.tiny)
     over, under = above + error > work.largest, below + error > work.largest
     low, high = np.where(under, -np.inf, least - error), np.where(over, np.inf, greatest + error)
     return like.within(value, low, high, over & under).rounded()

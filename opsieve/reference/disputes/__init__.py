@@ -1,44 +1,41 @@
-"""Where torch departs from the reference, or from itself: each known kind, and the answers that pass.
+"""Where torch departs from the reference, or from itself. Each module here adds its family's rows to the table.
 
-These answers pass beside the reference's on every backend, since a kernel that copies torch is
-not wrong. Any other disagreement is an unlisted dispute, and a fault of ours until explained.
-Each module here adds its family's rows to the table.
+A dispute makes no answer right. Where one applies, the judge excuses a wrong element only if torch gives
+the very same. Any other disagreement is an unlisted dispute, and a fault of ours until explained.
 """
 
 import functools
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
-from opsieve.reference.disputes.table import DISPUTES, Answers, Dispute
-from opsieve.reference.op import Op
-from opsieve.reference.sampler import Args
+from opsieve.reference.case import Call
+from opsieve.reference.disputes.table import DISPUTES, Dispute
+from opsieve.reference.ops import named
+from opsieve.reference.oracle import numpy_args
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
 
 
 @functools.cache
-def _about(op: str) -> list[Dispute]:
-    return [dispute for dispute in DISPUTES if op in dispute.ops]
+def _about(op: str, has_answer: bool) -> list[Dispute]:
+    return [dispute for dispute in DISPUTES if op in dispute.ops and dispute.has_answer == has_answer]
 
 
-def other_answers(op: Op, args: Args, expected: Answers) -> Iterator[Answers]:
-    op, args = op.plain, op.without_out(args)
-    return filter(None, (dispute.answers(op, op.defaults | args, expected) for dispute in _about(op.name)))
+def applying(calls: Iterable[Call], *, has_answer: bool) -> list[Dispute]:
+    """The disputes that apply to any of these valid calls: those in which torch has an answer, or the others."""
+    found: list[Dispute] = []
+    for call in calls:
+        op = named(call.op).plain
+        if candidates := [dispute for dispute in _about(op.name, has_answer) if dispute not in found]:
+            with np.errstate(all="ignore"):
+                args = op.defaults | numpy_args(call)
+                found += [dispute for dispute in candidates if dispute.applies(op, args)]
+    return found
 
 
-def may_trouble_torch(op: Op) -> bool:
-    return any(dispute.is_bug for dispute in _about(op.in_place_of or op.name))
-
-
-@np.errstate(all="ignore")
-def excuses_torch(op: Op, args: Args) -> bool:
-    return any(dispute.torch_bug(op.plain, op.defaults | args) for dispute in _about(op.plain.name))
-
-
-@np.errstate(all="ignore")
-def kills_torch(op: Op, args: Args) -> bool:
-    return any(dispute.fatal(op.plain, op.defaults | args) for dispute in _about(op.plain.name))
+def kills_torch(call: Call) -> bool:
+    return any(dispute.dies_of for dispute in applying([call], has_answer=False))

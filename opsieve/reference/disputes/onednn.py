@@ -1,9 +1,11 @@
-"""Where torch hands its work to oneDNN, whose kernels depend on the CPU. The table does not, so nor do verdicts."""
+"""Disputes about work that torch hands to oneDNN or a BLAS, whose kernels depend on the CPU."""
+
+import math
 
 import numpy as np
 
-from opsieve.reference.disputes.table import Answers, Dispute, flushed, listed
-from opsieve.reference.dtypes import BFLOAT16, FLOAT64, Array, comparable, is_float
+from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, in_16_bits, listed
+from opsieve.reference.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, comparable, is_float
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.windows import per_axis, slide
@@ -13,10 +15,6 @@ _CONVOLUTIONS = ["conv1d", "conv2d", "conv3d"]
 _PRODUCTS = [*_MATRIX_PRODUCTS, *_CONVOLUTIONS, "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 _LEAST_HANDED_OVER = 16**3  # multiplications; torch computes smaller matrix products by itself
 _LARGE_IMAGE = 4096  # pixels; damage shows from about four times as many
-
-
-def _flushed_bfloat16(op: Op, args: Args, expected: Answers) -> Answers | None:
-    return flushed(op, args, expected) if args["input"].dtype == BFLOAT16 else None
 
 
 def _has_non_finite_factor(op: Op, args: Args) -> bool:
@@ -88,52 +86,66 @@ listed(
         ["conv2d", "conv3d"],
         "With AVX-512, channels last and one input channel a group, oneDNN corrupts the heap when a kernel of one "
         "row strides down a large image.",
-        fatal=_strides_over_rows_of_taps,
+        _strides_over_rows_of_taps,
+        dies_of=BAD_ACCESS,
     ),
     Dispute(
         "grouped transposed convolution",
         ["conv_transpose2d", "conv_transpose3d"],
         "With groups and a weight whose channels are last, the answer depends on the stride of an axis of extent 1.",
-        torch_bug=_has_loose_unit_axis,
+        _has_loose_unit_axis,
     ),
     Dispute(
         "convolution of padding alone",
         _CONVOLUTIONS,
         "With channels last, and a bias or bfloat16, oneDNN dies of SIGSEGV when no window along the last axis "
         "touches the input.",
-        fatal=_reads_only_padding,
+        _reads_only_padding,
+        dies_of=BAD_ACCESS,
     ),
     Dispute(
         "convolution to one column",
         ["conv2d", "conv3d"],
         "With AVX-512, channels last and one input channel a group, an output one element wide can be wrong when the "
         "last axis has a stride.",
-        torch_bug=_strides_over_one_column,
+        _strides_over_one_column,
     ),
     Dispute(
         "convolution of a flat volume",
         ["conv3d"],
         "With AVX-512, channels last and one input channel a group, a bfloat16 volume of depth 1 can be taken for "
         "padding by a deeper kernel.",
-        torch_bug=_is_flat_volume,
+        _is_flat_volume,
     ),
     Dispute(
         "subnormal bfloat16",
         [*_PRODUCTS, "gelu"],
-        "The bfloat16 instructions of AVX-512 read and write subnormals as zero. Flushing passes for that dtype.",
-        _flushed_bfloat16,
+        "The bfloat16 instructions of AVX-512 read and write subnormals as zero.",
+        lambda op, args: args["input"].dtype == BFLOAT16,
     ),
     Dispute(
         "NaN beside a bfloat16 infinity",
         _PRODUCTS,
         "With AVX-512, an infinity or NaN in a bfloat16 factor can make NaN of outputs that are infinite, or that "
         "it has no part in.",
-        torch_bug=_has_non_finite_factor,
+        _has_non_finite_factor,
     ),
     Dispute(
         "gelu of infinity",
         ["gelu"],
         "With AVX-512, torch's exact gelu of infinity is NaN, unless the tensor is float64 or has one element.",
-        torch_bug=_has_infinite_gelu,
+        _has_infinite_gelu,
+    ),
+    Dispute(
+        "16-bit beta",
+        ["addmm"],
+        "When the inner extent is 0, torch rounds beta to float16 or bfloat16.",
+        lambda op, args: not args["mat1"].shape[1] and in_16_bits(op, args),
+    ),
+    Dispute(
+        "NaN alpha",
+        ["addmm"],
+        "For all but tiny float32 matrices, the BLAS under torch can take an alpha of NaN for 1.",
+        lambda op, args: args["input"].dtype == FLOAT32 and math.isnan(args["alpha"]),
     ),
 )

@@ -1,12 +1,11 @@
-from dataclasses import replace
+"""Disputes about interpolate and grid_sample."""
 
 import numpy as np
 
-from opsieve.reference.disputes.table import Answers, Dispute, in_16_bits, listed
+from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, in_16_bits, listed
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, UINT8, finfo
-from opsieve.reference.expected import expect
 from opsieve.reference.op import Op
-from opsieve.reference.ops.resizing import FILTERED, Axis, resized, spatial_axes
+from opsieve.reference.ops.resizing import FILTERED, Axis, spatial_axes
 from opsieve.reference.sampler import Args
 
 
@@ -14,23 +13,9 @@ def _axes(args: Args) -> list[Axis]:
     return spatial_axes(args["input"], args["size"], args["scale_factor"], args["recompute_scale_factor"])
 
 
-def _resized(args: Args, axes: list[Axis]) -> Answers:
-    input, corners = args["input"], bool(args["align_corners"])
-    return [expect(resized(input, axes, args["mode"], corners, args["antialias"], input.dtype in HALVES))]
-
-
-def _factor_ignored(op: Op, args: Args, expected: Answers) -> Answers | None:
-    axes, multiples = _axes(args), (1, 2) if args["mode"] == "nearest" else (1,)
-    plain = [replace(axis, factor=None) if axis.new / axis.old in multiples else axis for axis in axes]
-    return _resized(args, plain) if plain != axes else None
-
-
-def _rounded_weights(op: Op, args: Args, expected: Answers) -> Answers | None:
-    return _resized(args, _axes(args)) if args["input"].dtype in HALVES and args["mode"] in FILTERED else None
-
-
-def _summed_in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
-    return in_16_bits(op, args, expected) if args["mode"] == "area" and args["input"].ndim == 5 else None
+def _may_ignore_the_factor(op: Op, args: Args) -> bool:
+    multiples = (1, 2) if args["mode"] == "nearest" else (1,)
+    return any(axis.new / axis.old in multiples and axis.factor not in (None, *multiples) for axis in _axes(args))
 
 
 def _in_bytes(args: Args) -> bool:
@@ -94,69 +79,65 @@ listed(
         ["grid_sample"],
         "In float16 or bfloat16, torch holds offsets within an image or a grid in int16, and reads other memory "
         "where they pass 32,767.",
-        fatal=_offset_overflows,
+        _offset_overflows,
+        dies_of=BAD_ACCESS,
     ),
     Dispute(
         "far 16-bit positions",
         ["grid_sample"],
         "In float16 or bfloat16, a position past the range of int16 wraps, and samples the image instead of zeros.",
-        torch_bug=_index_overflows,
+        _index_overflows,
     ),
     Dispute(
         "16-bit extents",
         ["grid_sample"],
         "torch rounds the image's extents to float16 or bfloat16, and past 2,048 or 256 may read outside the image.",
-        torch_bug=_extent_rounds,
+        _extent_rounds,
+        strays=True,
     ),
     Dispute(
         "resizing a strided column",
         ["interpolate"],
         "torch's AVX kernel for uint8 misreads a contiguous image one element wide, unless that axis has stride 1.",
-        torch_bug=_strided_column,
+        _strided_column,
+        strays=True,
     ),
     Dispute(
         "resizing to one pixel",
         ["interpolate"],
         "torch's AVX kernel for uint8 can fail an internal assertion on an output of one pixel.",
-        torch_bug=_one_pixel,
+        _one_pixel,
     ),
     Dispute(
         "float64 positions floored in float32",
         ["interpolate"],
         "torch finds the index by rounding a float64 position to float32, which moves one just under an integer up.",
-        torch_bug=_floors_in_float32,
+        _floors_in_float32,
     ),
     Dispute(
         "resizing to one column",
         ["interpolate"],
         "With antialias or in uint8, where the output is one element wide and the height changes, torch may give "
         "every row the first row's weights.",
-        torch_bug=_one_column,
+        _one_column,
     ),
     Dispute(
         "16-bit volume sums",
         ["interpolate"],
-        "In area mode over three axes, torch accumulates in float16 or bfloat16. Whatever such steps can give passes.",
-        _summed_in_16_bits,
+        "In area mode over three axes, torch accumulates in float16 or bfloat16.",
+        lambda op, args: args["mode"] == "area" and args["input"].ndim == 5 and in_16_bits(op, args),
     ),
     Dispute(
         "ignored scale factor",
         ["interpolate"],
         "Where scale_factor leaves an extent as it is, or doubles it in nearest mode, some of torch's kernels "
-        "step by the ratio of the extents instead. Which one runs depends on rank, layout and size. Both steps pass, "
-        "except that all of them copy an image of up to 128 rows and columns together in nearest mode.",
-        _factor_ignored,
-    ),
-    Dispute(
-        "16-bit interpolation weights",
-        ["interpolate"],
-        "torch rounds the linear and cubic weights to float16 or bfloat16. That one further rounding passes.",
-        _rounded_weights,
+        "step by the ratio of the extents instead. Which one runs depends on rank, layout and size.",
+        _may_ignore_the_factor,
     ),
     Dispute(
         "16-bit sampling",
         ["grid_sample"],
-        "torch computes positions, weights and sums in float16 or bfloat16. Whatever such steps can give passes.",
+        "torch computes positions, weights and sums in float16 or bfloat16.",
         in_16_bits,
     ),
 )

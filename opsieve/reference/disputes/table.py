@@ -1,35 +1,33 @@
 """The one table of disputes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from signal import SIGABRT, SIGBUS, SIGSEGV, Signals
 
-from opsieve.reference.context import Context, current
-from opsieve.reference.dtypes import HALVES
-from opsieve.reference.expected import Expected
+import numpy as np
+
+from opsieve.reference.dtypes import HALVES, Array
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 
-Answers = Sequence[Expected]
+BAD_ACCESS = (SIGSEGV, SIGBUS, SIGABRT)  # the last is how malloc ends a process whose heap is corrupt
 
 
 @dataclass(frozen=True)
 class Dispute:
-    """The functions get the call's arguments as NumPy arrays, with defaults filled in."""
+    """A kind of call on which torch may depart from the reference. It says where, and never what torch gives."""
 
     name: str
     ops: Sequence[str]
-    reason: str  # what torch does, and which answers pass
-    # Further answers that pass on every backend, given the op and the reference's answers.
-    answers: Callable[[Op, Args, Answers], Answers | None] = lambda op, args, expected: None
-    # Whether this call can hit a bug in torch. The reference then judges alone, and a kernel on
-    # torch tensors that fails is undecided.
-    torch_bug: Callable[[Op, Args], bool] = lambda op, args: False
-    # The same, for a bug that kills torch's process: the `torch` backend is not even run.
-    fatal: Callable[[Op, Args], bool] = lambda op, args: False
+    reason: str
+    applies: Callable[[Op, Args], bool]  # given the arguments as NumPy arrays, with defaults filled in
+    strays: bool = False  # whether torch's result may depend on memory outside the tensors
+    dies_of: Sequence[Signals] = ()  # what may end torch's process
 
     @property
-    def is_bug(self) -> bool:
-        return self.torch_bug is not Dispute.torch_bug or self.fatal is not Dispute.fatal
+    def has_answer(self) -> bool:
+        """Whether torch gives something that a kernel's answer can be compared with."""
+        return not (self.strays or self.dies_of)
 
 
 DISPUTES: list[Dispute] = []
@@ -39,13 +37,11 @@ def listed(*disputes: Dispute) -> None:
     DISPUTES.extend(disputes)
 
 
-def in_16_bits(op: Op, args: Args, expected: Answers) -> Answers | None:
-    """Whatever the reference's steps can give when each is rounded to a 16-bit result's dtype."""
-    if expected[0].value.dtype not in HALVES:
-        return None
-    return op.evaluate(args, Context(replace(current().rules, narrow=True)))
+def in_16_bits(op: Op, args: Args) -> bool:
+    """Whether a tensor or the `dtype` argument is float16 or bfloat16."""
+    dtypes = (value.dtype if isinstance(value, np.ndarray) else value for value in args.values())
+    return any(isinstance(dtype, np.dtype) and dtype in HALVES for dtype in dtypes)
 
 
-def flushed(op: Op, args: Args, expected: Answers) -> Answers:
-    """Whatever the reference's steps can give when subnormals may be zero."""
-    return op.evaluate(args, Context(replace(current().rules, flush=True)))
+def has_nan(values: Array) -> bool:
+    return bool((values != values).any())

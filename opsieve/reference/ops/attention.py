@@ -8,12 +8,11 @@ import numpy as np
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.blends import Blend, Weights, finite_part, opened, with_non_finite
-from opsieve.reference.bounds.precision import Precision, precision
+from opsieve.reference.bounds.precision import stored_precision
 from opsieve.reference.bounds.real import Real, factor, real
 from opsieve.reference.bounds.sums import dot
 from opsieve.reference.case import Tensor
-from opsieve.reference.context import current
-from opsieve.reference.dtypes import BOOL, FLOAT32, FLOATS, Array, DType
+from opsieve.reference.dtypes import BOOL, FLOAT32, FLOATS, Array
 from opsieve.reference.op import op
 from opsieve.reference.ops.linalg import MAX_PRODUCTS
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
@@ -134,14 +133,12 @@ def per_head(shared: Array, heads: int) -> Array:
     return np.repeat(shared, heads // shared.shape[-3], -3)
 
 
-def _stored(dtype: DType) -> Precision:
-    """The format to which the operands of either product may be rounded."""
-    return precision(dtype, replace(current().rules, narrow=True))
-
-
 def _scores(q: Real, k: Real, scale: float | None) -> Real:
-    """The scale may be applied to the product, to either operand, or as its square root to both."""
-    work, stored, width = q.work, _stored(q.dtype), q.value.shape[-1]
+    """The scale may be applied to the product, to either operand, or as its square root to both.
+
+    The operands of this product, like those of the second, may be rounded to the inputs' dtype.
+    """
+    work, stored, width = q.work, stored_precision(q.dtype), q.value.shape[-1]
     by = q.constant(width or 1).rsqrt() if scale is None else factor(scale, q.dtype)
     least, most = sorted((abs(by.value), np.sqrt(abs(by.value))))
     underflow = stored.tiny / least if least else 0
@@ -166,7 +163,7 @@ def _masked(scores: Real, mask: Array) -> Real:
 
 def _probabilities(scores: Real) -> Real:
     """The softmax of those values of the scores that keep it finite, as the second product may get it."""
-    work, stored = scores.work, _stored(scores.dtype)
+    work, stored = scores.work, stored_precision(scores.dtype)
     # Changing the base and subtracting a maximum act as errors in the scores, as does a fast exp's
     # error that grows with its argument.
     scores = scores.widened(lambda v: abs(v) * (3 + 4 * work.relaxed) * work.unit)
@@ -192,7 +189,7 @@ def _probabilities(scores: Real) -> Real:
     # A weight is an exponential, which a running maximum may rescale by another for each further key.
     # It is added to the total, and perhaps stored first. All this holds above and below the division.
     count = seen.sum(-1, keepdims=True)
-    each = count * (2 * accuracy.ulps("exp", work) + 2) * work.unit + stored.unit * (count > 1)
+    each = count * (2 * accuracy.ulps("exp", work.sums) + 2) * work.sums.unit + stored.unit * (count > 1)
     growth = np.expm1(2 * each + (2 * accuracy.ulps("divide", work) + 1) * work.unit)
     p = p.widened(lambda v: (v * growth + (1 + v * count) * stored.tiny + count * work.tiny) * seen)
     return p.map(lambda v: np.maximum(v, 0))

@@ -3,11 +3,12 @@
 import numpy as np
 
 from opsieve.errors import require
-from opsieve.reference.bounds.readings import over_readings
+from opsieve.reference.bounds.readings import OneOf, over_readings
 from opsieve.reference.bounds.real import Real, choose, converted, real
 from opsieve.reference.dtypes import (
     BOOL,
     FLOAT32,
+    HALVES,
     INT64,
     NUMBERS,
     Array,
@@ -18,7 +19,7 @@ from opsieve.reference.dtypes import (
     limits,
     result_type,
 )
-from opsieve.reference.expected import Expected
+from opsieve.reference.expected import Expected, expect
 from opsieve.reference.op import op
 from opsieve.reference.operands import redrawn, tensors
 from opsieve.reference.ops.elementwise import binary
@@ -39,10 +40,16 @@ def atan2(input: Array, other: Array) -> Real:
 
 
 @op(binary, aten=[])
-def copysign(input: Array, other: Operand) -> Real:
+def copysign(input: Array, other: Operand) -> Real | OneOf:
+    """Converting a NaN to another format may lose its sign, as torch's conversion to bfloat16 does."""
     broadcast(input, other)
-    size = abs(converted(input, floating(result_type(input, other))))
-    return choose(np.signbit(cast(other, FLOAT32)), -size, size).with_signed_zero()
+    dtype, signs = floating(result_type(input, other)), np.asarray(other)
+    size, negative, unsure = abs(converted(input, dtype)), np.signbit(cast(other, FLOAT32)), signs != signs
+    result = choose(negative, -size, size).with_signed_zero()
+    if (signs.dtype == dtype and dtype not in HALVES) or not unsure.any():
+        return result
+    answers = [expect(result), expect(choose(negative ^ unsure, -size, size).with_signed_zero())]
+    return OneOf(answers[0].value, answers)
 
 
 def sample_pow(g: Sampler) -> Args:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from opsieve.errors import require
-from opsieve.reference.dtypes import BOOL, INT64, INTEGERS, Array, Operand, cast, is_float, limits, result_type
-from opsieve.reference.expected import Between
+from opsieve.reference.dtypes import BOOL, INT64, INTEGERS, Array, Operand, cast, is_float, result_type
 from opsieve.reference.op import op
 from opsieve.reference.operands import either_scalar, redrawn
 from opsieve.reference.sampler import Args, Domain, Sampler
@@ -42,27 +41,26 @@ def bitwise_xor(input: Operand, other: Operand) -> Array:
 
 def sample_shift(g: Sampler) -> Args:
     args = sample_bits(g)
-    if g.rarely() and g.rarely() and g.flag():  # any count: seldom, since most are then left open
+    if g.rarely():  # any count, though most then shift every bit out
         return args
-    counts = Domain((0, 8 * result_type(*args.values()).itemsize - 1))
+    width = 8 * result_type(*args.values()).itemsize
+    counts = Domain((-1, width + 1) if g.flag() else (0, width - 1))
     return args | {"other": redrawn(g, args["other"], INT64, counts)}
 
 
-def _shifted(shift: np.ufunc, input: Operand, other: Operand) -> Between:
-    """torch leaves the result open where the count is negative, or not less than the width."""
+def _shifted(shift: np.ufunc, input: Operand, other: Operand) -> Array:
+    """A count that is negative, or not less than the width, shifts every bit out. NumPy and torch agree on that."""
     a, b = _promoted(input, other)
     require(a.dtype != BOOL, "bools cannot be shifted")
-    count, (low, high) = cast(other, INT64), limits(a.dtype)
-    value, defined = np.asarray(shift(a, b)), (count >= 0) & (count < 8 * a.itemsize)
-    return Between(value, np.where(defined, value, low), np.where(defined, value, high))
+    return np.asarray(shift(a, b))
 
 
 @op(sample_shift, dtypes=INTEGERS, aten=[])
-def bitwise_left_shift(input: Operand, other: Operand) -> Between:
+def bitwise_left_shift(input: Operand, other: Operand) -> Array:
     return _shifted(np.left_shift, input, other)
 
 
 @op(sample_shift, dtypes=INTEGERS, aten=[])
-def bitwise_right_shift(input: Operand, other: Operand) -> Between:
+def bitwise_right_shift(input: Operand, other: Operand) -> Array:
     """Copies the sign bit."""
     return _shifted(np.right_shift, input, other)

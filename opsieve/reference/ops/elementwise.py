@@ -42,7 +42,7 @@ def add(input: Array, other: Operand, alpha: Scalar = 1) -> Array | Real:
         return np.asarray(cast(input, dtype) + cast(alpha, dtype) * cast(other, dtype))
     if alpha == 1:
         return (real(input, dtype) + real(other, dtype)).with_signed_zero()
-    return real(input, dtype) + real(alpha, dtype) * real(other, dtype)
+    return real(input, dtype) + (real(alpha, dtype) * real(other, dtype)).or_stored()
 
 
 @op(binary)
@@ -91,11 +91,11 @@ def rounded_quotient(input: Operand, other: Operand, rounding_mode: str) -> Arra
 
 
 def _whole_quotient(a: Real, b: Real, rounding_mode: str) -> Real:
-    """`floor` is Python's `//`, so 1 // 0.1 is 9. `trunc` may round the quotient first."""
+    """`floor` is Python's `//`, so 1 // 0.1 is 9. `trunc` may round the quotient first, to 16 bits too."""
     if rounding_mode == "floor":
         whole = a.quotient(np.floor_divide, b)
     else:
-        whole = a.quotient(np.divide, b).rounded().hull(a.quotient(_exact_trunc, b)).map(np.trunc)
+        whole = a.quotient(np.divide, b).rounded().or_stored().hull(a.quotient(_exact_trunc, b)).map(np.trunc)
     # Both come to (a - fmod(a, b)) / b, less one: two roundings and a division, which show
     # only in a quotient too large for them to vanish in rounding to a whole number.
     work = a.work

@@ -47,7 +47,7 @@ FUNCTIONS: dict[str, Callable[[Real], Real]] = {
     "log1p": lambda x: x.call("log1p", np.log1p, (-1, np.inf)),
     "log2": lambda x: x.call("log2", np.log2, (0, np.inf)),
     "reciprocal": lambda x: 1 / x,
-    "rsqrt": Real.rsqrt,
+    "rsqrt": lambda x: x.rsqrt().hull(1 / x.sqrt().or_stored()),
     "sin": lambda x: x.call("sin", np.sin),
     "sinh": lambda x: x.call("sinh", np.sinh),
     "sqrt": Real.sqrt,

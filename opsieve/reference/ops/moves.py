@@ -129,7 +129,7 @@ def _neutral(reduce: Reduction, dtype: DType) -> Any:
 
 def _multiplied(multiply: Callable[[Array], Array], add_up: Callable[[Array], Array], x: Real) -> Real:
     """Products in any order. Each multiplication errs by a factor within 1 ± u, or underflows by the least value."""
-    work, size = x.work, abs(x)
+    work, size = x.work.sums, abs(x)
 
     def count(mask: Array) -> Array:
         return add_up(np.asarray(mask, INT64))

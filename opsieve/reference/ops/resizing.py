@@ -11,10 +11,9 @@ import numpy as np
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.blends import Nearest, Weights, blended, with_non_finite
-from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.precision import precision, stored_precision
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import summed
-from opsieve.reference.context import current
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, INT64, UINT8, Array, DType
 from opsieve.reference.expected import Between, Expected
 from opsieve.reference.filters import CUBIC, LANCZOS, LINEAR, keys, only
@@ -104,7 +103,7 @@ def interpolate(
     axes = spatial_axes(input, size, scale_factor, recompute_scale_factor)
     if is_copy(axes, mode):
         axes = [replace(axis, factor=None) for axis in axes]
-    return resized(input, axes, mode, bool(align_corners), antialias)
+    return _resized(input, axes, mode, bool(align_corners), antialias)
 
 
 def is_copy(axes: Sequence[Axis], mode: str) -> bool:
@@ -129,10 +128,7 @@ def spatial_axes(input: Array, size: Any, scale_factor: Any, recompute: bool | N
     return axes
 
 
-def resized(
-    input: Array, axes: Sequence[Axis], mode: str, corners: bool, antialias: bool, stored_weights: bool = False
-) -> Expected | Real:
-    """With `stored_weights`, each weight may be rounded to the input's dtype; a linear one, before 1 - w too."""
+def _resized(input: Array, axes: Sequence[Axis], mode: str, corners: bool, antialias: bool) -> Expected | Real:
     if mode in NEAREST:
         return _nearest(input, axes, 0.5 * (mode == "nearest-exact"))
     if mode == "area":
@@ -141,8 +137,8 @@ def resized(
     indices, weights = zip(*(_taps(axis, dtype, mode, corners, antialias) for axis in axes), strict=True)
     if input.dtype == UINT8:
         return _in_bytes(input, indices, weights)
-    if stored_weights:
-        half = precision(dtype, replace(current().rules, narrow=True))
+    if dtype in HALVES:  # each weight may be rounded to it; a linear one, before 1 - w too
+        half = stored_precision(dtype)
         weights = tuple(
             _rougher(w, half.unit * (1 if mode != "bicubic" else abs(w.value)) + half.tiny) for w in weights
         )

@@ -91,7 +91,7 @@ def _exponentials(x: Real, over: Shape) -> tuple[Real, Real]:
 
 def _rescaled(weights: Real, times: Array) -> Real:
     """Allows for being multiplied by an exponential, `times` times."""
-    work = weights.work
+    work = weights.work.sums
     ulps = accuracy.ulps("exp", work) + 0.5
     growth = np.expm1(times * (2 * work.unit * ulps))
     return weights.widened(lambda v: (v * growth + times * ulps * work.tiny) * (v != 0))

@@ -41,8 +41,9 @@ static inline T of_two(int function, T x, T y, T a) {
         WHEN(and) return x & y;
         WHEN(or) return x | y;
         WHEN(xor) return x ^ y;
-        WHEN(left_shift) return as_long((ulong)x << (y & 63));
-        WHEN(right_shift) return x >> (y & 63);
+        // OpenCL takes a count modulo the width, whereas in torch a negative or large one shifts every bit out.
+        WHEN(left_shift) return (ulong)y < 64 ? as_long((ulong)x << y) : 0;
+        WHEN(right_shift) return x >> min((ulong)y, 63ul);
 #endif
         WHEN(add) default: return ADD(x, MUL(a, y));
     }

@@ -1,0 +1,53 @@
+"""What a backend offers, without its code. It is all that the judge's process knows of a backend."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from opsieve.backends.compilers.route import Convention
+from opsieve.backends.scope import Scope
+from opsieve.errors import OutOfScope
+from opsieve.reference import ops
+from opsieve.reference.case import Call
+
+
+class Offer(NamedTuple):
+    """One kernel."""
+
+    number: int  # its place in the backend
+    op: str
+    scope: Scope
+    is_eager_torch: bool
+    conventions: Sequence[Convention]
+
+
+class Offers:
+    def __init__(self, offers: Iterable[Offer]) -> None:
+        self._by_op: dict[str, list[Offer]] = {}
+        for offer in offers:
+            self._by_op.setdefault(offer.op, []).append(offer)
+
+    @property
+    def scopes(self) -> dict[str, list[Scope]]:
+        return {op: self.scopes_of(op) for op in self._by_op}
+
+    def scopes_of(self, op: str) -> list[Scope]:
+        return [offer.scope for offer in self._by_op.get(op, ())]
+
+    def routes_for(self, op: str, wanted: str) -> list[str]:
+        """The wanted one if the backend has it, and otherwise all. A plain kernel has one, without a name."""
+        routes = [offer.scope.route for offer in self._by_op.get(op, ())]
+        return [wanted] if wanted in routes or not routes else list(dict.fromkeys(routes))
+
+    def taking(self, call: Call, route: str = "") -> Offer:
+        """The first that takes the call. Raises OutOfScope if none does."""
+        op, offers = ops.named(call.op), [offer for offer in self._by_op.get(call.op, ()) if offer.scope.route == route]
+        for offer in offers:
+            if offer.scope.holds(op, call):
+                for convention in offer.conventions:
+                    if (not convention.ops or call.op in convention.ops) and convention.applies(
+                        op.defaults | dict(call.args)
+                    ):
+                        raise OutOfScope(f"by a documented convention, {convention.says}")
+                return offer
+        broken = {part: None for offer in offers for part in offer.scope.broken(op, call)}
+        raise OutOfScope(f"no kernel takes this call of {call.op}" + f" (declared: {', '.join(broken)})" * bool(broken))

@@ -1,0 +1,137 @@
+"""From what a backend did with a call to the verdict on it.
+
+Disputes follow one rule. Where a listed one applies, what the reference rejects is excused only if torch
+itself does the very same with that call on that device. Whatever is excused counts as unjudged.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from opsieve.fuzz import compare
+from opsieve.fuzz.opinion import torch_answer
+from opsieve.fuzz.prepared import Prepared, PreparedCall
+from opsieve.fuzz.runner import EARLIER, Answer
+from opsieve.fuzz.verdict import Failure, Side, Verdict
+from opsieve.reference.dtypes import Array
+from opsieve.reference.expected import same
+from opsieve.reference.parts import Place
+
+
+class Assessment:
+    def __init__(self, work: Prepared, answer: Answer, enter: Callable[[Side], None]) -> None:
+        self._work, self._answer, self._enter = work, answer, enter
+        self._verdict = Verdict("passed", disputed=bool(work.unanswered) or work.opinion.differs)
+        self._verdict.unlisted = work.opinion.unlisted
+
+    def verdict(self) -> Verdict:
+        work, answer, verdict = self._work, self._answer, self._verdict
+        if failure := answer.crash or work.misfit(answer.outputs) or compare.mutation(answer.changed):
+            if not answer.fault and work.disputes and self._torch and are_alike(answer, self._torch):
+                return replace(verdict, outcome="undecided", reason=self._excuse, disputed=True, excused=True)
+        else:
+            failure = self._wrong_values() or self._aliasing()
+        if fault := answer.fault:
+            message = f"{fault}\n{failure.message if failure else 'the answer is right all the same'}"
+            failure = replace(failure, beneath=failure.kind) if failure else Failure(fault.kind, message)
+            failure = replace(failure, kind=fault.kind, message=message, detail=fault.detail)
+        if failure:
+            verdict.outcome, verdict.failure = "failed", self._with_note(failure)
+        elif verdict.excused:
+            verdict.reason = self._excuse
+        return verdict
+
+    @cached_property
+    def _torch(self) -> Answer | None:
+        """None where torch has no answer to compare with."""
+        if self._work.offer.is_eager_torch:
+            return self._answer
+        if self._work.unanswered or not self._work.is_in_torch:
+            return None
+        self._enter(Side.TORCH)
+        return torch_answer(self._work.calls, self._work.offer.scope.device)
+
+    @property
+    def _excuse(self) -> str:
+        return f"torch does the same, by a listed dispute: {self._work.disputes[0].name}"
+
+    def _wrong_values(self) -> Failure | None:
+        outputs, verdict = self._answer.outputs, self._verdict
+        for place, oracle, opinion in self._work.parts():
+            self._enter(Side.JUDGING)
+            verdict.disputed, verdict.unlisted = (
+                verdict.disputed or opinion.differs,
+                verdict.unlisted or opinion.unlisted,
+            )
+            wrong, left_out = oracle.wrong([output[place] for output in outputs] if place else outputs), 0
+            if opinion.contested:
+                wrong, left_out = wrong and _without(wrong, opinion.contested), _count(opinion.contested)
+            if wrong and self._work.disputes and self._torch:
+                before, wrong = _count(wrong), unlike(self._torch, outputs, wrong, place)
+                if excused := before - _count(wrong):
+                    left_out, verdict.disputed, verdict.excused = left_out + excused, True, True
+            elements = sum([value.size for value in oracle.values])
+            verdict.elements += elements
+            verdict.unjudged += min(oracle.unjudged() + left_out, elements)
+            if wrong and (failure := compare.value_failure(oracle, outputs, wrong, place)):
+                return failure
+        return None
+
+    def _aliasing(self) -> Failure | None:
+        for output, owner in self._answer.shared:
+            if owner == EARLIER or not self._may_view(output, owner):
+                name = "the result" if len(self._answer.outputs) == 1 else f"outputs[{output}]"
+                message = f"{name} shares memory with {owner}, where it must be in fresh memory"
+                return Failure("aliasing", message, "earlier result" if owner == EARLIER else "argument")
+        return None
+
+    def _may_view(self, output: int, owner: str) -> bool:
+        """Whether torch gives a view there. For an op that torch lacks, whether its reference does."""
+        work = self._work
+        if work.is_in_torch:
+            return bool(self._torch and (output, owner) in self._torch.shared)
+        value = next(work.parts())[1].values[output]
+        return any(np.may_share_memory(value, tensor.storage.data) for tensor in work.calls[0].tensors)
+
+    def _with_note(self, failure: Failure) -> Failure:
+        """A kernel that calls torch may have inherited torch's fault."""
+        work = self._work
+        if not (self._verdict.disputed and work.offer.scope.arrays == "torch" and work.disputes):
+            return failure
+        instead = "leaves no answer to compare" if work.unanswered else "does not give this answer"
+        note = f"torch has a known fault on such calls ({work.disputes[0].name}), but {instead}"
+        return replace(failure, message=f"{failure.message}\n{note}")
+
+
+def bound_used(work: Prepared, answer: Answer) -> float | None:
+    return work.oracle.bound_used(answer.outputs) if isinstance(work, PreparedCall) else None
+
+
+@np.errstate(all="ignore")
+def unlike(torch: Answer, outputs: Sequence[Array], wrong: Sequence[Array], place: Place = ()) -> list[Array]:
+    """Those of the wrong elements that are not torch's own. `place` is the part of the outputs that they lie in."""
+    if not _have_one_form(outputs, torch.outputs):
+        return list(wrong)
+    pairs = zip(outputs, torch.outputs, strict=True)
+    return _without(wrong, [same(np.asarray(got[place]), np.asarray(given[place]), True) for got, given in pairs])
+
+
+def are_alike(a: Answer, b: Answer) -> bool:
+    if (a.error, a.changed) != (b.error, b.changed) or not _have_one_form(a.outputs, b.outputs):
+        return False
+    with np.errstate(all="ignore"):
+        return all(same(x, y, signed_zero=True).all() for x, y in zip(a.outputs, b.outputs, strict=True))
+
+
+def _have_one_form(a: Sequence[Array], b: Sequence[Array]) -> bool:
+    return [(x.shape, x.dtype) for x in a] == [(y.shape, y.dtype) for y in b]
+
+
+def _without(masks: Sequence[Array], others: Sequence[Array]) -> list[Array]:
+    return [mask & ~other for mask, other in zip(masks, others, strict=True)]
+
+
+def _count(masks: Sequence[Array]) -> int:
+    return sum(int(np.count_nonzero(mask)) for mask in masks)

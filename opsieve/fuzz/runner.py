@@ -1,0 +1,153 @@
+"""Runs a backend's kernels and reports what they did. It knows no right answer."""
+
+import contextlib
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from opsieve.backends.arrays import Arrays
+from opsieve.backends.kernel import Backend, Kernel
+from opsieve.backends.live import Live, argument_name, as_tuple
+from opsieve.backends.offers import Offers
+from opsieve.backends.opencl import sanitizer
+from opsieve.backends.opencl.trials import Trial, Watch
+from opsieve.backends.scope import Scope
+from opsieve.errors import CompiledOnly, DeviceFault, StageError, Unsupported
+from opsieve.fuzz.compare import crash, headline
+from opsieve.fuzz.verdict import Failure
+from opsieve.reference.case import Call, Tensor
+from opsieve.reference.dtypes import Array
+from opsieve.reference.state import State, destination
+from opsieve.reference.storage import Storage
+
+EARLIER = "the result of an earlier call"
+
+_HELD = 64  # results, so that a kernel that keeps a buffer for each shape meets a shape again
+_LARGEST_HELD = 2**22  # bytes
+
+
+class Job(NamedTuple):
+    """One call, a compiler's whole program, or one step of a chain."""
+
+    kernel: int  # the number of its offer
+    calls: Sequence[Call]  # of a chain: all of them with the first step, and none with the later ones
+    trial: Trial | None = None
+    step: int | None = None
+
+
+class Answer(NamedTuple):
+    outputs: Sequence[Array] = ()
+    changed: Sequence[str] = ()  # in words, what the kernel changed and must not
+    shared: Sequence[tuple[int, str]] = ()  # each output that is not in fresh memory, and in words whose that is
+    crash: Failure | None = None
+    error: str = ""  # the exception behind the crash, without its place
+    fault: DeviceFault | None = None
+    groups: int = 0  # the most work-groups of a launch that could have run at once
+    launched: bool = False
+
+
+class Runner(Protocol):
+    @property
+    def offers(self) -> Offers: ...
+
+    def run(self, job: Job) -> Answer:
+        """Raises Unsupported or CompiledOnly."""
+
+
+def next_step(state: State, call: Call, scopes: Sequence[Scope]) -> Call:
+    """A call of a chain, on what its arguments now hold. What a kernel may overwrite is a copy."""
+    call = state.resolved(call, any(scope.contiguous for scope in scopes))
+    overwritten = (tensor for scope in scopes for tensor in scope.overwritten(call) if tensor != destination(call))
+    copies = {t: Tensor(Storage.of(t.storage.data), t.shape, t.strides, t.offset) for t in overwritten}
+    return call.replacing(copies) if copies else call
+
+
+class _Chain:
+    """Gives each call the very arrays that earlier ones made or wrote."""
+
+    def __init__(self, calls: Sequence[Call], offers: Offers) -> None:
+        self._calls, self._offers, self._state, self._lives = calls, offers, State(), dict[Arrays, Live]()
+        self.outputs: Sequence[Array] = ()  # of the latest step
+
+    def step(self, place: int, arrays: Arrays) -> tuple[Call, Live]:
+        if place:
+            self._advance(self._calls[place - 1])
+        call = self._calls[place]
+        self._call: Call = next_step(self._state, call, self._offers.scopes_of(call.op))
+        self._live: Live = self._lives.setdefault(arrays, Live(arrays))
+        self._live.begin_call()
+        return self._call, self._live
+
+    def _advance(self, call: Call) -> None:
+        self._state.advance(call, self.outputs)
+        if target := destination(call):
+            self._live.copies[self._state.written[target.storage]] = self._live.flat(destination(self._call).storage)
+        else:
+            self._live.keep(self._state.results[-1])
+
+
+class LocalRunner:
+    def __init__(self, backend: Backend) -> None:
+        self.offers, self._kernels, self._pid = backend.offers, backend.kernels, os.getpid()
+        self._held = deque[tuple[range, Any]](maxlen=_HELD)  # results, with their addresses
+
+    def run(self, job: Job) -> Answer:
+        kernel = self._kernels[job.kernel]
+        if job.step is None:
+            return self._watched(kernel, job.calls, Live(kernel.arrays), job.trial)
+        if job.step == 0:
+            self._chain = _Chain(job.calls, self.offers)
+        call, live = self._chain.step(job.step, kernel.arrays)
+        answer = self._watched(kernel, [call], live, job.trial)
+        self._chain.outputs = answer.outputs
+        return answer
+
+    def _watched(self, kernel: Kernel, calls: Sequence[Call], live: Live, trial: Trial | None) -> Answer:
+        launches, watch = Watch.launches, trial and Watch(trial)
+        with watch or contextlib.nullcontext():
+            answer = self._answer(kernel, calls, live)
+        if not watch:
+            return answer._replace(launched=True) if Watch.launches > launches else answer
+        groups = 0 if sanitizer.is_on() else watch.most_groups  # the sanitizer finds races without threads
+        return answer._replace(fault=next(iter(watch.faults), None), groups=groups, launched=Watch.launches > launches)
+
+    def _answer(self, kernel: Kernel, calls: Sequence[Call], live: Live) -> Answer:
+        overwritten = [tensor for call in calls for tensor in kernel.scope.overwritten(call)]
+        try:
+            outputs = self._in_one_process(kernel, calls, live)
+            return Answer(outputs, live.changed(calls, overwritten), list(self._shared(calls, live, overwritten)))
+        except (Unsupported, CompiledOnly):
+            raise
+        except BaseException as error:  # sys.exit in a kernel is its crash, not ours
+            return Answer(crash=crash(error), error=headline(error.error if isinstance(error, StageError) else error))
+
+    def _in_one_process(self, kernel: Kernel, calls: Sequence[Call], live: Live) -> list[Array]:
+        """If the kernel forks and its child comes back here, the child ends as it would in a script."""
+        status = 1
+        try:
+            outputs, status = kernel.run(calls, live), 0
+            return outputs
+        except SystemExit as leaving:
+            status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+            raise
+        finally:
+            if os.getpid() != self._pid:
+                os._exit(status)
+
+    def _shared(self, calls: Sequence[Call], live: Live, overwritten: Sequence[Tensor]) -> Iterator[tuple[int, str]]:
+        """Holds on to the other results, as a caller would, so that their memory is not free to be used again."""
+        if len(calls) == 1 and destination(calls[0]):
+            return
+        given, fresh = list(live.arguments_memory()), []
+        for place, result in enumerate(as_tuple(live.returned)):
+            if not (span := live.arrays.placement(result).span):
+                continue
+            start, stop = span.start, span.stop
+            if owners := [tensor for tensor, other in given if other and other.start < stop and start < other.stop]:
+                yield from [(place, argument_name(calls, owners[0]))] * (owners[0] not in overwritten)
+            elif [None for other, _ in self._held if other.start < stop and start < other.stop]:
+                yield place, EARLIER
+            elif stop - start <= _LARGEST_HELD:
+                fresh.append((span, result))
+        self._held.extend(fresh)
