@@ -20,6 +20,7 @@ from opsieve.defaults import (
     SIZE_CLASSES,
 )
 from opsieve.errors import UsageError
+from opsieve.fuzz import interrupts
 
 
 def _module(name: str) -> Any:
@@ -174,13 +175,14 @@ def merge(**flags: Any) -> Any:
 def run() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as cleanly as Ctrl-C
     try:
-        status = opsieve.main(prog_name="opsieve", standalone_mode=False)
+        with interrupts.never_lost():
+            status = opsieve.main(prog_name="opsieve", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         status = 2
     except (UsageError, click.ClickException) as error:
         _module("printing").complain(error.format_message() if isinstance(error, click.ClickException) else error)
         status = 2
-    except click.Abort:
+    except (click.Abort, KeyboardInterrupt):
         status = 130
     sys.exit(status or 0)

@@ -1,0 +1,65 @@
+"""Commands in awkward surroundings: signals, terminals, locales, permissions and homes."""
+
+import sys
+
+import pytest
+
+WRONG = "return x"
+FUZZ = "fuzz", "--backend", "kernel.py", "--cases", "20", "--seed", "1", "--jobs", "1", "--size", "small"
+
+# Once the first case is saved, minimizing has begun. The signal then arrives in the next garbage collection.
+SIGNAL_IN_A_COLLECTION = """
+import gc, glob, signal, threading
+
+def collecting(phase, info):
+    if threading.current_thread() is threading.main_thread() and glob.glob("opsieve-corpus/*.json"):
+        gc.callbacks.remove(collecting)
+        signal.raise_signal(signal.{name})
+
+signal.signal(signal.SIGINT, signal.{on_sigint})
+gc.callbacks.append(collecting)
+"""
+
+
+@pytest.mark.parametrize(("name", "on_sigint"), [("SIGINT", "default_int_handler"), ("SIGTERM", "SIG_IGN")])
+def test_signal_during_a_garbage_collection_stops_a_command(here, name, on_sigint):
+    here.kernel(WRONG)
+    program = SIGNAL_IN_A_COLLECTION.format(name=name, on_sigint=on_sigint) + "from opsieve.cli import main; main()"
+    done = here.spawn([sys.executable, "-c", program, *FUZZ])
+    assert (done.returncode, done.stderr) == (1, "") and "Interrupted after" in done.stdout
+
+
+def test_signal_during_a_garbage_collection_stops_a_check(here):
+    program = SIGNAL_IN_A_COLLECTION.format(name="SIGINT", on_sigint="default_int_handler")
+    program += """
+import opsieve, sys
+try:
+    opsieve.check("exp", lambda x: x, dtypes=["float32"], cases=20, corpus="opsieve-corpus")
+except KeyboardInterrupt:
+    print("stopped", sys.unraisablehook is sys.__unraisablehook__)
+"""
+    done = here.spawn([sys.executable, "-c", program])
+    assert (done.stdout, done.stderr) == ("stopped True\n", "")
+
+
+def test_interrupt_outlasts_finalizers_and_other_errors_in_them_are_still_shown(here):
+    program = """
+import signal
+from opsieve.fuzz.interrupts import never_lost
+
+class Faulty:
+    def __del__(self): 1 / 0
+
+class Interrupted:
+    def __del__(self): signal.raise_signal(signal.SIGINT)
+
+try:
+    with never_lost():
+        Faulty()
+        [Interrupted(), Interrupted(), Interrupted()]
+    print("went on")
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    done = here.spawn([sys.executable, "-c", program])
+    assert done.stdout == "stopped\n" and "ZeroDivisionError" in done.stderr and "KeyboardInterrupt" not in done.stderr
