@@ -4,6 +4,9 @@ import difflib
 import re
 from collections.abc import Iterable
 
+# Fillers, joiners and variation selectors: Python calls them printable, but they draw nothing.
+_BLANK = re.compile(r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
 
 class UsageError(ValueError):
     """Bad input from the user. The command line prints the message as one line and exits with 2."""
@@ -53,8 +56,12 @@ class DeviceFault(Exception):
 
 
 def printable(text: object) -> str:
-    """Text from kernels and files, with its control characters spelled out."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text))
+    """Text from kernels and files, with controls, bidi overrides and other invisible characters spelled out."""
+
+    def shown(match: re.Match[str]) -> str:
+        return match[0] if match[0].isprintable() and not _BLANK.match(match[0]) else ascii(match[0])[1:-1]
+
+    return re.sub(r"[^\n\t -~\N{IDEOGRAPHIC SPACE}]", shown, str(text))
 
 
 def require(condition: object, message: str) -> None:

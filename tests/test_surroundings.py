@@ -1,5 +1,6 @@
 """Commands in awkward surroundings: signals, terminals, locales, permissions and homes."""
 
+import json
 import sys
 
 import pytest
@@ -63,3 +64,28 @@ except KeyboardInterrupt:
 """
     done = here.spawn([sys.executable, "-c", program])
     assert done.stdout == "stopped\n" and "ZeroDivisionError" in done.stderr and "KeyboardInterrupt" not in done.stderr
+
+
+INVISIBLE = "\u202e\u2066\u200b\ufeff\u00ad\u2028\U000e0041\u034f\u3164\ufe0f\U000e0100"
+READABLE = "café cafe\u0301 漢字\u3000한글"
+
+
+def _found(here, text):
+    """A failing case that has this text wherever a kernel or a person can put some."""
+    here.kernel(f"print({text!a})\nraise RuntimeError({text!a})")
+    fuzzed = here.run(*FUZZ, "--markdown", "summary.md")
+    (path,) = here.corpus.glob("*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"note": text}))
+    return fuzzed, path.rename(path.with_stem(f"case {text}"))
+
+
+def test_invisible_characters_are_spelled_out_and_readable_ones_are_not(here):
+    text, spelled = f"{READABLE} {INVISIBLE}", f"{READABLE} {ascii(INVISIBLE)[1:-1]}"
+    fuzzed, path = _found(here, text)
+    accepted = here.run("corpus", "accept", path, "--reason", text)
+    shown, missing = here.run("corpus", "show", path), here.run("corpus", "show", f"{text}.json")
+    summary = (here.folder / "summary.md").read_text("utf-8")
+    for output in (fuzzed.out, fuzzed.err, accepted.out, shown.out, missing.err, summary):
+        assert set(output).isdisjoint(INVISIBLE) and READABLE in output
+    assert shown.out.count(spelled) == 4  # the file's name, the note, the message and the reason
+    assert set(here.run("corpus", "list").out).isdisjoint(INVISIBLE)

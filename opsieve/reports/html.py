@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from opsieve.backends.loading import label
 from opsieve.corpus.entry import Entry
+from opsieve.errors import printable
 from opsieve.fuzz import wording
 from opsieve.fuzz.report import Report, Reported, environment
 from opsieve.reports import matrix, outline, picture
@@ -22,7 +23,7 @@ def render(report: Report) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read),
         autoescape=True,
-        finalize=lambda value: value if isinstance(value, Markup) else outline.visible(value),
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

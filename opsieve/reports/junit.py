@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from opsieve.errors import printable
 from opsieve.fuzz.report import Report, Reported
 from opsieve.reports import matrix, outline
 
@@ -98,6 +99,6 @@ def _testcase(test: _Test) -> Element:
 
 
 def _element(tag: str, text: str = "", **attributes: str) -> Element:
-    element = Element(tag, {name: outline.visible(value) for name, value in attributes.items() if value})
-    element.text = outline.visible(text)
+    element = Element(tag, {name: printable(value) for name, value in attributes.items() if value})
+    element.text = printable(text)
     return element

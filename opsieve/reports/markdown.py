@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from opsieve.errors import printable
 from opsieve.fuzz import wording
 from opsieve.fuzz.report import Report, Reported
 from opsieve.fuzz.verdict import OUTCOMES
@@ -52,7 +53,7 @@ def _within(most: int, blocks: Sequence[str]) -> Iterator[str]:
 
 
 def _finding(reported: Reported) -> str:
-    text = _clipped(outline.visible(outline.account(reported)), _MOST_FENCED)
+    text = _clipped(printable(outline.account(reported)), _MOST_FENCED)
     fence = _ticks(text).ljust(3, "`")
     return f"#### {_code(wording.headline(reported))}\n\n{fence}text\n{text}\n{fence}\n"
 
@@ -71,7 +72,7 @@ def _table(report: Report, backend: str, rows: Sequence[matrix.Row]) -> str:
 
 
 def _code(text: str) -> str:
-    text = _clipped(outline.visible(text).replace("\n", r"\n"), _MOST_INLINE)
+    text = _clipped(printable(text).replace("\n", r"\n"), _MOST_INLINE)
     padding = " " * (not text or "`" in text)
     return f"{_ticks(text)}{padding}{text}{padding}{_ticks(text)}"
 

@@ -1,6 +1,5 @@
 """What the reports for people all say, whatever their markup."""
 
-import re
 import shlex
 import textwrap
 from collections import Counter
@@ -10,11 +9,6 @@ from opsieve.fuzz import wording
 from opsieve.fuzz.report import NOT_JUDGED, Report, Reported
 from opsieve.fuzz.verdict import OUTCOMES
 from opsieve.reference.op import is_catalogued
-
-
-def visible(text: object) -> str:
-    """Stricter than a terminal needs: bidi overrides, zero widths and what XML forbids are spelled out too."""
-    return re.sub(r"[^\n\t -~]", lambda match: match[0] if match[0].isprintable() else ascii(match[0])[1:-1], str(text))
 
 
 def counted(count: int, noun: str) -> str:
