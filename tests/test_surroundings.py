@@ -89,3 +89,26 @@ def test_invisible_characters_are_spelled_out_and_readable_ones_are_not(here):
         assert set(output).isdisjoint(INVISIBLE) and READABLE in output
     assert shown.out.count(spelled) == 4  # the file's name, the note, the message and the reason
     assert set(here.run("corpus", "list").out).isdisjoint(INVISIBLE)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [{"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, {"PYTHONIOENCODING": "ascii"}],
+    ids=["locale", "stream"],
+)
+def test_text_that_the_terminal_cannot_encode_is_escaped(here, env):
+    _, path = _found(here, "café 漢")
+    shown = here.run("corpus", "show", path, env=env, afresh=True)
+    assert shown.status == 0 and r"RuntimeError: caf\xe9 \u6f22" in shown.out
+    replayed = here.run("replay", path, "--backend", "kernel.py", env=env, afresh=True)
+    assert replayed.status == 1 and r"RuntimeError: caf\xe9 \u6f22" in replayed.out
+    assert here.run("corpus", "accept", path, "--reason", "café", env=env, afresh=True).status == 0
+    assert here.run("corpus", "list", env=env, afresh=True).status == 0
+
+
+def test_script_is_utf8_whatever_the_terminal_is(here):
+    _, path = _found(here, "wrong")
+    command = here.command("repro", path, "--backend", here.kernel("sys.exit('reached')", "café/kernel.py"))
+    done = here.spawn(["sh", "-c", '"$@" > script.py', "sh", *command], env={"PYTHONIOENCODING": "latin-1"})
+    assert done.returncode == 0, done.stderr
+    assert here.spawn([sys.executable, "script.py"]).stderr == "reached\n"

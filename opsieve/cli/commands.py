@@ -1,6 +1,7 @@
 """Every command with its flags. A command imports its work only when it runs, which keeps `--help` quick."""
 
 import importlib
+import io
 import signal
 import sys
 from typing import Any, NoReturn
@@ -25,6 +26,11 @@ from opsieve.fuzz import interrupts
 
 def _module(name: str) -> Any:
     return importlib.import_module(f"opsieve.cli.{name}")
+
+
+def _reconfigure_output(**settings: Any) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # it is None when closed
+        sys.stdout.reconfigure(**settings)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -115,6 +121,7 @@ def minimize(**flags: Any) -> Any:
 @options.corpus
 def repro(**flags: Any) -> Any:
     """Print a standalone script that exits non-zero while the fault is there."""
+    _reconfigure_output(encoding="utf-8")  # as Python will read it, whatever the terminal takes
     return _module("cases").repro(**flags)
 
 
@@ -174,6 +181,7 @@ def merge(**flags: Any) -> Any:
 
 def run() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job ends as cleanly as Ctrl-C
+    _reconfigure_output(errors="backslashreplace")  # for what the terminal cannot encode, as on standard error
     try:
         with interrupts.never_lost():
             status = opsieve.main(prog_name="opsieve", standalone_mode=False)

@@ -39,7 +39,7 @@ def show(as_json: bool) -> None:
         load_plugins()
         listed = described()
     else:
-        listed = list(map(json.loads, LISTING.read_text().splitlines()))
+        listed = list(map(json.loads, LISTING.read_text("utf-8").splitlines()))
     if as_json:
         click.echo(json.dumps(listed, indent=2))
     else:

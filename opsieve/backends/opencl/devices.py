@@ -128,7 +128,7 @@ def _offering(driver: Path | None) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
         for entry in _SYSTEM_VENDORS.glob("*.icd"):
             shutil.copy(entry, folder)
-        Path(folder, "offered.icd").write_text(f"{driver}\n")
+        Path(folder, "offered.icd").write_bytes(bytes(driver) + b"\n")
         os.environ["OCL_ICD_VENDORS"] = folder
         try:
             yield

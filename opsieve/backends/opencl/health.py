@@ -46,8 +46,11 @@ def remedies() -> list[str]:
 
 def _ask(question: str) -> tuple[list[str], str]:
     command = [sys.executable, "-m", __spec__.name, question]
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"}  # a device's name need not fit the locale
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PATIENCE)
+        done = subprocess.run(
+            command, capture_output=True, encoding="utf-8", errors="replace", env=environment, timeout=_PATIENCE
+        )
     except subprocess.TimeoutExpired:
         return [], f"no answer within {_PATIENCE} s"
     if done.returncode < 0:
