@@ -1,9 +1,14 @@
 """Commands in awkward surroundings: signals, terminals, locales, permissions and homes."""
 
+import contextlib
 import json
+import os
 import sys
 
 import pytest
+
+from opsieve.corpus.store import SHIPPED
+from tests.conftest import Run
 
 WRONG = "return x"
 FUZZ = "fuzz", "--backend", "kernel.py", "--cases", "20", "--seed", "1", "--jobs", "1", "--size", "small"
@@ -91,11 +96,10 @@ def test_invisible_characters_are_spelled_out_and_readable_ones_are_not(here):
     assert set(here.run("corpus", "list").out).isdisjoint(INVISIBLE)
 
 
-@pytest.mark.parametrize(
-    "env",
-    [{"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, {"PYTHONIOENCODING": "ascii"}],
-    ids=["locale", "stream"],
-)
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+
+@pytest.mark.parametrize("env", [ASCII_LOCALE, {"PYTHONIOENCODING": "ascii"}], ids=["locale", "stream"])
 def test_text_that_the_terminal_cannot_encode_is_escaped(here, env):
     _, path = _found(here, "café 漢")
     shown = here.run("corpus", "show", path, env=env, afresh=True)
@@ -112,3 +116,83 @@ def test_script_is_utf8_whatever_the_terminal_is(here):
     done = here.spawn(["sh", "-c", '"$@" > script.py', "sh", *command], env={"PYTHONIOENCODING": "latin-1"})
     assert done.returncode == 0, done.stderr
     assert here.spawn([sys.executable, "script.py"]).stderr == "reached\n"
+
+
+# Root reads and writes everything, unless it gives up these capabilities.
+AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all"] * (os.geteuid() == 0)
+
+
+def _as_a_user(here, *args):
+    done = here.spawn([*AS_A_USER, *here.command(*args)])
+    return Run(done.returncode, done.stdout, done.stderr, None)
+
+
+@contextlib.contextmanager
+def _mode(folder, mode):
+    folder.chmod(mode)
+    try:
+        yield
+    finally:
+        folder.chmod(0o700)
+
+
+def _save_case(folder, name):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{name}.json").write_bytes(min(SHIPPED.glob("*.json")).read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("closed", "mode", "named"),
+    [
+        ("top/cases", 0o300, "top/cases:"),
+        ("top/cases", 0o600, "top/cases:"),
+        ("top", 0o600, "top/cases:"),
+        ("top/cases/inner", 0o000, "top/cases/inner:"),
+        ("top/cases/inner", 0o600, "top/cases/inner:"),
+    ],
+    ids=["not listed", "not entered", "parent not entered", "inner not listed", "inner not entered"],
+)
+def test_unreadable_corpus_is_named_in_one_line(here, closed, mode, named):
+    for name in ("one", "two"):
+        _save_case(here.folder / "top/cases/inner", name)
+    with _mode(here.folder / closed, mode):
+        assert _as_a_user(here, "corpus", "list", "--corpus", "top/cases").refused(named, "Permission denied")
+
+
+def test_every_command_refuses_a_corpus_behind_a_closed_folder(here):
+    here.kernel("pass")
+    _save_case(here.folder / "top/cases", "mine")
+    _save_case(here.folder / "open", "other")
+    accept = "corpus", "accept", "--reason", "known"
+    commands = FUZZ, ("corpus", "show", "mine"), (*accept, "mine"), ("corpus", "merge", "open")
+    with _mode(here.folder / "top", 0):
+        for command in commands:
+            assert _as_a_user(here, *command, "--corpus", "top/cases").refused("top/cases:", "Permission denied")
+        assert _as_a_user(here, "corpus", "show", "top/cases/mine.json").refused("top/cases", "Permission denied")
+
+
+def test_readable_cases_still_run_beside_an_unreadable_folder(here):
+    here.kernel("pass")
+    _save_case(here.corpus, "readable")
+    _save_case(here.corpus / "closed", "hidden")
+    check = "import opsieve, kernel; opsieve.check('exp', kernel.exp, cases=5, corpus='opsieve-corpus')"
+    with _mode(here.corpus / "closed", 0):
+        replayed = _as_a_user(here, "replay", "opsieve-corpus/closed", "opsieve-corpus", "--backend", "torch")
+        fuzzed, merged = _as_a_user(here, *FUZZ), _as_a_user(here, "corpus", "merge", here.corpus, "--corpus", "new")
+        checked = here.spawn([*AS_A_USER, sys.executable, "-c", check])
+    for run, done in [(replayed, "1 cases in"), (fuzzed, "20 cases in"), (merged, "added 1 of 1")]:
+        assert run.refused("opsieve-corpus/closed:", "Permission denied") and done in run.out
+    assert "UsageError: cannot read the folder opsieve-corpus/closed:" in checked.stderr
+
+
+def test_dangling_link_is_no_empty_corpus_but_a_missing_folder_is(here):
+    assert here.run("corpus", "list", "--corpus", "not/yet").status == 0
+    here.corpus.symlink_to("unmounted")
+    for command in (["corpus", "list"], ["corpus", "list", "--corpus", "opsieve-corpus/inner"], ["fuzz"]):
+        assert here.run(*command).refused("cannot read the folder opsieve-corpus")
+    assert here.run("replay", "--backend", here.kernel("pass")).refused("cannot read the folder opsieve-corpus")
+
+
+def test_corpus_that_the_locale_cannot_name_is_no_empty_corpus(here):
+    here.write("pyproject.toml", '[tool.opsieve]\ncorpus = "caf\\u00e9"')
+    assert here.run("corpus", "list", env=ASCII_LOCALE, afresh=True).refused(r"cannot read the folder caf\xe9")

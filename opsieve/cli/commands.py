@@ -86,11 +86,12 @@ def opsieve(context: click.Context) -> None:
 @options.reports
 def fuzz(**flags: Any) -> Any:
     """Generate cases, judge a backend on them, and save each cause of failure minimized."""
+    flags["corpus"].check_writable()  # before a checkpoint is looked for or made there
     return _module("fuzz").fuzz(**flags)
 
 
 @opsieve.command()
-@click.argument("paths", nargs=-1, type=options.PATH)
+@click.argument("paths", nargs=-1, type=options.CASES)
 @options.backends
 @options.timeout
 @options.memory
@@ -172,7 +173,7 @@ def accept(**flags: Any) -> Any:
 
 
 @corpus.command()
-@click.argument("sources", nargs=-1, required=True, type=options.PATH)
+@click.argument("sources", nargs=-1, required=True, type=options.CASES)
 @options.corpus
 def merge(**flags: Any) -> Any:
     """Copy cases from other folders into the corpus, without duplicates."""

@@ -14,6 +14,7 @@ from opsieve.errors import UsageError
 F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path)
+CASES = click.Path(path_type=Path, readable=False)  # an unreadable one is named later, and the other cases still run
 
 
 def seconds_in(duration: object) -> float:
@@ -77,7 +78,7 @@ backends = click.option(
 backend = click.option("--backend", metavar="B", callback=_checked_backends, help=_BACKEND_HELP)
 corpus = click.option(
     "--corpus",
-    type=PATH,
+    type=CASES,
     metavar="DIR",
     callback=_opened,
     help="The corpus folder.  [default: ./opsieve-corpus]",

@@ -31,24 +31,40 @@ class Stored:
         return self.path.resolve().parent == SHIPPED.resolve()
 
 
-def case_files(path: Path) -> list[Path]:
-    """The file itself, or the case files under a folder. Hidden ones are editors' and systems' leavings."""
-    if not path.is_dir():
-        return [path]
-    found = (file for file in path.rglob("*") if file.suffix.lower() == ".json")
-    return sorted(file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts))
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(f"{folder}/."))  # noqa: PTH208 - the dot fails if it can be listed but not entered
+    except OSError as error:
+        raise UsageError(f"cannot read the folder {folder}: {error.strerror}") from None
+
+
+def case_files(path: Path, problems: list[str]) -> Iterator[Path]:
+    """The file itself, or the case files under a folder. Each unreadable folder adds a line to `problems`."""
+    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises behind a closed folder
+        yield path
+        return
+    try:
+        names = _names_in(path)
+    except UsageError as error:
+        problems.append(str(error))
+        return
+    for file in (path / name for name in names if not name.startswith(".")):  # editors' and systems' leavings
+        if file.suffix.lower() == ".json":
+            yield file
+        if not file.is_symlink() and file.is_dir():
+            yield from case_files(file, problems)
 
 
 def read_all(paths: Iterable[Path]) -> tuple[list[Stored], list[str]]:
-    """The cases at these paths, and a line for each file that does not open."""
-    stored, problems, given = [], [], dict.fromkeys(paths)
-    for file in dict.fromkeys(file for path in given for file in case_files(path)):
+    """The cases at these paths, and a line for each file or folder that does not open."""
+    stored, problems, given = [], list[str](), dict.fromkeys(paths)
+    for file in dict.fromkeys(file for path in given for file in case_files(path, problems)):
         try:
             stored.append(Stored(file, files.load(file)))
         except UsageError as error:
-            if file in given or file.exists() or file.is_symlink():  # or another run has just dropped a draft
+            if file in given or os.path.lexists(file):  # or another run has just dropped a draft
                 problems.append(str(error))
-    return stored, problems
+    return stored, list(dict.fromkeys(problems))
 
 
 def fingerprint(entry: Entry) -> str:
@@ -58,21 +74,42 @@ def fingerprint(entry: Entry) -> str:
 
 class Corpus:
     def __init__(self, folder: Path) -> None:
-        if folder.exists() and not folder.is_dir():
+        if os.path.exists(folder) and not os.path.isdir(folder):  # noqa: PTH110, PTH112 - these never raise
             raise UsageError(f"the corpus {folder} is not a folder")
         self.folder = folder
 
+    def _exists(self) -> bool:
+        """False only if it is plainly not made yet. Behind a closed folder or a dangling link there may be cases."""
+        try:
+            os.fsencode(self.folder)
+            os.stat(f"{self._nearest()}/.")  # noqa: PTH116 - the dot must stay
+        except NotADirectoryError:
+            return False
+        except UnicodeEncodeError:
+            raise UsageError(f"cannot read the folder {self.folder}: this locale cannot spell its name") from None
+        except OSError as error:
+            raise UsageError(f"cannot read the folder {self.folder}: {error.strerror}") from None
+        return self.folder.exists()
+
+    def _nearest(self) -> Path:
+        """The folder, or its nearest parent that is there."""
+        return next(filter(os.path.lexists, (self.folder, *self.folder.absolute().parents)))
+
     def check_writable(self) -> None:
         """Fails now, and not at the first finding. Leaves no folder behind if there was none."""
-        nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
+        if self._exists():
+            _names_in(self.folder)
         try:
-            tempfile.TemporaryFile(dir=nearest).close()
+            tempfile.TemporaryFile(dir=self._nearest()).close()
         except OSError as error:
             raise UsageError(f"cannot write to the corpus folder {self.folder}: {error.strerror}") from None
 
     def read(self, *, shipped: bool = False) -> tuple[list[Stored], list[str]]:
         """The folder's cases; with `shipped`, also those that it has no copy of."""
-        stored, problems = read_all([self.folder] if self.folder.exists() else [])
+        try:
+            stored, problems = read_all([self.folder] if self._exists() else [])
+        except UsageError as error:
+            stored, problems = [], [str(error)]
         if not shipped:
             return stored, problems
         built_in, broken = read_all([SHIPPED])
@@ -84,9 +121,12 @@ class Corpus:
 
     def find(self, name: str) -> Stored:
         """The case with this path, this id, or the only id that starts so."""
-        if Path(name).exists() or name.endswith(".json") or "/" in name:
+        if os.path.lexists(name) or name.endswith(".json") or "/" in name:
             return Stored(Path(name), files.load(Path(name)))
-        by_id = {path.stem: path for folder in (SHIPPED, self.folder) if folder.is_dir() for path in case_files(folder)}
+        folders, problems = [SHIPPED, *[self.folder] * self._exists()], list[str]()
+        by_id = {path.stem: path for folder in folders for path in case_files(folder, problems)}
+        if problems:  # the case that is meant may be in there
+            raise UsageError(problems[0])
         matches = [name] if name in by_id else [known for known in by_id if known.startswith(name)]
         if not matches:
             raise unknown("case", name, by_id)
@@ -131,6 +171,7 @@ class Corpus:
     def update(self, stored: Stored, entry: Entry) -> Stored:
         """Rewrites a case's file. A shipped case is copied into this folder instead."""
         if stored.is_shipped:
+            self.check_writable()
             return self.add(stored.id, entry)
         files.save(entry, stored.path)
         return Stored(stored.path, entry)
