@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from opsieve.corpus.store import SHIPPED
-from tests.conftest import Run
+from tests.conftest import ROOT, Run
 
 WRONG = "return x"
 FUZZ = "fuzz", "--backend", "kernel.py", "--cases", "20", "--seed", "1", "--jobs", "1", "--size", "small"
@@ -196,3 +196,48 @@ def test_dangling_link_is_no_empty_corpus_but_a_missing_folder_is(here):
 def test_corpus_that_the_locale_cannot_name_is_no_empty_corpus(here):
     here.write("pyproject.toml", '[tool.opsieve]\ncorpus = "caf\\u00e9"')
     assert here.run("corpus", "list", env=ASCII_LOCALE, afresh=True).refused(r"cannot read the folder caf\xe9")
+
+
+NO_ACCOUNT = """
+import pwd
+
+def unknown(uid):
+    raise KeyError(uid)
+
+pwd.getpwuid = unknown
+"""
+
+
+@pytest.mark.parametrize("home", ["unwritable", "unwritable cache", "none"])
+def test_opencl_works_without_a_home_to_write_to(here, home):
+    for folder in ("home", "scratch"):
+        (here.folder / folder).mkdir()
+    closed = here.folder / ("home/.cache/pocl" if home == "unwritable cache" else "home")
+    closed.mkdir(parents=True, exist_ok=True)
+    settings = ["-u", "HOME", "-u", "XDG_CACHE_HOME", "-u", "POCL_CACHE_DIR", f"TMPDIR={here.folder / 'scratch'}"]
+    if home == "none":
+        here.write("site/sitecustomize.py", NO_ACCOUNT)
+        settings.append(f"PYTHONPATH={here.folder / 'site'}:{ROOT}")
+    else:
+        settings.append(f"HOME={here.folder / 'home'}")
+    command = ["doctor"] if home == "unwritable" else ["fuzz", "--op", "neg", "--cases", 1, "--jobs", 1]
+    with _mode(closed, 0o500):
+        done = here.spawn([*AS_A_USER, "env", *settings, *here.command(*command)])
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert not list((here.folder / "scratch").glob("opsieve*"))
+
+
+def test_doctor_does_not_advise_installing_a_driver_that_is_there(here):
+    here.write("file", "")
+    # With no other driver, such as Intel's from pip, to fall back on.
+    env = {"POCL_CACHE_DIR": "file/cache", "OCL_ICD_VENDORS": os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")}
+    drivers = here.run("doctor", env=env).out
+    assert "Portable Computing Language is installed, but lists no device" in drivers
+    assert "POCL_CACHE_DIR is set to 'file/cache', which cannot be written to" in drivers
+    assert "Install PoCL" not in drivers and "pyopencl[pocl]" not in drivers
+
+
+def test_users_own_cache_folder_stands(here):
+    program = "import os, opsieve.opencl; print(os.environ['XDG_CACHE_HOME'])"
+    mine = str(here.folder / "mine")
+    assert here.spawn([sys.executable, "-c", program], env={"HOME": "", "XDG_CACHE_HOME": mine}).stdout == f"{mine}\n"

@@ -58,6 +58,15 @@ def listed(simulator: bool = False) -> list[cl.Device]:
     return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
 
 
+def drivers_without_devices() -> list[str]:
+    """The names of those that the loader has found, but that list nothing."""
+    listed()  # the loader looks for drivers only once
+    try:
+        return [platform.name.strip() for platform in cl.get_platforms() if not _devices_of(platform)]
+    except cl.Error:
+        return []
+
+
 def probe(device: cl.Device) -> list[cl.CommandQueue]:
     """A queue on which a kernel has been built and has given the right answer, then one on its twin."""
     try:
@@ -86,7 +95,7 @@ def _open(name: str) -> list[cl.CommandQueue]:
             return probe(device)
         except UsageError as error:
             problems.append(f"{describe(device)}: {error}")
-    raise UsageError(f"no working OpenCL device ({'; '.join(problems) or 'no driver'}); run `opsieve doctor`")
+    raise UsageError(f"no working OpenCL device ({'; '.join(problems) or 'no driver lists one'}); run `opsieve doctor`")
 
 
 def _answers_to(device: cl.Device, name: str) -> bool:

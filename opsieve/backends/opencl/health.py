@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from opsieve.backends.opencl import can_hold_a_cache
 from opsieve.errors import UsageError
 
 _PATIENCE = 120  # seconds
@@ -27,7 +28,14 @@ def survey() -> list[tuple[str, str]]:
 
 def remedies() -> list[str]:
     """What to do when no device works."""
-    lines = [
+    idle = _ask("idle")[0]
+    lines = [f"The driver {name} is installed, but lists no device." for name in idle]
+    lines += [
+        f"{variable} is set to {folder!r}, which cannot be written to; change it, or: unset {variable}"
+        for variable in ("POCL_CACHE_DIR", "XDG_CACHE_HOME")
+        if (folder := os.environ.get(variable)) and not can_hold_a_cache(Path(folder))
+    ]
+    lines += [
         f"{variable} is set to {os.environ[variable]!r}; if that is not meant: unset {variable}"
         for variable in ("OCL_ICD_VENDORS", "POCL_DEVICES")
         if variable in os.environ
@@ -36,6 +44,8 @@ def remedies() -> list[str]:
         library = entry.read_text(errors="replace").strip() if os.access(entry, os.R_OK) else ""
         if library.startswith("/") and not Path(library).exists():
             lines.append(f"{entry} names {library}, which does not exist")
+    if "Portable Computing Language" in idle:
+        return [*lines, f"To see PoCL's reason: POCL_DEBUG=err,warn {sys.executable} -m {__spec__.name} list"]
     lines += [f"Install PoCL: {command}" for tool, command in _INSTALLERS.items() if shutil.which(tool)]
     pip = f"{sys.executable} -m pip install"
     lines.append(f"Without root, on a CPU that its older compiler knows: {pip} 'pyopencl[pocl]'")
@@ -64,6 +74,8 @@ def _answer(question: str) -> None:
     try:
         if question == "list":
             print(*map(devices.describe, devices.listed()), sep="\n", end="")
+        elif question == "idle":
+            print(*devices.drivers_without_devices(), sep="\n", end="")
         elif question == "any":  # for the `run` script
             print(devices.describe(devices.queue().device))
         else:
