@@ -2,8 +2,9 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from opsieve.backends.scope import Scope
 from opsieve.errors import Invalid, Unsupported, UsageError
@@ -14,6 +15,7 @@ from opsieve.fuzz.generator import Generator
 from opsieve.fuzz.sequences import reseeded, sequence
 from opsieve.fuzz.sizes import MOST
 from opsieve.fuzz.spoil import spoil
+from opsieve.fuzz.steering import Steering, pinned_arguments
 from opsieve.reference import ops
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.op import Op
@@ -68,24 +70,25 @@ class Stream:
         return case
 
     def check_drawable(self) -> None:
-        """Refuses a declaration that no call fits."""
+        """Refuses a declaration that no call fits, or only those without an argument whose extents it gives."""
         try:
             for scope in self.scopes:
                 if scope.is_narrow:
                     Stream(self.op, [scope]).case(0)
+                for name in pinned_arguments(scope):
+                    Stream(self.op, [replace(scope, present=scope.present | {name})]).case(0)
         except Unsupported as error:
             raise UsageError(str(error)) from None
 
     def draw(self, draws: Draws, own: Draws | None = None, resize: bool = False) -> Case:
         op, scope = ops.named(self.op), self._scope(draws)
-
-        def generator(size: str, attempt: int = 0) -> Generator:
-            made = Generator(draws, op, scope, size, attempt, own, exact=self.chain > 1 and bool(scope.route))
-            made.resized = {} if resize else None
-            return made
-
+        options: dict[str, Any] = {"own": own, "exact": self.chain > 1 and bool(scope.route), "resize": resize}
         is_free = not scope.is_narrow and self.size != "huge" and not op.in_place_of and scope.out != "always"
-        call = generator(self.size).call() if is_free else self._fitting(draws, generator, op, scope)
+        call = (
+            Generator(draws, op, scope, self.size, **options).call()
+            if is_free
+            else self._fitting(draws, op, scope, options)
+        )
         if scope.out == "optionally" and op.takes_out and self.size != "huge" and _WITH_OUT(draws):
             with contextlib.suppress(Invalid):
                 other = with_destination(draws, op, call, scope.contiguous)
@@ -102,20 +105,29 @@ class Stream:
     def _scope(self, draws: Draws) -> Scope:
         return self.scopes[draws.integer(0, len(self.scopes) - 1)]
 
-    def _fitting(self, draws: Draws, make: Callable[[str, int], Generator], op: Op, scope: Scope) -> Call:
+    def _fitting(self, draws: Draws, op: Op, scope: Scope, options: Mapping[str, Any]) -> Call:
         """The generator steers the sampler into the scope. What a sampler derives can still miss, and is redrawn."""
         misses = Counter[str]()
+        steering = Steering(draws, op, scope, options) if any(pin.argument for pin in scope.extents) else None
         for attempt in range(_ATTEMPTS):
             size = "small" if self.size == "huge" and attempt >= _GIANT_ATTEMPTS else self.size
-            generator = make(size, attempt)
+            if steering and steering.is_spent:
+                break
             try:
-                call = scope.with_fixed(op, generator.call())
+                if steering and size != "huge":
+                    call = steering.call(size, attempt)
+                else:
+                    generator = Generator(draws, op, scope, size, attempt, **options)
+                    call = scope.with_fixed(op, generator.call())
                 writes = op.in_place_of or (scope.out == "always" and op.takes_out)
                 case = Case((with_destination(draws, op, call, scope.contiguous) if writes else call,))
+            except Unsupported as part:
+                misses[str(part)] += 1
+                continue
             except Exception as error:  # a sampler need not expect a fixed value, or a giant
                 misses[f"drawing raised {error!r}"] += 1
                 continue
-            missed = list(scope.broken(op, case.calls[0]))
+            missed = list(dict.fromkeys(scope.broken(op, case.calls[0])))
             if size == "huge" and not generator.is_giant(case):
                 missed.append("--size huge")
             if not missed and scope.fixed and (reason := invalidity(case)):

@@ -61,13 +61,15 @@ class Generator:
         attempt: int = 0,
         own: Draws | None = None,
         exact: bool = False,
+        resize: bool = False,
     ) -> None:
         """With `own`, `draws` decide only what a compile depends on, and `own` the rest.
 
-        `exact` favours floats whose arithmetic needs no rounding.
+        `exact` favours floats whose arithmetic needs no rounding. With `resize`, `own` changes extents too, and equal
+        ones stay equal.
         """
         self._own, self._values = own, own or draws
-        self.resized: dict[int, int] | None = None  # if set, `own` changes extents, and equal ones stay equal
+        self._resized: dict[int, int] | None = {} if resize else None
         self._draws, self._op, self._scope, self._attempt = draws, op, scope, attempt
         self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
         self._draw_shape = draw_workload if _WORKLOAD(draws) and self._size > MOST["small"] else draw_shape
@@ -150,10 +152,10 @@ class Generator:
         shape = self._draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
         if scope.tiles and shape and not self._giant and self.flag():
             shape = aimed(self._draws, shape, scope.tiles, max(self._most // beside, 1))
-        if self.resized is not None:
-            for extent in set(shape) - {0, 1} - self.resized.keys():
-                self.resized[extent] = draw_near(self._values, extent)
-            shape = tuple(self.resized.get(extent, extent) for extent in shape)
+        if self._resized is not None:
+            for extent in set(shape) - {0, 1} - self._resized.keys():
+                self._resized[extent] = draw_near(self._values, extent)
+            shape = tuple(self._resized.get(extent, extent) for extent in shape)
         return self._snapped(shape, max(self._most // max(beside, 1), 1))
 
     def _snapped(self, shape: Shape, room: int) -> Shape:

@@ -139,6 +139,11 @@ def _draw_kernel(g: Sampler, shape: Shape, channels: int, highs: list[int], cost
     return tuple(kernel)
 
 
+def _is_filter_free(g: Sampler, extents: Shape) -> bool:
+    """Whether the filter has a shape of its own, however long, and not one cut to suit a small image."""
+    return math.prod(extents) <= 64 and g.flag() and g.flag()
+
+
 def _draw_tensors(
     g: Sampler, image: tuple[Shape, int, Shape], kernel: Shape, area: int, dtype: DType, transposed: bool
 ) -> Args:
@@ -175,6 +180,10 @@ def _sample_conv(rank: int, g: Sampler) -> Args:
     options |= g.options(stride=lambda: draw_sizes(g, [1] * rank, [1 if same else _reach(g)] * rank))
     options |= g.options(dilation=lambda: draw_sizes(g, [1] * rank, [_reach(g) if dtype in WIDE else 1] * rank))
     dilation = per_axis(options.get("dilation", 1), rank)
+    if _is_filter_free(g, extents):
+        kernel = g.shape(rank, rank, least=1, beside=planes * area(padding) * math.prod(dilation))
+        grown = tuple(n + (0 if same else span(k, d) - 1) for n, k, d in zip(extents, kernel, dilation, strict=True))
+        return _draw_tensors(g, (batch, channels, grown), kernel, area(padding), dtype, transposed=False) | options
     highs = [n + 3 if same else (n + 2 * p - 1) // d + 1 for n, p, d in zip(extents, padding, dilation, strict=True)]
     kernel = _draw_kernel(g, (planes, *extents), channels, highs, MAX_DRAWN_TAPS // (planes * area(padding)))
     return _draw_tensors(g, image, kernel, area(padding), dtype, transposed=False) | options
@@ -184,8 +193,11 @@ def _sample_conv_transpose(rank: int, g: Sampler) -> Args:
     batch, channels, extents = image = draw_image(g, rank)
     planes, ones, zeros = (math.prod(batch) or 1) * channels, (1,) * rank, (0,) * rank
     # A kernel adds taps, and windows too.
-    room = math.isqrt(MAX_DRAWN_TAPS // (planes * math.prod(extents)))
-    kernel = _draw_kernel(g, (planes, *extents), channels, [64] * rank, room)
+    places = planes * math.prod(extents)
+    if _is_filter_free(g, extents):
+        kernel = tuple(map(math.isqrt, g.shape(rank, rank, least=1, beside=places)))
+    else:
+        kernel = _draw_kernel(g, (planes, *extents), channels, [64] * rank, math.isqrt(MAX_DRAWN_TAPS // places))
 
     def unpadded(stride: Shape, dilation: Shape, extra: Shape = zeros) -> list[int]:
         return [
