@@ -15,7 +15,7 @@ from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus
 from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.errors import UsageError, printable, unknown
-from opsieve.fuzz import interrupts, wording
+from opsieve.fuzz import floating_point, interrupts, wording
 from opsieve.fuzz.campaign import MOST_LINES, Campaign
 from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.replay import Replayer
@@ -65,7 +65,7 @@ def check(
     backend = Parcel.of(PREFIX + name, (known, function, declarations), getattr(function, "__module__", None))
     nursery, settings = shared_nursery(), Settings(limits, sanitize=sanitize)
     nursery.lines_left = MOST_LINES
-    with interrupts.never_lost(), tempfile.TemporaryDirectory() as scratch:
+    with floating_point.default_mode(), interrupts.never_lost(), tempfile.TemporaryDirectory() as scratch:
         folder = Path(corpus or scratch)
         replayed = _replayed(Corpus(folder), op, backend, timeout, nursery)
         plan = Plan([backend], folder, seed, [op], (), cases, seconds, 1, size, timeout, settings)
@@ -78,7 +78,7 @@ def check(
         texts = [wording.whole(f) + f"\n  saved as {path}" * bool(corpus) for path, f in findings.items()]
         raise AssertionError(printable("\n\n".join(texts)))
     if problems := replayed.problems + report.problems:
-        raise UsageError("; ".join(problems))
+        raise UsageError(printable("; ".join(problems)))
     if not report.total("passed", "failed"):
         raise AssertionError(printable(report.why_none_was_judged))
     if untested := report.untested:

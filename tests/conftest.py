@@ -149,6 +149,16 @@ class Workspace:
         tail = "    return np.exp(x.astype(np.float64)).astype(np.float32)\n"
         return self.write(name, head + textwrap.indent(textwrap.dedent(body).strip(), "    ") + "\n" + tail)
 
+    def backend(self, source, name="kernel.py"):
+        """A backend file, with the usual imports."""
+        head = "import ctypes, os, sys, time\nimport numpy as np\nimport torch\nimport torch.nn.functional as F\n"
+        return self.write(name, f"{head}import opsieve\n\n{textwrap.dedent(source)}")
+
+    def fuzz(self, backend, *flags, cases=150, env=None):
+        """A short run on small cases."""
+        flags = "--seed", 1, "--size", "small", "--jobs", 1, *["--cases", cases] * bool(cases), *flags
+        return self.run("fuzz", "--backend", backend, *flags, env=env)
+
     def run_repro(self, case, backend, prelude=""):
         script = self.run("repro", case, "--backend", backend)
         assert script.status == 0, script.err

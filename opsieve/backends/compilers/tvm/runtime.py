@@ -30,7 +30,7 @@ def on_opencl(source: str) -> Launch:
         if f"#ifdef {extension}" in source and extension not in queue().device.extensions:
             raise NotImplementedError(f"the device lacks {extension}")
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "generated.cl")).write_text(source)
+        (path := Path(folder, "generated.cl")).write_text(source, "utf-8")
         program = Program(path)
 
     def launch(name: str, groups: Sequence[int], lanes: Sequence[int], args: Sequence[Any]) -> None:
