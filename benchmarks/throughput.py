@@ -26,6 +26,7 @@ from opsieve.backends.opencl.ops import FUNCTIONS
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.fuzz.plan import Plan
+from opsieve.fuzz.runner import LocalRunner
 from opsieve.fuzz.verdict import Side
 from opsieve.fuzz.workers import board
 from opsieve.fuzz.workers.nursery import Nursery
@@ -136,12 +137,18 @@ class Stopwatch(board.Board):
         self._now, self._since = name, now
 
 
+class InProcess(LocalRunner):
+    """So that the exchange between a worker's two processes is left out."""
+
+    compiles, is_spent = 0, False
+
+
 def shares() -> None:
     backend, _ = load("opencl")
     (stream,) = Plan([], Path(), 1, ["add"], size="small").streams(backend.scopes)
     for count in (300, 5000):
-        request, watch = Request(stream, range(count), Settings(), 1, 2**30, False), Stopwatch()
-        for _ in verdicts(request, backend, watch):
+        request, watch = Request(stream, range(count), Settings(), 1, 2**30, False, {}), Stopwatch()
+        for _ in verdicts(request, InProcess(backend), watch):
             pass
     drawing = timed(lambda: [[storage.data for storage in stream.case(i).storages] and None for i in range(count)])
     watch.spent.update(generation=drawing, reference=-drawing)  # the board does not tell these two apart

@@ -40,13 +40,13 @@ def test_fault_is_found_replayed_and_reproduced(here, name):
     assert finding["kind"] == kind and finding["elements"] <= 4
     assert here.run("replay", finding["case"], "--backend", kernel).status == 1
     script = here.run_repro(finding["case"], kernel)
-    assert script.returncode == 1 and "AssertionError" in script.stderr
+    assert script.returncode == 1 and ("fresh memory" if kind == "aliasing" else "strides") in script.stderr
 
 
 def test_view_passes_where_torch_gives_one_and_so_does_a_copy(here):
     source = f"""
-        opsieve.implements("reshape", arrays="torch", {F32})(torch.reshape)
-        opsieve.implements("transpose", arrays="torch", {F32})(lambda x, a, b: x.transpose(a, b).clone())
+        opsieve.implements("permute", arrays="torch", {F32})(torch.permute)
+        opsieve.implements("unsqueeze", arrays="torch", {F32})(lambda x, dim: x.unsqueeze(dim).clone())
         opsieve.implements("clone", arrays="torch", {F32})(lambda x: x.clone())
     """
     assert here.fuzz(here.backend(source)).status == 0
@@ -56,8 +56,8 @@ def test_view_passes_where_torch_gives_one_and_so_does_a_copy(here):
     ("declared", "body", "kinds"),
     [
         ('["input"]', "a.copy_(a + b)", []),
-        ("[]", "a.copy_(a + b)", ["mutation"]),
-        ('["other"]', "a.copy_(a + b)", ["mutation"]),
+        ("[]", "a.copy_(a + b)", ["aliasing", "mutation"]),
+        ('["other"]', "a.copy_(a + b)", ["aliasing", "mutation"]),
         ('["input"]', "a.copy_(a - b)", ["value"]),
     ],
 )

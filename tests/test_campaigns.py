@@ -71,7 +71,7 @@ def test_checkpoint_of_version_1_resumes(here):
 
 @pytest.mark.parametrize(
     ("changes", "words"),
-    [({"version": 2}, "upgrade"), ({"lanes": {"exp": "far"}}, "'lanes' is damaged"), ({"counts": 3}, "'counts'")],
+    [({"version": 3}, "upgrade"), ({"lanes": {"exp": "far"}}, "'lanes' is damaged"), ({"counts": 3}, "'counts'")],
 )
 def test_damaged_checkpoint_is_refused_and_kept(here, changes, words):
     shutil.copytree(CHECKPOINT, here.corpus)

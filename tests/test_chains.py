@@ -104,7 +104,7 @@ def test_integers_stay_exact_through_a_program():
         ("stale_cache", ["--chain", 3], ["leaky_relu", "leaky_relu"]),
         ("stale_cache", [], ["leaky_relu", "leaky_relu"]),  # from the worker's history
         ("unwrapped_byte", ["--chain", 4], ["neg", "sum"]),
-        ("elided_copy", ["--chain", 4], ["clone", "copy_"]),
+        ("elided_copy", ["--chain", 4], ["clone"]),
         ("ignored_strides", ["--chain", 4], ["neg_"]),
     ],
 )
@@ -119,7 +119,7 @@ def test_fault_is_found_blind_and_ends_with_the_fewest_calls(here, fault, flags,
     assert [finding["backend"] for finding in again.findings] == [str(backend)] * len(run.findings)
     if len(flags) == 0 or fault == "elided_copy":
         for finding in run.findings:
-            said = "was changed" if finding["kind"] == "mutation" else "expected a value in"
+            said = "fresh memory" if finding["kind"] == "aliasing" else "expected a value in"
             assert said in here.run_repro(finding["case"], backend).stderr
         assert here.run_repro(finding["case"], "torch").stdout == "right\n"
 

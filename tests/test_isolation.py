@@ -103,18 +103,6 @@ def test_call_that_kills_torch_blames_no_backend(here):
     assert [run.report["ops"]["div"][key] for key in ("passed", "undecided", "disputed")] == [1, 2, 3]
 
 
-def test_unlisted_dispute_blames_no_backend_and_leaves_its_elements_unjudged(here):
-    source = """
-        import opsieve, torch
-        opsieve.implements("neg", dtypes=["int32"])(lambda x: -x)
-        torch.neg = lambda input: torch.where(input == 0, 1, -input)  # in the worker alone
-    """
-    run = here.run("fuzz", "--backend", here.write("k.py", source), "--cases", 100, "--seed", 1, "--size", "small")
-    counts = run.report["ops"]["neg"]
-    assert (run.status, counts["failed"], list(run.report["unlisted_disputes"])) == (0, 0, ["neg"])
-    assert counts["passed"] and 0 < counts["unjudged"] < counts["elements"]
-
-
 def test_death_while_looking_ahead_is_traced_to_its_own_case(here):
     source = """
         import ctypes

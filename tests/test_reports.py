@@ -115,6 +115,7 @@ def test_junit_has_a_testcase_for_each_op_and_each_finding(ran):
         **dict.fromkeys(["neg-value", "abs-crash"], "failure"),
         **dict.fromkeys(["sign-crash", "neg", "abs", "sign", "cos"], "skipped"),
         **dict.fromkeys(["exp", "relu"], "passed"),
+        "error 1": "error",  # cos is untested
     }
     found = results(ran.folder / "fuzz.xml")
     assert found["sign-crash"].get("message").startswith(f"accepted: {MARKUP}{SPELLED}")
@@ -167,7 +168,7 @@ def test_foreign_text_stays_inside_code_in_markdown(ran):
     assert set(re.findall(r"<(\w+)", ours)) == {
         *("h2", "h3", "h4", "p", "pre", "ul", "li", "table", "thead", "tbody", "tr", "th", "td")
     }
-    assert re.findall("<h3>(.*)</h3>", ours) == ["New findings", "Accepted findings", "Now passing", "Notes", "Ops"]
+    assert re.findall("<h3>(.*)</h3>", ours) == ["Errors", "New findings", "Accepted findings", "Now passing", "Ops"]
 
 
 def crowded(ran, count, message):

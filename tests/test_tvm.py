@@ -39,7 +39,7 @@ def test_every_variant_runs_on_both_kinds_of_route_and_cuda_is_never_passed(here
         "mul": {"passed": 2, "unsupported": 1, "compiled": 1},  # WGSL has no int64
         "index_put": {"passed": 3, "compiled": 1, "on_host": 2},
     }
-    assert "index_put: 2 cases launched no kernel" in run.out and "4 cases were compiled only" in run.out
+    assert "index_put: 2 cases launched no kernel" in run.out and "4 cases compiled only" in run.out
 
 
 def test_limits_and_the_sanitizer_catch_the_scan_and_spare_the_rest(here):

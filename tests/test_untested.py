@@ -76,7 +76,7 @@ def test_check_fails_when_no_element_was_compared():
         return np.empty_like(x)
 
     with pytest.raises(AssertionError, match="exp is untested"):
-        opsieve.check("exp", exp, cases=100, size="small")
+        opsieve.check("exp", exp, cases=100, size="small", dtypes=["float32"])
 
 
 def test_hang_that_needs_earlier_calls_is_a_finding_that_replays(here):

@@ -56,7 +56,7 @@ class Runner:
             self.backend = Backend([replace(kernel, arrays=_Borrowing()) for kernel in self.backend.kernels])
         self.scopes = self.backend.scopes
 
-    def judge(self, case: Case, *_: object) -> Verdict:
+    def judge(self, case: Case, *_: object, **__: object) -> Verdict:
         forget()
         with without_onednn():
             verdict = Verdict("undecided") if is_deadly(case) else judge(case, self.backend)

@@ -4,13 +4,14 @@ import contextlib
 import importlib.machinery
 import importlib.util
 import io
+import marshal
 import os
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, Self
 
 from opsieve.errors import UsageError
@@ -59,22 +60,28 @@ def by_value(value: object) -> bytes:
     """With the code of all the user's functions that it needs, so that reading it imports no file of theirs."""
     if not value:
         return pickle.dumps(value)
-    import cloudpickle
-
     with _by_value(_users_modules()):
-        data: bytes = cloudpickle.dumps(value)
-    return data
+        return _pickled(value)
 
 
 def _by_name(value: object, home: ModuleType) -> bytes:
     """Names what it needs of the module's globals, for when they cannot be pickled: a compiled kernel, say."""
-    import cloudpickle
+    plain = int | float | str | type | ModuleType | None
+    return _pickled(value, {id(item): name for name, item in vars(home).items() if not isinstance(item, plain)})
 
-    names = {id(item): name for name, item in vars(home).items() if not isinstance(item, int | float | str | None)}
+
+def _pickled(value: object, names: Mapping[int, str] = {}) -> bytes:
+    """An object whose id is in `names` is only named."""
+    import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, item: object) -> str | None:
-            return None if isinstance(item, type | ModuleType) else names.get(id(item))
+            return names.get(id(item))
+
+        def reducer_override(self, item: object) -> Any:
+            if isinstance(item, CodeType):  # cloudpickle would drop the file's name, which an error must show
+                return marshal.loads, (marshal.dumps(item),)
+            return super().reducer_override(item)
 
     Pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
@@ -90,15 +97,13 @@ class Parcel(str):
     @classmethod
     def of(cls, name: str, contents: object, module: str | None) -> Self:
         """`module` is where the function among the contents was defined."""
-        import cloudpickle
-
         parcel, home = cls(name), _users_modules().get(module or "")
         parcel._surroundings, parcel._home = (sys.path.copy(), Path.cwd(), dict(os.environ)), None
         try:
             try:
                 # A test module is best not imported again: its globals may have changed since.
                 with _by_value({home.__name__: home} if home else {}):
-                    parcel._data = cloudpickle.dumps(contents)
+                    parcel._data = _pickled(contents)
             except Exception:
                 if home is None:
                     raise

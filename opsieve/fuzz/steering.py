@@ -136,18 +136,20 @@ class Steering:
     def call(self, size: str, attempt: int) -> Call:
         """A call as near to the pins as this attempt gets. Raises Unsupported if it lacks a wanted tensor."""
         self._size, self._attempt = size, attempt
+        # A later pin must not undo an earlier one. Which order can work depends on the sampler, so both are tried.
+        self._pins = self._scope.extents[:: -1 if attempt // 2 % 2 else 1]
         draft = self._run({}, {}, _LARGEST)
         if lacking := self._lacking(draft.call):
             raise Unsupported(f"extents of {lacking}")
         if set(self._scope.broken(self._op, draft.call)) - {"extents", "out"}:
             return draft.call  # no length mends that
         aims = self._aims(draft.call)
-        while 0 < (distance := self._distance(draft.call, aims)) < math.inf:
+        while 0 < sum(distance := self._distance(draft.call, aims)) < math.inf:
             nearer = (other for other in self._changed(draft, aims) if self._distance(other.call, aims) < distance)
             if not (found := next(nearer, None)):
                 break
             draft = found
-        return draft.call if distance else self._run(draft.answers, {}, _LARGEST, is_final=True).call
+        return draft.call if any(distance) else self._run(draft.answers, {}, _LARGEST, is_final=True).call
 
     def _lacking(self, call: Call) -> str:
         given = {name for name, leaf in call.leaves() if isinstance(leaf, Tensor)}
@@ -155,7 +157,7 @@ class Steering:
 
     def _misses(self, call: Call) -> Iterator[tuple[Extents, Shape]]:
         """Each pin with the shape of each tensor that is off it."""
-        for pin in self._scope.extents:
+        for pin in self._pins:
             for name in [pin.argument] if pin.argument else self._op.main:
                 for leaf in leaves(call.args.get(name)):
                     if isinstance(leaf, Tensor) and (leaf.ndim < -pin.axis or leaf.shape[pin.axis] not in pin.allowed):
@@ -171,12 +173,13 @@ class Steering:
             (aims[pin],) = snapped((drawn.get(pin, 1),), {0: pin.allowed}, room)
         return aims
 
-    def _distance(self, call: Call, aims: Mapping[Extents, int]) -> float:
-        """By ratios, so that a long axis does not outweigh a short one."""
+    def _distance(self, call: Call, aims: Mapping[Extents, int]) -> list[float]:
+        """From each pin in turn, as a ratio."""
         misses = list(self._misses(call))
         if self._lacking(call) or any(len(shape) < -pin.axis for pin, shape in misses):
-            return math.inf
-        return sum(abs(math.log((shape[pin.axis] or 0.5) / aims[pin])) for pin, shape in misses)
+            return [math.inf]
+        gaps = [(pin, abs(math.log((shape[pin.axis] or 0.5) / aims[pin]))) for pin, shape in misses]
+        return [sum(gap for missed, gap in gaps if missed == pin) for pin in self._pins]
 
     def _changed(self, draft: _Draft, aims: Mapping[Extents, int]) -> Iterator[_Draft]:
         """The draft with one number changed, for the first pin that it misses."""

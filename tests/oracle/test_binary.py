@@ -9,6 +9,7 @@ from torch import bfloat16, float16, float32, float64, int8, int32, int64, uint8
 
 from opsieve import Case
 from opsieve.errors import Invalid
+from opsieve.reference import disputes
 from opsieve.reference.expected import same
 from opsieve.reference.oracle import oracles
 from tests.oracle.harness import TORCH, kills_torch, verdict_on
@@ -40,15 +41,15 @@ class Answers:
 
     def allow(self, values):
         """Whether the reference itself accepts them."""
-        return self.oracle.wrong([self._output(values)]) == (None, False)
+        return self.oracle.wrong([self._output(values)]) is None
 
     def dispute(self, values):
-        """Whether they pass, but only through a listed dispute."""
-        return self.oracle.wrong([self._output(values)]) == (None, True)
+        """Whether the reference rejects them, and a listed dispute applies in case torch gives them."""
+        return not self.allow(values) and bool(disputes.applying(self.case.calls, has_answer=True))
 
     def reject(self, values):
         """Whether every element fails."""
-        wrong, _ = self.oracle.wrong([self._output(values)])
+        wrong = self.oracle.wrong([self._output(values)])
         return wrong is not None and wrong[0].all()
 
 
@@ -157,10 +158,9 @@ def test_subtraction_wraps():
         ("bitwise_right_shift", -8, [-1, -1, -2], [-8, -1, -2]),
     ],
 )
-def test_a_shift_past_the_width_leaves_only_that_element_open(op, input, saturated, masked):
+def test_a_shift_past_the_width_saturates(op, input, saturated, masked):
     answers = Answers(op, tensor([input], int32), tensor([32, -1, 2], int32))
-    assert answers.are(saturated, int32) and answers.allow(masked) and not answers.allow([*saturated[:2], 0])
-    assert answers.oracle.expected[0].unjudged() == 2
+    assert answers.are(saturated, int32) and not answers.allow(masked) and not answers.oracle.unjudged()
 
 
 def test_a_negative_power_of_an_integer_is_cut():
@@ -178,7 +178,7 @@ def test_clamp_spreads_nan_prefers_max_and_promotes(input, bounds, right, wrong)
 
 
 @pytest.mark.parametrize("op", ["remainder", "fmod"])
-def test_a_remainder_may_be_nan_only_where_the_quotient_overflows(op):
+def test_a_remainder_is_disputed_where_the_quotient_overflows(op):
     answers = Answers(op, torch.full([129], 3e38), torch.full([129], 0.1))
     assert answers.are(0.07959481) and answers.dispute(nan) and answers.reject(0)
     assert Answers(op, tensor([3e37]), tensor([0.1])).reject(nan)
@@ -198,15 +198,15 @@ def test_either_of_opposite_zeros_is_the_extreme(op, loser):
 
 def test_add_with_alpha_may_round_each_step_to_16_bits():
     overflowing = Answers("add", torch.full([129], -6e4).half(), torch.full([129], 3e4).half(), alpha=3)
-    assert overflowing.are(30000) and overflowing.dispute(inf) and overflowing.reject(29984)
+    assert overflowing.are(30000) and overflowing.allow(inf) and overflowing.reject(29984)
     cancelling = Answers("add", torch.full([129], -0.3).bfloat16(), torch.full([129], 0.1).bfloat16(), alpha=3)
-    assert cancelling.are(-0.00048828125) and cancelling.dispute(0) and cancelling.reject(0.001)
+    assert cancelling.are(-0.00048828125) and cancelling.allow(0) and cancelling.reject(0.001)
 
 
 @pytest.mark.parametrize("count", [1, 2])
 def test_truncating_division_may_round_the_quotient_to_16_bits(count):
     answers = Answers("div", tensor([1] * count, bfloat16), tensor([0.1] * count, bfloat16), rounding_mode="trunc")
-    assert answers.are(9) and answers.dispute(10) and answers.reject(8)
+    assert answers.are(9) and answers.allow(10) and answers.reject(8)
 
 
 def test_true_division_of_halves_is_rounded_once():
@@ -214,21 +214,21 @@ def test_true_division_of_halves_is_rounded_once():
     assert answers.are(0.333251953125) and answers.reject(0.33349609375)
 
 
-def test_only_a_scalar_exponent_of_a_half_may_be_a_square_root():
+def test_a_power_of_a_half_is_no_square_root():
     base = tensor([-inf, -0.0])
     by_scalar, by_tensor = Answers("pow", base, 0.5), Answers("pow", base, tensor([0.5, 0.5]))
     assert by_scalar.are([inf, 0.0]) and by_scalar.dispute([nan, -0.0]) and by_scalar.reject([-inf, 1])
     assert by_tensor.are([inf, 0.0]) and by_tensor.reject([nan, -0.0])
 
 
-def test_nan_to_the_power_of_zero_is_one_unless_it_signals():
+def test_nan_to_the_power_of_zero_is_one():
     quiet, signalling = (tensor([bits], int32).view(float32) for bits in (0x7FC00000, 0x7F800001))
     assert Answers("pow", quiet, tensor([0.0])).reject(nan)
     answers = Answers("pow", signalling, tensor([0.0]))
     assert answers.are(1) and answers.dispute(nan)
 
 
-def test_a_0d_operand_of_logic_may_wrap_to_false():
+def test_a_0d_operand_of_logic_does_not_wrap_to_false():
     answers = Answers("logical_and", tensor([1], int8), tensor(256))
     assert answers.are(True) and answers.dispute(False)
     assert Answers("logical_and", tensor([1], int8), tensor([256])).reject(False)
@@ -237,7 +237,7 @@ def test_a_0d_operand_of_logic_may_wrap_to_false():
 def test_the_sign_of_a_nan_is_copied_unless_it_is_converted():
     assert Answers("copysign", tensor([1.0]), tensor([-nan])).reject(1)
     converted = Answers("copysign", tensor([1], bfloat16), tensor(-nan))
-    assert converted.are(-1) and converted.dispute(1) and converted.reject(nan)
+    assert converted.are(-1) and converted.allow(1) and converted.reject(nan)
 
 
 def test_a_fused_product_that_ties_is_rounded_toward_a_tiny_addend():

@@ -42,15 +42,20 @@ RARE = {
     "truth after promotion": call("logical_and", tensor([1, 0], dtype=int8), tensor(256)),
     "gelu with a zero stride": call("gelu", ones(2).as_strided((1, 1, 1, 1, 1, 2), (0, 2, 2, 2, 2, 1))),
     "an expanded index": call("gather", ones(2, 2), 0, tensor([[1], [0]], dtype=int32).expand(2, 2)),
-    "indices without a bag": call("embedding_bag", tensor([0]), ones(1, 1), offsets=tensor([], dtype=int64)),
+    "indices without a bag": call(
+        "embedding_bag", tensor([0]), ones(1, 1), offsets=tensor([0]), include_last_offset=True
+    ),
     "a padding value through float64": call("pad", tensor([1]), (1, 1), value=2**53 + 1),
     "triangle into an uneven batch": call("tril", ones(2, 2, 2, 2), out=ones(2, 3, 2, 2)[:, :2]),
-    "convolution by one row": call("conv2d", channels_last(1, 1, 64, 64), ones(1, 1, 1, 2), stride=2),
+    "convolution by one row": call("conv2d", ones(1, 64, 64, 1).permute(0, 3, 1, 2), ones(1, 1, 1, 2), stride=2),
     "grouped transposed convolution": call(
         "conv_transpose2d", ones(1, 2, 2, 2), ones(8).as_strided((2, 2, 1, 2), (4, 1, 1, 2)), groups=2
     ),
     "convolution of a flat volume": call(
-        "conv3d", ones(1, 1, 1, 2, 2, dtype=bfloat16), ones(1, 1, 3, 1, 1, dtype=bfloat16), padding=(1, 0, 0)
+        "conv3d",
+        ones(1, 1, 2, 2, 1, dtype=bfloat16).movedim(-1, 1),
+        ones(1, 1, 3, 1, 1, dtype=bfloat16),
+        padding=(1, 0, 0),
     ),
     "NaN alpha": call("addmm", ones(2, 2), ones(2, 2), ones(2, 2), alpha=torch.nan),
     "16-bit offsets": sampled((1, 1, 200, 200), 0),
@@ -146,7 +151,9 @@ def test_only_what_torch_gives_is_excused_and_that_is_no_plain_pass(op, args, ri
 def test_a_wrapped_mean_is_excused_and_unjudged():
     args = torch.zeros(2, dtype=int8), 0, tensor([0, 0, 1]), tensor([100, 100, 7], dtype=int8), "mean"
     for answer, expected in ([100, 7], ("passed", 0)), ([-28, 7], ("passed", 1)), ([-28, 8], ("failed", 1)):
-        verdict = verdict_on(_constant("scatter_reduce", tensor(answer), int8), "scatter_reduce", *args, include_self=False)
+        verdict = verdict_on(
+            _constant("scatter_reduce", tensor(answer), int8), "scatter_reduce", *args, include_self=False
+        )
         assert (verdict.outcome, verdict.unjudged) == expected and not verdict.is_plain_pass
 
 

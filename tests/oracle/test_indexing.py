@@ -27,8 +27,8 @@ def reference(op, *args, **kwargs):
 
 def passes(answer, op, *args, **kwargs):
     verdict = verdict_on(backend_of(op, lambda *_, **__: answer, arrays="torch"), op, *args, **kwargs)
-    assert not verdict.unlisted and verdict.outcome in ("passed", "failed")
-    return verdict.outcome == "passed"
+    assert not verdict.unlisted and (verdict.outcome in ("passed", "failed") or verdict.excused)
+    return not verdict.failure
 
 
 def blames_torch(op, *args, **kwargs):
@@ -191,9 +191,9 @@ def test_a_bag_may_skip_nan_in_its_maximum():
     assert [passes(T([[answer]]), *call, mode="max") for answer in (math.nan, 2.0, 1.0)] == [True, True, False]
 
 
-def test_indices_past_the_last_offset_may_join_the_last_bag():
+def test_indices_past_the_last_offset_count_only_as_torch_counts_them():
     call = "embedding_bag", T([0, 1]), T([[2.0], [10.0]]), T([0, 1])
-    assert [x for x in (1.0, 2.0, 4.0, 6.0, 12.0) if passes(T([[x]]), *call, include_last_offset=True)] == [1, 2, 6]
+    assert [x for x in (1.0, 2.0, 4.0, 6.0, 12.0) if passes(T([[x]]), *call, include_last_offset=True)] == [1, 2]
 
 
 def test_indices_without_a_bag_give_no_rows_and_are_kept_from_torch():

@@ -7,11 +7,11 @@ from tests.oracle.harness import TORCH, backend_of, verdict_on
 nan = float("nan")
 
 
-def passes(answer, op, *args, tf32=False, **kwargs):
-    backend = backend_of(op, lambda *_, **__: np.asarray(answer, args[0].dtype), tf32=tf32)
+def passes(answer, op, *args, tf32=False, accumulate=None, **kwargs):
+    backend = backend_of(op, lambda *_, **__: np.asarray(answer, args[0].dtype), tf32=tf32, accumulate=accumulate)
     verdict = verdict_on(backend, op, *args, **kwargs)
-    assert not verdict.unlisted and verdict.outcome != "undecided"
-    return verdict.outcome == "passed"
+    assert not verdict.unlisted and (verdict.outcome != "undecided" or verdict.excused)
+    return not verdict.failure
 
 
 @pytest.mark.parametrize("op", ["matmul", "mm", "linear"])

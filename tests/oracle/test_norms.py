@@ -52,9 +52,9 @@ def test_a_query_with_a_zero_stride_is_judged_by_its_values_and_torch_is_excused
     key, value = torch.zeros(1, 3, 2, 2), torch.tensor([[1.0, 2.0], [3.0, 6.0]]).repeat(1, 3, 1, 1)
     oracle = oracle_of(ATTENTION, query, key, value)
     assert passes(oracle, [2, 4] * 39) and not passes(oracle, [4, 2] * 39)
-    assert disputes.excuses_torch(oracle.op, oracle.args)
+    assert disputes.applying([oracle.call], has_answer=False)
     plain = oracle_of(ATTENTION, query.contiguous(), key, value)
-    assert not disputes.excuses_torch(plain.op, plain.args)
+    assert not disputes.applying([plain.call], has_answer=False)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 2), (1, 1, 200, 2)])
@@ -105,7 +105,7 @@ def test_infinite_score_in_16_bits_is_a_listed_dispute():
     key = np.ones((1, 1, 32, 1), np.float16)
     key[0, 0, 0] = np.inf
     verdict = verdict_on(TORCH, "scaled_dot_product_attention", key[:, :, 1:2], key, np.ones_like(key))
-    assert (verdict.outcome, verdict.unlisted) == ("passed", "")
+    assert not verdict.failure and not verdict.unlisted
 
 
 def test_layer_norm_around_a_large_mean_is_judged():
@@ -118,7 +118,7 @@ def test_channels_last_group_norm_that_cancels_is_a_listed_bug_of_torch():
     x = (4096 + np.sin(np.arange(64, dtype=np.float32))).reshape(1, 4, 4, 4)
     assert verdict_on(TORCH, "group_norm", x, 2).is_plain_pass
     verdict = verdict_on(TORCH, "group_norm", x.transpose(0, 3, 1, 2), 2)
-    assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("passed", True, "")  # judged when contiguous
+    assert not verdict.failure and not verdict.unlisted and verdict.excused
 
 
 def test_float32_mask_in_float64_attention_is_judged_by_the_reference_alone():
@@ -137,12 +137,12 @@ def test_overflowed_variance_leaves_the_bias_but_no_number_on_the_way():
     assert oracle.wrong([(oracle.values[0] + bias) / 2])[0].all()
 
 
-def test_fused_attention_may_flush_a_subnormal_weight():
+def test_fused_attention_that_flushes_a_subnormal_weight_is_a_listed_dispute():
     query, key = np.zeros((1, 1, 1, 2), np.float32), np.zeros((1, 1, 16, 2), np.float32)
     value, mask = np.ones_like(key), np.zeros((1, 16), np.float32)
     value[..., 0, :], mask[0, 0] = 0, 88.7
     verdict = verdict_on(TORCH, "scaled_dot_product_attention", query, key, value, mask)
-    assert (verdict.outcome, verdict.disputed, verdict.unlisted) == ("passed", True, "")
+    assert not verdict.failure and not verdict.unlisted and verdict.excused
 
 
 def test_empty_attention_that_torch_does_not_broadcast_is_a_listed_bug():

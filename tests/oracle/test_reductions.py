@@ -100,7 +100,7 @@ def test_nan_comes_first_in_descending_order():
 def test_searching_past_nan_is_disputed():
     answers = Answers("searchsorted", f32([1, 2, nan, nan]), f32([1.5, 3, nan]))
     assert answers.are(i64([1, 2, 2])) and answers.torch.disputed
-    assert i64([4, 4, 4]) in answers and i64([0, 2, 2]) not in answers
+    assert i64([4, 4, 4]) not in answers and i64([0, 2, 2]) not in answers
 
 
 def test_median_of_an_even_count_is_the_lower():

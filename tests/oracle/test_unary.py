@@ -122,10 +122,12 @@ def test_to_takes_the_dtype_of_another_tensor():
         ("softplus", {"threshold": 100}, 89, 89, 88),
     ],
 )
-def test_infinity_passes_only_where_an_intermediate_overflows(op, options, x, exact, smaller):
+def test_infinity_passes_only_where_torch_overflows_early(op, options, x, exact, smaller):
     input, infinity = np.full(129, x, FLOAT32), np.full(129, np.copysign(inf, exact), FLOAT32)
     assert passes(np.full(129, exact, FLOAT32), op, input, **options)
-    assert passes(infinity, op, input, **options)
+    by_torch = outputs_of(kernel_for(TORCH, call := Case.from_call(op, input, **options).calls[0]), call)[0]
+    assert passes(by_torch, op, input, **options)
+    assert passes(infinity, op, input, **options) == np.isinf(by_torch).all()
     assert not passes(-infinity, op, input, **options)
     assert not passes(np.full(129, exact * 1.01, FLOAT32), op, input, **options)
     assert not passes(infinity, op, np.full(129, smaller, FLOAT32), **options)

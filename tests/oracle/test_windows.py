@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from opsieve import Case
 from opsieve.errors import Invalid
@@ -28,11 +29,10 @@ def test_output_padding_uncovers_what_padding_cut_off():
     assert not passes([[10, 102, 20, 0]], "conv_transpose1d", *args, stride=2, padding=1, output_padding=1)
 
 
-def test_a_transposed_convolution_may_add_taps_in_16_bits_but_not_channels():
-    x = np.float16([2048, 1, 1])
-    assert passes([[2048]], "conv_transpose1d", x[None], np.ones((1, 1, 3), x.dtype), padding=2)
-    assert passes([[2050]], "conv_transpose1d", x[:, None], np.ones((3, 1, 1), x.dtype))
-    assert not passes([[2048]], "conv_transpose1d", x[:, None], np.ones((3, 1, 1), x.dtype))
+def test_a_transposed_convolution_adds_in_16_bits_only_where_declared():
+    args = "conv_transpose1d", np.float16([[2048], [1], [1]]), np.ones((3, 1, 1), np.float16)
+    assert passes([[2050]], *args) and not passes([[2048]], *args)
+    assert passes([[2048]], *args, accumulate="input") and not passes([[2040]], *args, accumulate="input")
 
 
 def test_fold_adds_overlaps():
@@ -125,17 +125,19 @@ def test_right_answers_stand_where_torch_is_wrong_on_some_cpus():
     )
 
 
-@pytest.mark.parametrize(("dtype", "may_flush"), [(BFLOAT16, True), (np.float32, False)])
-def test_only_bfloat16_products_may_flush_subnormals(dtype, may_flush):
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float32])
+def test_a_product_may_flush_a_subnormal_only_where_torch_does(dtype):
+    by_torch = torch.conv1d(*(torch.full(shape, n).bfloat16() for shape, n in (((1, 1), 2.0**-130), ((1, 1, 1), 1.0))))
     args = np.array([[2.0**-130]], dtype), np.ones((1, 1, 1), dtype)
-    assert passes([[2.0**-130]], "conv1d", *args) and passes([[0]], "conv1d", *args) == may_flush
+    assert passes([[2.0**-130]], "conv1d", *args)
+    assert passes([[0]], "conv1d", *args) == (dtype == BFLOAT16 and not by_torch)
 
 
 def test_index_of_a_window_of_minus_infinity_counts_the_depth():
     volume = np.full((1, 2, 1, 1, 2), -np.inf, np.float32).transpose(0, 4, 1, 2, 3)
-    for depths, outcome in ([0, 1], "passed"), ([0, 0], "failed"):
+    for depths, outcome in ([0, 1], "passed"), ([1, 1], "failed"):
         indices = np.reshape(depths * 2, volume.shape)
-        backend = backend_of("max_pool3d", lambda x, *_, found=indices, **__: (x, found))
+        backend = backend_of("max_pool3d", lambda x, *_, found=indices, **__: (x.copy(), found))
         verdict = verdict_on(backend, "max_pool3d", volume, 1, return_indices=True)
         assert (verdict.outcome, verdict.unlisted) == (outcome, "")
 

@@ -77,10 +77,12 @@ class Cluster:
         raise UsageError(f"the workers of {self._address} keep dying")
 
     def _result(self, future: Any, deadline: Deadline) -> Any:
-        while True:
-            with contextlib.suppress(TimeoutError):
-                return future.result(_POLL)
+        """Dask's own timeout can raise a stray error just as the result arrives, so the waiting is done here."""
+        is_done = threading.Event()
+        future.add_done_callback(lambda _: is_done.set())
+        while not is_done.wait(_POLL):
             Deadline(deadline.at + 10 * _POLL).check()  # a task ends by itself at the deadline, with what it has
+        return future.result()
 
 
 def _opaque() -> Callable[[bytes], bytes]:

@@ -13,11 +13,6 @@ def _axes(args: Args) -> list[Axis]:
     return spatial_axes(args["input"], args["size"], args["scale_factor"], args["recompute_scale_factor"])
 
 
-def _may_ignore_the_factor(op: Op, args: Args) -> bool:
-    multiples = (1, 2) if args["mode"] == "nearest" else (1,)
-    return any(axis.new / axis.old in multiples and axis.factor not in (None, *multiples) for axis in _axes(args))
-
-
 def _in_bytes(args: Args) -> bool:
     return bool(args["input"].dtype == UINT8 and args["mode"] in FILTERED)
 
@@ -126,13 +121,6 @@ listed(
         ["interpolate"],
         "In area mode over three axes, torch accumulates in float16 or bfloat16.",
         lambda op, args: args["mode"] == "area" and args["input"].ndim == 5 and in_16_bits(op, args),
-    ),
-    Dispute(
-        "ignored scale factor",
-        ["interpolate"],
-        "Where scale_factor leaves an extent as it is, or doubles it in nearest mode, some of torch's kernels "
-        "step by the ratio of the extents instead. Which one runs depends on rank, layout and size.",
-        _may_ignore_the_factor,
     ),
     Dispute(
         "16-bit sampling",

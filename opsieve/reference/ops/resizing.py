@@ -12,10 +12,11 @@ from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.blends import Nearest, Weights, blended, with_non_finite
 from opsieve.reference.bounds.precision import precision, stored_precision
+from opsieve.reference.bounds.readings import OneOf
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import summed
 from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, INT64, UINT8, Array, DType
-from opsieve.reference.expected import Between, Expected
+from opsieve.reference.expected import Between, Expected, expect
 from opsieve.reference.filters import CUBIC, LANCZOS, LINEAR, keys, only
 from opsieve.reference.op import op
 from opsieve.reference.sampler import Args, Sampler
@@ -101,12 +102,18 @@ def interpolate(
     require(mode != "lanczos" or (antialias and not align_corners), "lanczos needs antialias, without align_corners")
     require(not antialias or input.dtype not in HALVES, "antialias lacks 16-bit floats")
     axes = spatial_axes(input, size, scale_factor, recompute_scale_factor)
-    if is_copy(axes, mode):
-        axes = [replace(axis, factor=None) for axis in axes]
-    return _resized(input, axes, mode, bool(align_corners), antialias)
+    # Where a factor keeps an extent, or doubles it in nearest mode, some of torch's kernels mean to ignore it.
+    multiples = (1, 2) if mode == "nearest" else (1,)
+    plain = [
+        replace(axis, factor=None) if axis.factor not in multiples and axis.new / axis.old in multiples else axis
+        for axis in axes
+    ]
+    readings = [plain] if _is_copy(axes, mode) or plain == axes else [axes, plain]
+    first, *others = (expect(_resized(input, each, mode, bool(align_corners), antialias)) for each in readings)
+    return OneOf(first.value, [first, *others]) if others else first
 
 
-def is_copy(axes: Sequence[Axis], mode: str) -> bool:
+def _is_copy(axes: Sequence[Axis], mode: str) -> bool:
     """torch copies a small image that keeps its size, whatever the factor. Elsewhere its kernels differ."""
     is_small_image = len(axes) == 2 and sum(axis.new for axis in axes) <= 128
     return mode == "nearest" and is_small_image and all(axis.new == axis.old for axis in axes)

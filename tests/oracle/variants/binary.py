@@ -84,12 +84,6 @@ def by_selection(input, other):
     return torch.where((a > b) | a.isnan(), a, b).to(dtype)
 
 
-@correct("bitwise_left_shift", arrays="torch")
-def count_masked_as_opencl_does(input, other):
-    dtype, (a, b) = _promoted(input, other)
-    return a << (b & (8 * dtype.itemsize - 1))
-
-
 @correct("arange", dtypes=["float32"])
 def stepped_in_float32(start, end=None, step=1, dtype=None):
     start, end = (0, start) if end is None else (start, end)
