@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from opsieve.corpus.causes import in_words
 from opsieve.corpus.store import Stored, read_all
 
 CURRENT = "0.27.0.post1"
@@ -60,7 +61,7 @@ def environment(release: str, cache: Path) -> dict[str, str]:
 def minimized(fault: Fault, corpus: Path) -> Stored | None:
     for stored in read_all([corpus])[0]:
         if (finding := stored.entry.finding) and finding.minimized:
-            text = f"{finding.cause.kind}; {', '.join(sorted(finding.cause.needs))}; {finding.message}"
+            text = f"{finding.cause.kind}; {', '.join(in_words(finding.cause.needs))}; {finding.message}"
             if re.search(fault.sign, text):
                 return stored
     return None

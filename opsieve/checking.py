@@ -11,6 +11,7 @@ from opsieve.backends.declaration import Declaration, scope_of, with_signature
 from opsieve.backends.kernel import declarations_of
 from opsieve.backends.opencl.limits import PROFILES
 from opsieve.backends.parcel import Parcel, is_opening
+from opsieve.corpus.causes import Severity
 from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus
 from opsieve.defaults import DEFAULT_TIMEOUT
@@ -40,6 +41,7 @@ def check(
     limits: str | None = None,
     sanitize: bool = False,
     corpus: str | PathLike[str] | None = None,
+    fail_on: str = "inexact",
     **declared: Unpack[Declaration],
 ) -> None:
     """Fuzzes the function in a worker process. Raises AssertionError with each finding, minimized.
@@ -61,6 +63,8 @@ def check(
     if min(cases, timeout, 1 if seconds is None else seconds) <= 0:
         raise UsageError("cases, seconds and timeout must be above zero")
 
+    least = Severity.named(fail_on)
+
     name = getattr(function, "__qualname__", type(function).__name__).replace(".<locals>", "")
     backend = Parcel.of(PREFIX + name, (known, function, declarations), getattr(function, "__module__", None))
     nursery, settings = shared_nursery(), Settings(limits, sanitize=sanitize)
@@ -68,13 +72,13 @@ def check(
     with floating_point.default_mode(), interrupts.never_lost(), tempfile.TemporaryDirectory() as scratch:
         folder = Path(corpus or scratch)
         replayed = _replayed(Corpus(folder), op, backend, timeout, nursery)
-        plan = Plan([backend], folder, seed, [op], (), cases, seconds, 1, size, timeout, settings)
+        plan = Plan([backend], folder, seed, [op], (), cases, seconds, 1, size, timeout, settings, fail_on=least)
         (campaign := Campaign(plan)).run(functools.partial(Worker, nursery))
     report = campaign.report
     if report.interrupted:
         raise KeyboardInterrupt
-    findings = {f.stored.path: f for f in (*replayed.findings, *report.findings) if not f.acceptance}
-    if findings:
+    findings = {f.stored.path: f for f in (*replayed.findings, *report.findings) if report.fails(f)}
+    if findings := dict(sorted(findings.items(), key=lambda pair: -pair[1].severity)):
         texts = [wording.whole(f) + f"\n  saved as {path}" * bool(corpus) for path, f in findings.items()]
         raise AssertionError(printable("\n\n".join(texts)))
     if problems := replayed.problems + report.problems:

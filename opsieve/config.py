@@ -16,7 +16,7 @@ _TEXT, _NUMBER, _FLAG = "a string", "a whole number", "true or false"
 _TEXTS, _AMOUNT = "a string or a list of them", "a number or a string"
 _KEYS = {
     **dict.fromkeys(("backend", "op", "dtype"), _TEXTS),
-    **dict.fromkeys(("corpus", "size", "limits", "accuracy"), _TEXT),
+    **dict.fromkeys(("corpus", "size", "limits", "accuracy", "fail-on"), _TEXT),
     **dict.fromkeys(("cases", "seed", "jobs", "chain"), _NUMBER),
     **dict.fromkeys(("time", "timeout", "minimize", "memory"), _AMOUNT),
     **dict.fromkeys(("invalid", "sanitize"), _FLAG),

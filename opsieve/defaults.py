@@ -2,7 +2,8 @@
 
 COMPILERS = ("inductor", "onnxruntime", "tinygrad", "tvm")
 BUILT_IN = ("opencl", "torch", *COMPILERS)
-ACCURACIES = ("strict", "relaxed")
+ACCURACIES = ("strict", "cuda", "relaxed")  # each allows all that the one before does
+SEVERITIES = ("wrong", "edge", "inexact")
 SIZE_CLASSES = ("small", "mixed", "huge")
 REPORTS = {
     "json": "a report for programs",

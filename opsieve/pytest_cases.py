@@ -10,12 +10,13 @@ import pytest
 from opsieve.checking import PREFIX
 from opsieve.config import read_config
 from opsieve.corpus import files
+from opsieve.corpus.causes import Severity
 from opsieve.corpus.store import Stored
 from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.errors import UsageError, printable
 from opsieve.fuzz import wording
 from opsieve.fuzz.replay import Replayer, default_backends
-from opsieve.fuzz.report import Reported
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.workers.nursery import Nursery
 
 _REPLAYER = pytest.StashKey[Replayer]()
@@ -62,6 +63,9 @@ class CaseTest(pytest.Item):
             reported = Reported(self._stored, self._backend, verdict.failure)
             if reported.acceptance:
                 pytest.xfail(printable(reported.acceptance.reason))
+            least = Severity.named(read_config(self.config.rootpath).options.get("fail-on", "inexact"))
+            if reported.severity < least:
+                pytest.xfail(f"{reported.severity}, which is below fail-on = {least}")
             return wording.whole(reported)
         if verdict.outcome != "passed":
             pytest.skip(printable(f"{verdict.outcome}: {verdict.reason or verdict.unlisted}"))

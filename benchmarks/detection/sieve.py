@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from opsieve.fuzz.diagnose import Diagnoser, Diagnosis
 
 from benchmarks.detection.fault import Fault, forget
 from opsieve.backends.arrays import NumpyArrays
 from opsieve.backends.kernel import Backend
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_TIMEOUT
-from opsieve.fuzz.diagnose import Diagnoser, Diagnosis
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.judge import judge
 from opsieve.fuzz.minimize.calls import isolated

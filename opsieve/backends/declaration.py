@@ -1,6 +1,7 @@
 """Checks what a user declares about a kernel, and reads the rest from the function's signature."""
 
 import inspect
+import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -38,7 +39,8 @@ class Declaration(TypedDict, total=False):
     finite: bool
     between: tuple[float, float]  # the least and greatest value in data tensors
     subnormals: bool  # if false, none is given, and results may be flushed
-    accuracy: str
+    accuracy: str  # of library functions: "strict", "cuda" or "relaxed"
+    tolerance: tuple[float, float]  # rtol and atol, by which every bound is widened
     tf32: bool  # whether matrix products cut their float32 operands to TF32
     arithmetic: str  # "input" if each step may round to the inputs' dtype; long sums still run in float32
     accumulate: str  # "input" if sums and products may run in the inputs' dtype too
@@ -82,7 +84,8 @@ def scope_of(op: Op, declared: Declaration) -> Scope:
         extents=_extents(op, given),
         tiles=tuple(_numbers(given["tiles"], "tiles")) if "tiles" in given else (),
         between=_between(given),
-        relaxed=accuracy == "relaxed",
+        accuracy=given.get("accuracy", ""),
+        tolerance=_tolerance(given),
         arrays=arrays,
         device=str(given.get("device", "")),
         overwrites=_names(given.get("overwrites", ()), op.signature.parameters, f"argument of {op.name}"),
@@ -128,7 +131,15 @@ def with_signature(scope: Scope, op: Op, function: Callable[..., Any]) -> Scope:
         raise UsageError(f"{min(missing)} is declared present, but the kernel has no such parameter")
     unsent = frozenset((fixed.keys() & lacking) | (set(op.required) - set(by_position)))
     ranks = (*scope.ranks, *[(_LAST_AXIS, (1,))] * (_LAST_AXIS in unsent - fixed.keys()))
-    return replace(scope, absent=scope.absent | (lacking - unsent), always=always, unsent=unsent, ranks=ranks, out=out)
+    sent = {name: p.default for name, p in named.items() if name in op.defaults.keys() - fixed.keys() - scope.present}
+    defaults = tuple((name, own) for name, own in sent.items() if _differs(own, op.defaults[name]))
+    absent = scope.absent | (lacking - unsent)
+    return replace(scope, absent=absent, always=always, unsent=unsent, ranks=ranks, out=out, defaults=defaults)
+
+
+def _differs(own: Any, usual: Any) -> bool:
+    """None or an object may be a kernel's own way to say "as usual"."""
+    return isinstance(own, int | float | str) and own != usual
 
 
 def _mapping(given: Mapping[str, Any], key: str) -> Mapping[Any, Any]:
@@ -170,6 +181,15 @@ def _extents(op: Op, given: Mapping[str, Any]) -> tuple[Extents, ...]:
                 raise UsageError(f"axis {axis} is in both multiple_of and extents; a range can say both")
             found[argument, axis] = _numbers(allowed, "extents")
     return tuple(Extents(axis, found[argument, axis], argument) for argument, axis in sorted(found))
+
+
+def _tolerance(given: Mapping[str, Any]) -> tuple[float, float] | None:
+    match given.get("tolerance"):
+        case None:
+            return None
+        case (int(rtol) | float(rtol), int(atol) | float(atol)) if 0 <= rtol < math.inf and 0 <= atol < math.inf:
+            return (rtol, atol) if rtol or atol else None
+    raise UsageError(f"tolerance takes (rtol, atol), both finite and not negative, not {given['tolerance']!r}")
 
 
 def _between(given: Mapping[str, Any]) -> tuple[float, float] | None:

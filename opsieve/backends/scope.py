@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opsieve.defaults import ACCURACIES
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Result, Tensor, leaves
 from opsieve.reference.context import Rules
@@ -41,7 +42,8 @@ class Scope:
     empty: bool = True
     between: tuple[float, float] | None = None  # with it, all values are finite
     subnormals: bool = True
-    relaxed: bool = False
+    accuracy: str = ""  # if not declared, "cuda" on a CUDA device and else "strict"
+    tolerance: tuple[float, float] | None = None
     tf32: bool = False
     arithmetic: str = ""  # "input" if each step may round to the inputs' dtype
     accumulate: str = ""  # "input" if long sums and products may too
@@ -52,6 +54,7 @@ class Scope:
     device: str = ""
     always: tuple[str, ...] = ()  # keywords that are optional in torch, but that it needs
     unsent: frozenset[str] = frozenset()  # arguments that cannot vary, and that it has no parameter for
+    defaults: tuple[tuple[str, Any], ...] = ()  # its own, where they differ from torch's
     # For a compiler.
     route: str = ""  # its features, with commas between
     symbolic: bool = False  # whether one compile serves other extents
@@ -72,9 +75,13 @@ class Scope:
             for t in tensors
         )
 
-    def rules(self, relaxed: bool) -> Rules:
+    def rules(self, accuracy: str = "strict") -> Rules:
+        """`accuracy` is that of the run. The looser of the two counts."""
+        own = self.accuracy or ("cuda" if self.device.startswith("cuda") else "strict")
         steps, sums = bool(self.arithmetic), bool(self.accumulate)
-        return _rules(relaxed or self.relaxed, self.tf32, not self.subnormals, steps, sums)
+        return _rules(
+            max(accuracy, own, key=ACCURACIES.index), self.tf32, not self.subnormals, steps, sums, self.tolerance
+        )
 
     def overwritten(self, call: Call) -> list[Tensor]:
         """The tensors that the kernel may destroy."""

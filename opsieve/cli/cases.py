@@ -10,11 +10,13 @@ from opsieve import reports
 from opsieve.cli import printing, terminal
 from opsieve.config import read_config
 from opsieve.corpus import files
+from opsieve.corpus.causes import Severity
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.fuzz.replay import Replayer, default_backends
-from opsieve.fuzz.report import Report, Reported
+from opsieve.fuzz.report import Report
 from opsieve.fuzz.repro import script
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.workers.nursery import Nursery
 
 
@@ -27,12 +29,13 @@ def replayer(timeout: float = DEFAULT_TIMEOUT, memory: int | None = None) -> Ite
 def replay(
     paths: Sequence[Path],
     backends: Sequence[str],
+    fail_on: str,
     timeout: float,
     memory: int | None,
     corpus: Corpus,
     **wanted: Path | None,
 ) -> int:
-    report, trusted = Report(), read_config().backends
+    report, trusted = Report(fail_on=Severity.named(fail_on)), read_config().backends
     cases, report.problems = read_all(paths) if paths else corpus.read(shipped=True)
     try:
         with replayer(timeout, memory) as replaying, terminal.Display(report) as display:

@@ -40,7 +40,7 @@ def opsieve(context: click.Context) -> None:
     """Finds wrong answers in tensor kernels, and shrinks each to a tiny case that replays.
 
     Exit status: 0 nothing failed but accepted findings; 1 a finding; 2 wrong usage, a bad file,
-    a backend that cannot start, or no case judged.
+    a backend that cannot start, or an untested op.
     """
     if (name := context.invoked_subcommand) in ("fuzz", "replay", "minimize", "repro"):
         context.default_map = {name: options.configured(opsieve.commands[name], context)}
@@ -67,7 +67,12 @@ def opsieve(context: click.Context) -> None:
 )
 @click.option("--chain", type=click.IntRange(1, MAX_CHAIN), default=1, help="Draw programs of up to this many calls.")
 @click.option("--limits", type=click.Choice(list(PROFILES)), help="Check OpenCL launches against these limits.")
-@click.option("--accuracy", type=click.Choice(ACCURACIES), default="strict", help="relaxed is for fast-math kernels.")
+@click.option(
+    "--accuracy",
+    type=click.Choice(ACCURACIES),
+    default="strict",
+    help="cuda is for GPU intrinsics, relaxed for fast math.",
+)
 @click.option("--invalid/--no-invalid", help="Also try calls that torch refuses; answering one is a finding.")
 @click.option("--sanitize/--no-sanitize", help="Run OpenCL kernels in Oclgrind, at --size small by default.")
 @click.option(
@@ -80,6 +85,7 @@ def opsieve(context: click.Context) -> None:
 @click.option("--shard", default="1/1", metavar="I/N", help="Run only the Ith of N shares of the cases.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the workers on this Dask cluster.")
 @click.option("--send", type=options.PATH, multiple=True, help="A file or folder that the cluster needs too.")
+@options.fail_on
 @options.timeout
 @options.memory
 @options.corpus
@@ -93,6 +99,7 @@ def fuzz(**flags: Any) -> Any:
 @opsieve.command()
 @click.argument("paths", nargs=-1, type=options.CASES)
 @options.backends
+@options.fail_on
 @options.timeout
 @options.memory
 @options.corpus

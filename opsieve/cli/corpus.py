@@ -6,11 +6,11 @@ from pathlib import Path
 
 from opsieve.backends.loading import label
 from opsieve.cli import cases, printing, terminal
-from opsieve.corpus.entry import Acceptance
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.errors import UsageError
 from opsieve.fuzz import wording
 from opsieve.fuzz.replay import validate
+from opsieve.fuzz.triage import acceptance
 
 
 def _status(problems: Sequence[str]) -> int:
@@ -22,14 +22,17 @@ def _status(problems: Sequence[str]) -> int:
 def _row(stored: Stored) -> list[object]:
     entry, finding = stored.entry, stored.entry.finding
     origin = finding.backend if finding else "shipped" if stored.is_shipped else ""
-    accepted = "; ".join(f"on {backend}: {acceptance.reason}" for backend, acceptance in entry.accepted.items())
+    accepted = "; ".join(f"on {backend}: {each.reason}" for backend, each in entry.accepted.items())
     ops = ", ".join(call.op for call in entry.case.calls)
-    return [stored.id, ops, finding.cause.kind if finding else "", origin, entry.case.elements, accepted]
+    kind, severity = (finding.cause.kind, finding.cause.severity or "") if finding else ("", "")
+    return [stored.id, ops, kind, str(severity), origin, entry.case.elements, accepted]
 
 
 def list_cases(corpus: Corpus) -> int:
     listed, problems = corpus.read(shipped=True)
-    printing.table(["id", "op", "kind", "from", "elements", "accepted"], map(_row, listed), numeric=["elements"])
+    printing.table(
+        ["id", "op", "kind", "severity", "from", "elements", "accepted"], map(_row, listed), numeric=["elements"]
+    )
     return _status(problems)
 
 
@@ -41,12 +44,13 @@ def show(case: str, corpus: Corpus) -> None:
         printing.say(stored.entry.note)
     terminal.show_stored(stored)
     if finding := stored.entry.finding:
-        printing.say(f"{finding.cause.kind} on {finding.backend}: {finding.message}")
+        severity = f", severity {finding.cause.severity!s}" * bool(finding.cause.severity)
+        printing.say(f"{finding.cause.kind} on {finding.backend}{severity}: {finding.message}")
         for line in wording.cause_lines(finding):
             printing.say(line)
         printing.say("found with " + ", ".join(f"{name} {value}" for name, value in finding.found_with.items()))
-    for backend, acceptance in stored.entry.accepted.items():
-        printing.say(f"accepted on {backend}: {acceptance.reason}", "yellow")
+    for backend, each in stored.entry.accepted.items():
+        printing.say(f"accepted on {backend}: {each.reason}", "yellow")
 
 
 def accept(case: str, reason: str | None, revoke: bool, backend: str | None, timeout: float, corpus: Corpus) -> None:
@@ -61,14 +65,11 @@ def accept(case: str, reason: str | None, revoke: bool, backend: str | None, tim
     elif not reason or not reason.strip():
         raise UsageError("say why the failure may stay, with --reason")
     elif finding and not backend:
-        accepted[name] = Acceptance(finding.cause.kind, reason)
+        accepted[name] = acceptance.of_finding(finding, reason)
     else:
         assert backend
         with cases.replayer(timeout) as replayer:
-            failure = replayer.failure(stored, backend)
-        if failure is None:
-            raise UsageError(f"{stored.id} passes on {backend}, so there is nothing to accept")
-        accepted[name] = Acceptance(failure.kind, reason)
+            accepted[name] = replayer.acceptance(stored, backend, reason)
     stored = corpus.update(stored, replace(stored.entry, accepted=accepted))
     printing.say(f"{stored.path} is {'no longer ' * revoke}accepted on {name}")
 

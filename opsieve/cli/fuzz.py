@@ -14,6 +14,7 @@ from opsieve import reports
 from opsieve.backends.loading import check, is_built_in
 from opsieve.cli import printing, resuming, terminal
 from opsieve.config import read_config
+from opsieve.corpus.causes import Severity
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_CASES, HUGE_CASES, MAX_JOBS, MAX_SHARDS
 from opsieve.errors import UsageError
@@ -95,6 +96,7 @@ def _plan(flags: dict[str, Any], jobs: int) -> Plan:
         settings=Settings(flags["limits"], flags["accuracy"], flags["invalid"], flags["sanitize"]),
         minimize=flags["minimize"] or 0,
         memory=flags["memory"] or 0,
+        fail_on=Severity.named(flags["fail_on"]),
         shard=_shard(flags["shard"]),
         detailed=reports.are_detailed(flags),
     )

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from opsieve.config import read_config
-from opsieve.defaults import BUILT_IN, DEFAULT_TIMEOUT, REPORTS
+from opsieve.defaults import BUILT_IN, DEFAULT_TIMEOUT, REPORTS, SEVERITIES
 from opsieve.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -90,6 +90,13 @@ timeout = click.option(
     metavar="SECONDS",
     show_default=True,
     help="The limit for one case.",
+)
+fail_on = click.option(
+    "--fail-on",
+    type=click.Choice(SEVERITIES),
+    default=SEVERITIES[-1],
+    show_default=True,
+    help="The least severity of a finding that fails the run.",
 )
 memory = click.option(
     "--memory",

@@ -19,7 +19,7 @@ _FIXED = (
     *("backends", "op", "dtype", "cases", "seed", "size", "chain", "limits", "accuracy", "invalid", "sanitize"),
     "shard",
 )
-_FREE = ("time", "timeout", "minimize")
+_FREE = ("time", "timeout", "minimize", "fail_on")
 
 
 def recorded(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,17 @@
 """Progress, findings and summaries, for a person."""
 
 import itertools
-import shlex
 import threading
 from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from opsieve.cli.printing import complain, out, say, table
+from opsieve.corpus.causes import Severity
 from opsieve.corpus.store import Stored
 from opsieve.fuzz import wording
-from opsieve.fuzz.report import COLUMNS, JUDGED, RARE_COLUMNS, Report, Reported
+from opsieve.fuzz.report import COLUMNS, JUDGED, RARE_COLUMNS, Report
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.reports import outline
 
 _FIRST_WAITS, _PLAIN_INTERVAL = (3.0, 3.0), 10.0  # seconds between progress lines, when there is no terminal
@@ -21,18 +22,46 @@ def show_stored(stored: Stored) -> None:
         say(line, "cyan")
 
 
-def show_finding(reported: Reported) -> None:
-    stored = reported.stored
+def show_finding(reported: Reported, fails: bool = True) -> None:
+    stored, is_wrong = reported.stored, reported.severity == Severity.WRONG
     if acceptance := reported.acceptance:
         say(f"accepted {stored.id} on {reported.backend}: {acceptance.reason}", "yellow")
         return
-    say(f"\nFAILED {wording.headline(reported)}", "bold red")
-    show_stored(stored)
-    say("\n".join(wording.failure_lines(reported)))
-    say(f"  replay: {shlex.join(['opsieve', 'replay', str(stored.path), '--backend', reported.backend])}\n")
+    say(f"\n{'FAILED' if fails else 'noted'} {wording.headline(reported)}", "bold red" if is_wrong else "bold yellow")
+    for line in wording.account(reported):
+        say(line, "cyan" if line.startswith("    ") else "")
+    if is_wrong:
+        say(f"  replay: {outline.replay_command(reported)}\n")
+
+
+def _is_urgent(reported: Reported) -> bool:
+    """Such a finding is shown as it comes. The others wait, so that the output leads with the worst."""
+    return reported.severity == Severity.WRONG and not reported.acceptance
+
+
+def _show_ranking(report: Report) -> None:
+    """A line for each finding. An accepted case of a replay has had its own."""
+    for each in outline.new(report) if report.seed is None else report.in_order:
+        parts = (
+            "accepted" * bool(each.acceptance),
+            outline.spoiled(report, each),
+            wording.error_size(each.failure.error),
+        )
+        say(
+            f"{each.severity!s:8}{each.stored.id} on {each.backend}: {'; '.join(filter(None, parts))}".removesuffix(
+                ": "
+            )
+        )
 
 
 def show_summary(report: Report) -> None:
+    lesser = [reported for reported in outline.new(report) if not _is_urgent(reported)]
+    for reported in lesser:
+        show_finding(reported, report.fails(reported))
+    if lesser:
+        say(f"\nreplay {'one, such as' if lesser[1:] else 'it'}: {outline.replay_command(lesser[0])}\n")
+    for reported in outline.accepted(report):
+        show_finding(reported)
     if report.total():
         columns = [*COLUMNS, *filter(report.total, RARE_COLUMNS)]
         rows = [
@@ -54,12 +83,13 @@ def show_summary(report: Report) -> None:
             f"{stored.id} is accepted but now passes on {backend}; `opsieve corpus accept --revoke` ends that",
             "green",
         )
+    _show_ranking(report)
     new = sum(not finding.acceptance for finding in report.findings)
     accepted = len(report.findings) - new
     say(
         f"{'Interrupted after ' * report.interrupted}{report.total():,} cases in {report.seconds:.1f} s: "
         f"{new or 'no'} finding{'s' * (new != 1)}{f', {accepted} accepted' * bool(accepted)}"
-        + f", {outline.counted(len(report.untested), 'op')} untested"
+        + f", {wording.counted(len(report.untested), 'op')} untested"
         * bool(report.untested),
         "bold red" if report.status else "bold green",
     )
@@ -71,7 +101,7 @@ def show_summary(report: Report) -> None:
 
 
 class Display:
-    """Shows a report while it fills: a bar on a terminal, and each finding as it comes."""
+    """Shows a report while it fills: a bar on a terminal, and each gross finding as it comes."""
 
     def __init__(self, report: Report) -> None:
         self._report, self._shown, self._ended = report, 0, threading.Event()
@@ -97,14 +127,19 @@ class Display:
         with self._printing:
             for reported in self._report.findings[self._shown :]:
                 self._shown += 1
-                show_finding(reported)
+                if _is_urgent(reported):
+                    show_finding(reported)
         if out.is_terminal:
             total = None if fraction is None else 1
             self._bar.update(self._task, description=self._line, total=total, completed=fraction or 0)
 
     @property
     def _line(self) -> str:
-        return f"{self._report.total():,} cases, {self._report.total('failed'):,} failed"
+        waiting = [
+            reported for reported in list(self._report.findings) if not (_is_urgent(reported) or reported.acceptance)
+        ]
+        line = f"{self._report.total():,} cases, {self._report.total('failed'):,} failed"
+        return f"{line} ({wording.counted(len(waiting), 'lesser finding')}, shown at the end)" if waiting else line
 
     def _tick(self) -> None:
         """By the clock, so that a long build or a hang is not silence."""

@@ -1,43 +1,50 @@
 """What one case file holds."""
 
-import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from opsieve.corpus.causes import Cause, Severity
 from opsieve.reference.case import Case
 
 
-def plain_kind(kind: str, detail: str = "") -> str:
-    """A wrong value that comes and goes is one sort of failure, under whichever name it was seen."""
-    return "value" if kind in ("race", "nondeterminism") and not detail else kind
+class Error(NamedTuple):
+    """How far off the wrong elements of an output are, at most. Infinite where that is no number."""
+
+    ulps: float
+    relative: float  # to the greatest magnitude in the right output
+    elements: int  # how many are wrong
 
 
-@dataclass(frozen=True)
-class Cause:
-    """What tells one fault from another: how the op fails, and what a case needs for it to."""
+class Variation(NamedTuple):
+    """One change to a minimized case."""
 
-    op: str
-    kind: str
-    detail: str
-    needs: frozenset[str]
+    of: str  # "dtype", "length", "layout", "other axis" or "rows"
+    subject: str = ""  # the argument or the axis that changes
+    to: str = ""
 
     @property
-    def sort(self) -> tuple[str, str]:
-        return plain_kind(self.kind, self.detail), self.detail
-
-    def id(self, backend: str) -> str:
-        text = "\n".join([backend, self.op, self.kind, self.detail, *sorted(self.needs)])
-        return f"{self.op}-{self.kind}-{digest(text)}"
+    def key(self) -> str:
+        return ":".join(self)
 
 
 @dataclass(frozen=True)
 class Facts:
     """What came of varying a minimized case, one thing at a time."""
 
-    told: tuple[str, ...] = ()  # in words
-    passes: frozenset[str] = frozenset()  # the names of the variations that pass
+    told: tuple[str, ...] = ()  # for people only
+    passes: frozenset[Variation] = frozenset()
     any_values: bool = False  # whether plain values fail too, so that a pass is not owed to the values
     only_at: str = ""  # "first" or "last", if only that end of an axis is ever wrong
+
+
+@dataclass(frozen=True)
+class Survey:
+    """How a backend did on a fixed list of generated calls of one op."""
+
+    size: str  # the size class that they were drawn in
+    digest: str  # of the calls, which another release or another declaration may draw otherwise
+    marks: tuple[str, ...]  # two characters for each call; docs/case-files.md says what they mean
 
 
 @dataclass(frozen=True)
@@ -49,12 +56,21 @@ class Finding:
     found_with: Mapping[str, str]  # versions, device and seed
     facts: Facts | None = None
     rate: float = 1.0  # the share of runs that fail
+    error: Error | None = None  # unless it differs from run to run
+    survey: Survey | None = None
+    declaration: str = ""  # the narrowest that would make it no finding
 
 
 @dataclass(frozen=True)
 class Acceptance:
-    kind: str  # a failure of another kind is not covered
+    """What was seen when a failure was accepted. Anything worse is not covered."""
+
+    kind: str
     reason: str
+    severity: Severity | None = None  # None in an acceptance of format 3 or older
+    error: Error | None = None
+    died: bool = False  # whether the backend's process ended
+    survey: Survey | None = None
 
 
 @dataclass(frozen=True)
@@ -75,12 +91,3 @@ class Entry:
     finding: Finding | None = None  # absent from shipped and hand-made cases
     accepted: Mapping[str, Acceptance] = field(default_factory=dict)  # by backend
     note: str = ""
-
-    def acceptance(self, backend: str, kinds: Collection[str]) -> Acceptance | None:
-        """`kinds` are all the names of the failure at hand."""
-        acceptance = self.accepted.get(backend)
-        return acceptance if acceptance and acceptance.kind in kinds else None
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

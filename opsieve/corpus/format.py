@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from opsieve.corpus.contents import read_number, read_storage, write_number, write_storage
-from opsieve.corpus.entry import Acceptance, Cause, Entry, Facts, Finding, Settings
+from opsieve.corpus.entry import Entry, Settings
 from opsieve.corpus.fields import Fields, checked
+from opsieve.corpus.findings import read_acceptance, read_finding, write_acceptance, write_finding
+from opsieve.corpus.migrations import migrated
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
 from opsieve.reference import dtypes, ops
@@ -15,7 +17,7 @@ from opsieve.reference.op import checked_name, is_catalogued
 from opsieve.reference.shapes import MAX_ELEMENTS, bounded, dense_strides
 from opsieve.reference.storage import MAX_HUGE, Storage
 
-VERSION = 3  # each version only adds to the one before
+VERSION = 4
 MAX_CALLS = 64
 MAX_NESTING = 4
 MAX_TOTAL_ELEMENTS = 4 * MAX_ELEMENTS
@@ -25,25 +27,12 @@ def write_entry(entry: Entry) -> dict[str, Any]:
     document: dict[str, Any] = {"version": VERSION}
     if entry.note:
         document["note"] = entry.note
-    if finding := entry.finding:
-        cause = finding.cause
-        document["finding"] = {
-            "backend": finding.backend,
-            "op": cause.op,
-            "kind": cause.kind,
-            "detail": cause.detail,
-            "needs": sorted(cause.needs),
-            "message": finding.message,
-            "minimized": finding.minimized,
-            "found_with": dict(sorted(finding.found_with.items())),
-        }
-        if facts := finding.facts:
-            document["finding"]["facts"] = vars(facts) | {"told": list(facts.told), "passes": sorted(facts.passes)}
-        if finding.rate < 1:
-            document["finding"]["rate"] = finding.rate
+    if entry.finding:
+        document["finding"] = write_finding(entry.finding)
     if entry.accepted:
-        accepted = sorted(entry.accepted.items())
-        document["accepted"] = {backend: {"kind": a.kind, "reason": a.reason} for backend, a in accepted}
+        document["accepted"] = {
+            backend: write_acceptance(entry.accepted[backend]) for backend in sorted(entry.accepted)
+        }
     if entry.settings != Settings():
         document["settings"] = {k: v for k, v in vars(entry.settings).items() if v != getattr(Settings, k)}
     return document | write_case(entry.case)
@@ -90,13 +79,16 @@ def read_entry(document: Any) -> Entry:
         raise UsageError(f"format version {version} is newer than this opsieve reads ({VERSION}); upgrade opsieve")
     if version < 1:
         raise UsageError(f"there is no format version {version}")
+    document = migrated(document) if version < VERSION else document
     fields = Fields(
         document, "the case file", "version", "note", "finding", "accepted", "settings", "calls", "storages"
     )
     settings = _read_settings(fields.get("settings", default={}))
     case = _read_case(fields)
-    finding = _read_finding(fields.get("finding"), case) if "finding" in fields else None
-    accepted = {backend: _read_acceptance(value) for backend, value in fields.get("accepted", dict, {}).items()}
+    finding = read_finding(fields.get("finding")) if "finding" in fields else None
+    if finding and all(call.op != finding.cause.op for call in case.calls):
+        ops.named(finding.cause.op)
+    accepted = {backend: read_acceptance(value) for backend, value in fields.get("accepted", dict, {}).items()}
     return Entry(case, settings, finding, accepted, fields.get("note", str, ""))
 
 
@@ -107,39 +99,6 @@ def _read_settings(value: Any) -> Settings:
         raise unknown("accuracy", accuracy, ACCURACIES)
     invalid, sanitize = (fields.get(name, bool, False) for name in ("invalid", "sanitize"))
     return Settings(fields.get("limits", str, None), accuracy, invalid, sanitize, fields.get("route", str, ""))
-
-
-def _read_finding(value: Any, case: Case) -> Finding:
-    keys = "backend", "op", "kind", "detail", "needs", "message", "minimized", "found_with", "facts", "rate"
-    fields = Fields(value, "'finding'", *keys)
-    op = fields.get("op", str)
-    if all(call.op != op for call in case.calls):
-        ops.named(op)
-    cause = Cause(op, fields.get("kind", str), fields.get("detail", str, ""), frozenset(fields.texts("needs")))
-    rate = read_number(fields.get("rate", default=1), float, "'rate'")
-    if not 0 < rate <= 1:
-        raise UsageError("'rate' must be above 0, and at most 1")
-    found_with = {k: checked(v, str, "each of 'found_with'") for k, v in fields.get("found_with", dict, {}).items()}
-    return Finding(
-        fields.get("backend", str),
-        cause,
-        fields.get("message", str, ""),
-        fields.get("minimized", bool, False),
-        found_with,
-        _read_facts(fields.get("facts")) if "facts" in fields else None,
-        rate,
-    )
-
-
-def _read_facts(value: Any) -> Facts:
-    fields = Fields(value, "'facts'", "told", "passes", "any_values", "only_at")
-    passes = frozenset(fields.texts("passes"))
-    return Facts(fields.texts("told"), passes, fields.get("any_values", bool, False), fields.get("only_at", str, ""))
-
-
-def _read_acceptance(value: Any) -> Acceptance:
-    fields = Fields(value, "'accepted'", "kind", "reason")
-    return Acceptance(fields.get("kind", str), fields.get("reason", str))
 
 
 def _read_case(fields: Fields) -> Case:

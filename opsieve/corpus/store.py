@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opsieve.corpus import files
-from opsieve.corpus.entry import Entry, digest
+from opsieve.corpus.causes import digest
+from opsieve.corpus.entry import Entry
 from opsieve.corpus.format import write_case
 from opsieve.errors import UsageError, unknown
 
@@ -152,14 +153,7 @@ class Corpus:
     def twin(self, name: str, entry: Entry, known: Collection[Path]) -> Stored | None:
         """The same finding, if another run has saved it meanwhile."""
         paths = sorted(path for path in self.folder.glob(f"{name}*.json") if path not in known)
-        return next(
-            (
-                item
-                for item in read_all(paths)[0]
-                if _identity(item.entry) == _identity(entry) and item.entry.finding and item.entry.finding.minimized
-            ),
-            None,
-        )
+        return next((item for item in read_all(paths)[0] if _have_one_cause(item.entry, entry)), None)
 
     def add(self, name: str, entry: Entry) -> Stored:
         """Saves a new file, never over another."""
@@ -186,7 +180,7 @@ class Corpus:
         return self.update(stored, entry)
 
     def merge(self, incoming: Iterable[Stored]) -> tuple[int, list[str]]:
-        """Adds the cases whose contents and cause are new here. Gives their number, and unreadable files."""
+        """Adds the cases that are new here. Gives their number, and unreadable files."""
         with self.locked():
             return self._merge(incoming)
 
@@ -203,15 +197,21 @@ class Corpus:
         return len(index) - before, problems
 
 
+def _have_one_cause(a: Entry, b: Entry) -> bool:
+    causes = [(each.backend, each.cause) for each in (a.finding, b.finding) if each and each.minimized]
+    return len(causes) == 2 and causes[0] == causes[1]
+
+
 def _identity(entry: Entry) -> object:
+    """Equal ids or causes are not enough: a new fault may need just what one that was fixed did."""
     finding = entry.finding
-    if finding and finding.minimized:
-        return finding.backend, finding.cause
-    return finding and finding.backend, fingerprint(entry)
+    return fingerprint(entry), finding and (finding.backend, finding.cause.signature)
 
 
 def _joined(kept: Entry, twin: Entry) -> Entry:
-    """The smaller case, with what people have written on either."""
-    smaller = min(kept, twin, key=lambda entry: entry.case.elements)
+    """With what people have written on either. An acceptance says what it covers, so it hides no worse answer."""
     note = kept.note if twin.note in kept.note else f"{kept.note}\n{twin.note}".strip()
-    return replace(smaller, accepted={**twin.accepted, **kept.accepted}, note=note)
+    finding = kept.finding
+    if finding and twin.finding and finding.cause.severity != twin.finding.cause.severity:
+        finding = max(finding, twin.finding, key=lambda each: each.cause.severity or 0)
+    return replace(kept, finding=finding, accepted={**twin.accepted, **kept.accepted}, note=note)

@@ -14,7 +14,7 @@ from opsieve.fuzz import compare
 from opsieve.fuzz.opinion import torch_answer
 from opsieve.fuzz.prepared import Prepared, PreparedCall
 from opsieve.fuzz.runner import EARLIER, Answer
-from opsieve.fuzz.verdict import Failure, Side, Verdict
+from opsieve.fuzz.verdict import Failure, Nature, Side, Verdict
 from opsieve.reference.dtypes import Array
 from opsieve.reference.expected import same
 from opsieve.reference.parts import Place
@@ -32,7 +32,7 @@ class Assessment:
             if not answer.fault and work.disputes and self._torch and are_alike(answer, self._torch):
                 return replace(verdict, outcome="undecided", reason=self._excuse, disputed=True, excused=True)
         else:
-            failure = self._wrong_values() or self._aliasing()
+            failure = compare.worst([self._wrong_values(), self._aliasing()])
         if fault := answer.fault:
             message = f"{fault}\n{failure.message if failure else 'the answer is right all the same'}"
             failure = replace(failure, beneath=failure.kind) if failure else Failure(fault.kind, message)
@@ -58,7 +58,7 @@ class Assessment:
         return f"torch does the same, by a listed dispute: {self._work.disputes[0].name}"
 
     def _wrong_values(self) -> Failure | None:
-        outputs, verdict = self._answer.outputs, self._verdict
+        outputs, verdict, failure = self._answer.outputs, self._verdict, None
         for place, oracle, opinion in self._work.parts():
             self._enter(Side.JUDGING)
             verdict.disputed, verdict.unlisted = (
@@ -75,9 +75,10 @@ class Assessment:
             elements = sum([value.size for value in oracle.values])
             verdict.elements += elements
             verdict.unjudged += min(oracle.unjudged() + left_out, elements)
-            if wrong and (failure := compare.value_failure(oracle, outputs, wrong, place)):
-                return failure
-        return None
+            failure = compare.worst([failure, compare.value_failure(oracle, outputs, wrong, place)])
+            if failure and failure.wrong and failure.wrong.nature == Nature.GROSS:
+                break
+        return failure
 
     def _aliasing(self) -> Failure | None:
         for output, owner in self._answer.shared:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from opsieve.backends.loading import is_built_in
+from opsieve.backends.loading import is_built_in, label
 from opsieve.corpus.store import Corpus, Stored
 from opsieve.errors import UsageError
 from opsieve.fuzz.checkpoint import Checkpoint
@@ -24,7 +24,11 @@ from opsieve.fuzz.plan import Plan
 from opsieve.fuzz.report import Report, Tally
 from opsieve.fuzz.repro import with_script
 from opsieve.fuzz.schedule import Lane, Unit, adaptive_units, fixed_units
-from opsieve.fuzz.triage import Origin, Triage
+from opsieve.fuzz.triage.causes import Symptom
+from opsieve.fuzz.triage.examine import Triage
+from opsieve.fuzz.triage.filing import Filing
+from opsieve.fuzz.triage.reported import Reported
+from opsieve.fuzz.triage.survey import Origin
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers import memory
 from opsieve.fuzz.workers.worker import Deadline, Hire, OutOfTime, Progress, Worker
@@ -43,7 +47,12 @@ class Campaign:
     def __init__(
         self, plan: Plan, on_change: Callable[[], None] = lambda: None, checkpoint: Checkpoint | None = None
     ) -> None:
-        self.plan, self.report, self._on_change, self._checkpoint = plan, Report(plan.seed), on_change, checkpoint
+        self.plan, self.report, self._on_change, self._checkpoint = (
+            plan,
+            Report(plan.seed, plan.fail_on),
+            on_change,
+            checkpoint,
+        )
         self.report.started -= checkpoint.seconds if checkpoint else 0
         self.remarks: list[str] = []  # for the user, who takes them off the list
         self._lanes: dict[tuple[str, str], Lane] = {}  # by backend and op
@@ -75,9 +84,6 @@ class Campaign:
                     if lane.is_given_up:
                         with self._reporting(lane):
                             lane.triage.blame_stalls()
-                for lane in self._lanes.values():
-                    with self._reporting(lane):
-                        lane.triage.look_for_spread()
         except OutOfTime:  # outside of generating and minimizing, which end by themselves
             pass
         except KeyboardInterrupt:
@@ -109,7 +115,7 @@ class Campaign:
                 if self._checkpoint:
                     self._checkpoint.restore_lane(lane, stored)
             if self.plan.detailed:
-                self.report.now_passing += [(item, lane.backend) for item in lane.triage.now_passing()]
+                self.report.now_passing += [(item, lane.backend) for item in lane.triage.ledger.now_passing()]
         self._is_between_cases = True
 
     def _add_lanes(self, examiner: Worker, corpus: Corpus, stored: Sequence[Stored]) -> None:
@@ -126,7 +132,10 @@ class Campaign:
             except UsageError as error:
                 tally.reason = str(error)
                 continue
-            triage = Triage(examiner, stream, plan.settings, corpus, stored, plan.minimize)
+            triage = Triage(
+                examiner, stream, plan.settings, Filing(corpus, stored, stream.op, label(backend)), plan.minimize
+            )
+            self.report.note_declarations(stream.op, stream.scopes)
             self._lanes[backend, stream.op] = lane = Lane(backend, stream, triage, *plan.span(stream, place))
             tally.is_asked = lane.done < lane.end  # a shard's share of a few cases may be none
             tally.may_lack = is_built_in(backend) and not plan.ops
@@ -216,7 +225,9 @@ class Campaign:
             self.report.tally(lane.backend, lane.stream.op).stalled = progress.stalled
         if verdict and verdict.failure:
             since = time.monotonic()
-            if not self._examine(lane, progress, verdict.failure):
+            if reported := self._examine(lane, progress, verdict.failure):
+                self.report.spoiled[reported.key] += 1
+            else:
                 self.report.withdraw(lane.backend, lane.stream.op, verdict)
             lane.clock += time.monotonic() - since
         lane.done, self._is_between_cases = unit.indices.start + unit.cases, True
@@ -224,18 +235,19 @@ class Campaign:
             self._save()
         self._on_change()
 
-    def _examine(self, lane: Lane, progress: Progress, failure: Failure) -> bool:
-        """False if the failure was the machine's doing."""
+    def _examine(self, lane: Lane, progress: Progress, failure: Failure) -> Reported | None:
+        """Gives the finding that it belongs to. None if the failure was the machine's doing."""
         op, case = lane.stream.op, lane.stream.case(progress.index)
-        origin = Origin(lane.stream, progress.index, case, failure, progress.before)
+        origin = Origin(case, failure, lane.stream, progress.index, progress.before)
         if self.plan.seconds:  # leave time to minimize the last failures
             self._generating.at = min(self._generating.at, self._deadline.at - min(self.plan.seconds / 10, 10))
         if failure.is_slow and self.report.counts[op]["failed"] == 1:
             self.remarks.append(f"{op}: {failure.message}; confirming and minimizing that takes a while")
             self._on_change()
         lanes = [self._lanes.get((lane.backend, call.op), lane) for call in case.calls]
-        if len(lanes) > 1 and any(each.triage.explains_call(case, place, failure) for place, each in enumerate(lanes)):
-            return True
+        for place, each in enumerate(lanes if len(lanes) > 1 else ()):
+            if reported := each.triage.explaining_call(case, place, failure):
+                return reported
         settings = replace(self.plan.settings, route=failure.route)
 
         def judge(other: Case) -> Failure | None:
@@ -249,16 +261,17 @@ class Campaign:
                 case, failure = out_of_place(case, failure, judge)
         blamed = self._lanes.get((lane.backend, case.calls[failure.call].op), lane)
         with self._reporting(blamed):
-            return blamed.triage.examine(case, failure, origin)
+            return blamed.triage.examine(origin if case is origin.case else Symptom(case, failure), origin)
 
     @contextlib.contextmanager
     def _reporting(self, lane: Lane) -> Iterator[None]:
         """A finding is in the checkpoint before anyone sees it."""
-        known = len(lane.triage.findings)
+        known = len((ledger := lane.triage.ledger).findings)
         try:
             yield
         finally:
-            if new := lane.triage.findings[known:]:
+            self.report.notes += [note for note in ledger.notes if note not in self.report.notes]
+            if new := ledger.findings[known:]:
                 try:
                     self._save()
                 finally:

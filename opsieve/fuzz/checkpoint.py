@@ -20,10 +20,22 @@ from opsieve.errors import UsageError
 from opsieve.fuzz.report import Report
 from opsieve.fuzz.schedule import Lane
 
-VERSION = 2  # version 1 lacks `sources`, and `compared` in a tally
+VERSION = 2  # version 1 lacks `sources`, `spoiled`, and `compared` in a tally
 _HOME, _FILE = ".checkpoints", "checkpoint"
 _INTERVAL = 1.0  # seconds
-_KEYS = "version", "flags", "seconds", "lanes", "findings", "counts", "tallies", "disputes", "declined", "sources"
+_KEYS = (
+    "version",
+    "flags",
+    "seconds",
+    "lanes",
+    "findings",
+    "counts",
+    "tallies",
+    "disputes",
+    "declined",
+    "sources",
+    "spoiled",
+)
 
 
 class Checkpoint:
@@ -89,7 +101,7 @@ class Checkpoint:
         """In the middle of a case only findings are added, and that case is met again on resuming."""
         self._state["seconds"] = round(report.seconds, 3)
         for lane in lanes:
-            if names := [reported.stored.id for reported in lane.triage.findings]:
+            if names := [reported.stored.id for reported in lane.triage.ledger.findings]:
                 self._state["findings"][_key(lane.backend, lane.stream.op)] = names
         if with_progress:
             self._state |= {
@@ -105,6 +117,7 @@ class Checkpoint:
                 },
                 "disputes": dict(report.disputes),
                 "declined": dict(report.declined),
+                "spoiled": {_key(*key): count for key, count in report.spoiled.items()},
             }
         self._write()
 
@@ -125,7 +138,10 @@ class Checkpoint:
         tally.dtypes.update({dtype: Counter(counts) for dtype, counts in saved.get("dtypes", {}).items()})
         for name in self._state["findings"].get(key, ()):
             for item in [item for item in stored if item.id == name and item.entry.finding][:1]:
-                lane.triage.restore(item)
+                lane.triage.ledger.restore(item)
+                self._report.spoiled[lane.backend, name] = self._state.get("spoiled", {}).get(
+                    _key(lane.backend, name), 0
+                )
 
     def discard(self) -> None:
         """Leaves no folder that it alone needed."""
@@ -141,8 +157,9 @@ class Checkpoint:
         self._saved = time.monotonic()
 
 
-def _key(backend: str, op: str) -> str:
-    return f"{op} on {label(backend)}"
+def _key(backend: str, name: str) -> str:
+    """For an op or a finding."""
+    return f"{name} on {label(backend)}"
 
 
 def _checked(state: Any) -> dict[str, Any]:
@@ -159,6 +176,7 @@ def _checked(state: Any) -> dict[str, Any]:
         "disputes": {str: str},
         "declined": {str: str},
         "sources": {str: str},
+        "spoiled": {str: int},
     }
     for key, shape in shapes.items():
         if not _has_shape(fields.get(key) if key in _KEYS[:5] else state.get(key, {}), shape):

@@ -1,9 +1,11 @@
 """Holds outputs, torch's or a backend's, against an oracle, and says what is wrong with them."""
 
+import dis
 import math
 import re
+import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,9 @@ from opsieve.backends.live import LAYOUT, WrongReturn
 from opsieve.backends.opencl.pages import POISON
 from opsieve.backends.parcel import is_installed
 from opsieve.errors import LaunchError, StageError
+from opsieve.fuzz.measure import measured
 from opsieve.fuzz.text import show_ranges, show_value
-from opsieve.fuzz.verdict import Failure, Wrong
+from opsieve.fuzz.verdict import Failure, Nature, Wrong
 from opsieve.reference.dtypes import Array
 from opsieve.reference.oracle import Oracle
 from opsieve.reference.parts import Place
@@ -23,6 +26,7 @@ _MOST_SHOWN = 64  # elements of an output
 _MOST_ALLOWED = 8  # wrong elements whose right values a failure keeps
 _PICTURED = 64  # cells along each side
 _TELLING_WORDS = 8
+_LIBRARIES = {"opsieve", "numpy", "scipy", "torch", "pyopencl", "triton", *sys.stdlib_module_names}
 _PARTICULARS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\"[^\"]*\"|'[^' ]*'")
 _DTYPE_WORD = re.compile(r"^(bool|float|double|half|int|long|short|char|byte)\W*$", re.IGNORECASE)
 
@@ -60,30 +64,35 @@ def value_failure(
     oracle: Oracle, outputs: Sequence[Array], masks: Sequence[Array] | None, place: Place = ()
 ) -> Failure | None:
     """`masks` mark the wrong elements. `place` is the part of the outputs that they and the oracle are of."""
-    for output, (got, expected, mask) in enumerate(zip(outputs, oracle.values, masks or (), strict=False)):
-        if not len(local := np.argwhere(mask)):
-            continue
-        indices = local + np.array([cut.start or 0 for cut in place] + [0] * (got.ndim - len(place)), int)
-        pairs = zip(indices[:_MOST_ALLOWED].tolist(), local[:_MOST_ALLOWED].tolist(), strict=True)
-        allowed = {tuple(index): oracle.ranges(output, tuple(within)) for index, within in pairs}
-        index = next(iter(allowed))
-        element = got[(*index, ...)]  # a view, in case it is no valid bool
-        unwritten = got.itemsize > 1 and set(element.tobytes()) == {POISON}
-        message = (
-            f"{output_name(oracle, output)}{list(index) or ''}: expected {show_value(expected[tuple(local[0])])}, "
-            f"got {show_value(element)}{', the poison in memory that nobody wrote' * unwritten}; "
-            f"bound: {show_ranges(allowed[index], got.dtype)} "
-            f"({'at least ' * (mask.size < got.size)}{len(local):,} of {got.size:,} wrong)"
-        )
-        spans = list(zip(indices.min(0).tolist(), indices.max(0).tolist(), strict=True))
-        shown = (expected, got.copy()) if 1 < got.size == mask.size <= _MOST_SHOWN else None
-        return Failure(
-            "value",
-            message,
-            wrong=Wrong(output, got.dtype.name, got.shape, spans, allowed, _picture(indices, got.shape)),
-            shown=shown,
-        )
-    return None
+    return worst(_in_output(oracle, outputs, k, mask, place) for k, mask in enumerate(masks or ()) if mask.any())
+
+
+def worst(failures: Iterable[Failure | None]) -> Failure | None:
+    """So that a small error does not hide a gross one."""
+    return max(filter(None, failures), key=lambda f: f.wrong.nature if f.wrong else Nature.GROSS, default=None)
+
+
+def _in_output(oracle: Oracle, outputs: Sequence[Array], output: int, mask: Array, place: Place) -> Failure:
+    got, expected = outputs[output], oracle.values[output]
+    natures, error = measured(oracle, [each[place] for each in outputs] if place else outputs, output, mask)
+    local = np.argwhere(mask)[natures == natures.max()]
+    indices = local + np.array([cut.start or 0 for cut in place] + [0] * (got.ndim - len(place)), int)
+    pairs = zip(indices[:_MOST_ALLOWED].tolist(), local[:_MOST_ALLOWED].tolist(), strict=True)
+    allowed = {tuple(index): oracle.ranges(output, tuple(within)) for index, within in pairs}
+    index = next(iter(allowed))
+    element = got[(*index, ...)]  # a view, in case it is no valid bool
+    unwritten = got.itemsize > 1 and set(element.tobytes()) == {POISON}
+    message = (
+        f"{output_name(oracle, output)}{list(index) or ''}: expected {show_value(expected[tuple(local[0])])}, "
+        f"got {show_value(element)}{', the poison in memory that nobody wrote' * unwritten}; "
+        f"bound: {show_ranges(allowed[index], got.dtype)} "
+        f"({'at least ' * (mask.size < got.size)}{error.elements:,} of {got.size:,} wrong)"
+    )
+    spans = list(zip(indices.min(0).tolist(), indices.max(0).tolist(), strict=True))
+    picture, nature = _picture(indices, got.shape), Nature(natures.max())
+    wrong = Wrong(output, got.dtype.name, got.shape, spans, allowed, picture, nature, error)
+    shown = (expected, got.copy()) if 1 < got.size == mask.size <= _MOST_SHOWN else None
+    return Failure("value", message, wrong=wrong, shown=shown)
 
 
 def _picture(indices: Array, shape: Shape) -> Array:
@@ -113,7 +122,19 @@ def crash(error: BaseException) -> Failure:
     own = [frame for frame in foreign if frame.filename == first.filename] or frames
     message = f"{headline(error)} ({Path(own[-1].filename).name}, line {own[-1].lineno})"
     # The function and not the line, so that an accepted finding outlives an edit above it.
-    return Failure("crash", message, f"{type(error).__name__} in {own[-1].name}")
+    return Failure("crash", message, f"{type(error).__name__} in {own[-1].name}", is_refusal=_is_on_purpose(error))
+
+
+def _is_on_purpose(error: BaseException) -> bool:
+    """Whether the kernel's own `raise` or `assert` began it. One in NumPy or torch shows that they were misused."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if not trace or error.__context__ or not isinstance(error, Exception):
+        return False
+    package = str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0]
+    is_raise = dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+    return isinstance(error, NotImplementedError) or (is_raise and package not in _LIBRARIES)
 
 
 def _compiler_crash(stage: str, error: BaseException) -> Failure:

@@ -38,7 +38,7 @@ def arguments(case: Case, arrays: str, device: str | None) -> tuple[list[Any], d
 
 def verify(case: Case, result: Any, **declared: Unpack[Declaration]) -> None:
     __tracebackhide__ = True
-    rules = scope_of(ops.named(_only_call(case).op), declared).rules(False)
+    rules = scope_of(ops.named(_only_call(case).op), declared).rules()
     first = next(iter(as_tuple(result)), None)
     home = type(first).__module__
     arrays = "torch" if home.startswith("torch") else "opencl" if home.startswith("opsieve") else "numpy"

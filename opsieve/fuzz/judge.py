@@ -30,9 +30,9 @@ from opsieve.reference.oracle import Oracle
 from opsieve.reference.state import State, programs
 
 
-def judge(case: Case, backend: Backend, relaxed: bool = False) -> Verdict:
+def judge(case: Case, backend: Backend, accuracy: str = "strict") -> Verdict:
     """In this process, which suits only a backend that is known to leave it as it is."""
-    return Judge(LocalRunner(backend), relaxed, route=backend.offers.routes_for(case.calls[0].op, "")[0]).verdict(case)
+    return Judge(LocalRunner(backend), accuracy, route=backend.offers.routes_for(case.calls[0].op, "")[0]).verdict(case)
 
 
 class _TooLarge(Exception):
@@ -42,7 +42,7 @@ class _TooLarge(Exception):
 @dataclass
 class Judge:
     runner: Runner
-    relaxed: bool = False
+    accuracy: str = "strict"
     enter: Callable[[Side], None] = lambda side: None  # hears which side is next, so that a crash is traced to it
     excuse: Callable[[Collection[Signals]], None] = lambda signals: None  # and of what torch would die there
     conditions: Conditions = Conditions()
@@ -100,11 +100,13 @@ class Judge:
         return PreparedLarge(call, self._rules(offer), offer)
 
     def _rules(self, offer: Offer) -> Rules:
-        return (replace(offer.scope, **self.supposing) if self.supposing else offer.scope).rules(self.relaxed)
+        return (replace(offer.scope, **self.supposing) if self.supposing else offer.scope).rules(self.accuracy)
 
     def _alone(self, work: Prepared) -> Verdict:
         def attempt(trial: Trial | None) -> Verdict:
-            return self._run(work, Job(work.offer.number, work.calls, trial))[0]
+            return self._run(
+                work, Job(work.offer.number, work.calls, trial, overwrites=self.supposing.get("overwrites"))
+            )[0]
 
         return self._under_trials(work.calls, attempt, isinstance(work, PreparedLarge))
 

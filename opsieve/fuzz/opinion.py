@@ -31,18 +31,19 @@ def torch_kernel(op: str, device: str = "") -> Kernel:
 
 def opinion(oracle: Oracle, call: Call) -> Opinion:
     """That of torch on the CPU, which checks the reference."""
-    kernel, wrong = torch_kernel(call.op), None
+    kernel, wrong, how = torch_kernel(call.op), None, ""
     try:
         outputs = kernel.run([call], Live(kernel.arrays))
     except Exception as error:
         how = f"torch raised {compare.headline(error)}"
     else:
-        if not (failure := compare.misfit(oracle, outputs)):
-            failure = compare.value_failure(oracle, outputs, wrong := oracle.wrong(outputs))
-        if not failure:
+        if not (failure := compare.misfit(oracle, outputs)) and not (wrong := oracle.wrong(outputs)):
             return Opinion()
+    if disputes.applying([call], has_answer=True):
+        return Opinion(True)
+    if not how and (failure := failure or compare.value_failure(oracle, outputs, wrong)):
         how = f"torch's {failure.message}"
-    return Opinion(True) if disputes.applying([call], has_answer=True) else Opinion(True, how, wrong)
+    return Opinion(True, how, wrong)
 
 
 def torch_answer(calls: Sequence[Call], device: str) -> Answer | None:

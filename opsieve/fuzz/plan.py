@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opsieve.backends.scope import Scope
+from opsieve.corpus.causes import Severity
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.fuzz.generate import Stream
@@ -33,6 +34,7 @@ class Plan:
     memory: int = 0  # bytes for all jobs together; zero for the default
     chain: int = 1
     shard: tuple[int, int] = (1, 1)  # which, of how many
+    fail_on: Severity = Severity.INEXACT
     detailed: bool = False  # whether to gather what only the reports for people show
 
     def streams(self, offered: Mapping[str, Sequence[Scope]]) -> Iterator[Stream]:

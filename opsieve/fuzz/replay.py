@@ -7,16 +7,20 @@ from dataclasses import replace
 
 from opsieve.backends.loading import check, is_built_in, label
 from opsieve.backends.opencl.limits import PROFILES
-from opsieve.corpus.entry import Entry
+from opsieve.corpus.causes import Trait
+from opsieve.corpus.entry import Acceptance, Entry
 from opsieve.corpus.store import Stored
 from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.errors import UsageError, unknown
-from opsieve.fuzz import traits
 from opsieve.fuzz.combinations import combination
-from opsieve.fuzz.diagnose import FLAKY_RUNS, Diagnoser
 from opsieve.fuzz.minimize.calls import isolated
-from opsieve.fuzz.report import Report, Reported, Tally, environment
+from opsieve.fuzz.report import Report, Tally
 from opsieve.fuzz.repro import with_script
+from opsieve.fuzz.triage import acceptance, survey
+from opsieve.fuzz.triage.causes import Symptom
+from opsieve.fuzz.triage.diagnose import FLAKY_RUNS, Diagnoser
+from opsieve.fuzz.triage.reported import Reported, remarks_on
+from opsieve.fuzz.triage.survey import Surveyed
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import Deadline, Progress, Worker
@@ -80,10 +84,10 @@ class Replayer(ExitStack):
         worker = self.worker(backend)
         if lacking := [call.op for call in entry.case.calls if call.op not in worker.scopes]:
             return Verdict("unsupported", reason=f"{backend} does not offer {lacking[0]}", out_of_scope=True)
-        if finding and traits.STATE in finding.cause.needs:
+        if finding and Trait.STATE in finding.cause.needs:
             worker.stop()
         runs = 1
-        if finding and traits.FLAKY in finding.cause.needs:  # enough to miss it less than once in a thousand
+        if finding and Trait.FLAKY in finding.cause.needs:  # enough to miss it less than once in a thousand
             runs = min(max(math.ceil(7 / finding.rate), FLAKY_RUNS), 1000)
         for _ in range(runs):
             if (verdict := worker.judge(entry.case, entry.settings)).failure:
@@ -113,23 +117,51 @@ class Replayer(ExitStack):
                 tally.is_asked |= not (stored.is_shipped or verdict.out_of_scope or verdict.disputed)
                 tally.may_lack = is_built_in(backend)
                 report.take(backend, call.op, Progress(verdict=verdict).counting(verdict), str(stored.path))
-                report.devices[backend] = self.worker(backend).device
+                report.devices[backend] = (worker := self.worker(backend)).device
+                if call.op in worker.scopes:
+                    report.note_declarations(call.op, worker.scopes[call.op])
                 report.replayed.append((stored, backend, verdict.outcome, verdict.reason))
                 if failure:
-                    reported = Reported(stored, backend, failure)
-                    report.findings.append(with_script(reported, self.worker(backend)) if self.detailed else reported)
+                    reported = Reported(stored, backend, failure, remarks=remarks_on(stored, failure, worker.scopes))
+                    report.findings.append(with_script(reported, worker) if self.detailed else reported)
                 elif verdict.outcome == "passed" and label(backend) in stored.entry.accepted:
                     report.now_passing.append((stored, backend))
 
     def minimized(self, entry: Entry, backend: str, failure: Failure) -> tuple[Entry, Failure]:
         worker = self.worker(backend)
-        case, settings = entry.case, replace(entry.settings, route=failure.route)
+        case, settings, before = entry.case, replace(entry.settings, route=failure.route), Symptom(entry.case, failure)
         if len(case.calls) > 1:
             case, failure = isolated(case, failure, lambda each: worker.judge_afresh([each], settings).failure)
         diagnoser = Diagnoser(worker, settings, case, failure)
-        diagnoser.is_afresh |= bool(entry.finding and traits.STATE in entry.finding.cause.needs)
+        diagnoser.is_afresh |= bool(entry.finding and Trait.STATE in entry.finding.cause.needs)
         diagnosis = diagnoser.minimize() if diagnoser.reproduces() else diagnoser.so_far()
-        found_with = {**(entry.finding.found_with if entry.finding else {}), **environment(worker.device)}
-        finding = diagnosis.finding(label(backend), found_with, diagnoser.inquire(diagnosis)[0])
-        settings = replace(entry.settings, route=diagnosis.failure.route)
-        return replace(entry, case=diagnosis.case, settings=settings, finding=finding), diagnosis.failure
+        found_with = entry.finding.found_with if entry.finding else {}
+        finding = diagnosis.finding(label(backend), worker.device, **found_with)
+        settings, accepted = replace(entry.settings, route=diagnosis.failure.route), dict(entry.accepted)
+        smaller = replace(entry, case=diagnosis.case, settings=settings, finding=finding)
+        smaller = diagnoser.described(smaller, diagnosis, self._survey(smaller, worker, diagnosis.failure))
+        # An acceptance's error is that of the old case. What it did not cover then, it must not cover now.
+        if (
+            (own := accepted.get(label(backend)))
+            and smaller.finding
+            and not acceptance.objection(own, before, before.severity)
+        ):
+            accepted[label(backend)] = replace(own, error=smaller.finding.error)
+        return replace(smaller, accepted=accepted), diagnosis.failure
+
+    def acceptance(self, stored: Stored, backend: str, reason: str) -> Acceptance:
+        """For the case as it fails now. Raises UsageError if it does not."""
+        if not (failure := self.failure(stored, backend)):
+            raise UsageError(f"{stored.id} passes on {backend}, so there is nothing to accept")
+        entry, worker = stored.entry, self.worker(backend)
+        error = Diagnoser(worker, entry.settings, entry.case, failure).steady_error(entry.case, failure)
+        taken = self._survey(entry, worker, failure)
+        return acceptance.of_symptom(
+            Reported(stored, backend, failure).symptom, reason, error, taken.stored if taken else None
+        )
+
+    def _survey(self, entry: Entry, worker: Worker, failure: Failure) -> Surveyed | None:
+        op, earlier = entry.case.calls[failure.call].op, entry.finding and entry.finding.survey
+        if failure.is_slow or not survey.is_possible(worker.scopes[op], entry.settings):
+            return None
+        return survey.take(worker, op, earlier.size if earlier else "mixed", replace(entry.settings, invalid=False))

@@ -1,21 +1,18 @@
 """What a run found."""
 
-import functools
-import platform
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib import metadata
 from typing import NamedTuple
 
-from opsieve.backends.loading import label
-from opsieve.corpus.entry import Acceptance
+from opsieve.backends.scope import Scope
+from opsieve.corpus.causes import Severity
 from opsieve.corpus.store import Stored
 from opsieve.errors import UsageError
-from opsieve.fuzz.traits import FLAKY
-from opsieve.fuzz.verdict import OUTCOMES, Failure, Outcome, Verdict
+from opsieve.fuzz.triage.reported import Reported, own_defaults
+from opsieve.fuzz.verdict import OUTCOMES, Outcome, Verdict
 from opsieve.fuzz.workers.worker import Progress
 from opsieve.reference.op import is_catalogued
 
@@ -29,32 +26,6 @@ class Untested(NamedTuple):
     backend: str
     op: str
     why: str
-
-
-@dataclass(frozen=True)
-class Reported:
-    """A stored case that fails on a backend."""
-
-    stored: Stored
-    backend: str
-    failure: Failure
-    script: str = ""  # its reproducer, if a report is to show that
-
-    @property
-    def op(self) -> str:
-        return self.stored.entry.case.calls[self.failure.call].op
-
-    @property
-    def kind(self) -> str:
-        """One run cannot tell that a wrong value comes and goes, but the finding knows."""
-        finding = self.stored.entry.finding
-        is_flaky = finding and FLAKY in finding.cause.needs and finding.cause.sort == self.failure.sort
-        return finding.cause.kind if finding and is_flaky else self.failure.kind
-
-    @property
-    def acceptance(self) -> Acceptance | None:
-        kinds = self.kind, self.failure.kind, self.failure.beneath
-        return self.stored.entry.acceptance(label(self.backend), kinds)
 
 
 @dataclass
@@ -77,16 +48,20 @@ class Tally:
 @dataclass
 class Report:
     seed: int | None = None
+    fail_on: Severity = Severity.INEXACT  # the least that fails the run
     counts: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by op
     tallies: dict[tuple[str, str], Tally] = field(default_factory=dict)  # by backend and op
     devices: dict[str, str] = field(default_factory=dict)  # by backend
     findings: list[Reported] = field(default_factory=list)
+    spoiled: Counter[tuple[str, str]] = field(default_factory=Counter)  # cases, by the key of their finding
     replayed: list[tuple[Stored, str, Outcome, str]] = field(default_factory=list)  # with the backend, and any reason
     now_passing: list[tuple[Stored, str]] = field(default_factory=list)  # accepted cases, with the backend
     disputes: dict[str, str] = field(default_factory=dict)  # by op, the first that no table entry covers
     declined: dict[str, str] = field(default_factory=dict)  # by op, the first reason for "unsupported" or "skipped"
     not_sent: dict[str, list[str]] = field(default_factory=dict)  # by op, the keywords that its kernels lack
     not_offered: dict[str, list[str]] = field(default_factory=dict)  # by built-in backend, of the catalogue
+    tolerances: dict[str, tuple[float, float]] = field(default_factory=dict)  # by op, where one is declared
+    notes: list[str] = field(default_factory=list)  # about kernels and acceptances
     problems: list[str] = field(default_factory=list)  # bad files, and backends that did not start
     interrupted: bool = False
     started: float = field(default_factory=time.monotonic)
@@ -107,6 +82,13 @@ class Report:
             if verdict.outcome in NOT_JUDGED:
                 tally.reason = tally.reason or verdict.reason or verdict.unlisted
             self._count(op, verdict, where)
+
+    def note_declarations(self, op: str, scopes: Sequence[Scope]) -> None:
+        """What a reader of the results must know about an op's kernels."""
+        if tolerances := [scope.tolerance for scope in scopes if scope.tolerance]:
+            self.tolerances[op] = max(tolerances)
+        remarks = (f"{op}: {remark}" for remark in own_defaults(op, scopes).values())
+        self.notes += [remark for remark in remarks if remark not in self.notes]
 
     def withdraw(self, backend: str, op: str, verdict: Verdict) -> None:
         """For a failure that turns out to be the machine's doing."""
@@ -138,17 +120,25 @@ class Report:
 
     @property
     def in_order(self) -> list[Reported]:
-        """The findings. Which op's came first in a fuzzing run is a matter of timing."""
-        return self.findings if self.seed is None else sorted(self.findings, key=lambda f: (f.backend, f.op))
+        """The findings, worst first. Which op's came first in a fuzzing run is a matter of timing."""
+        findings = self.findings if self.seed is None else sorted(self.findings, key=lambda f: (f.backend, f.op))
+        return sorted(findings, key=lambda reported: (-reported.severity, bool(reported.acceptance)))
+
+    def fails(self, reported: Reported) -> bool:
+        """Whether this finding turns the run red."""
+        return not reported.acceptance and reported.severity >= self.fail_on
 
     @property
     def untested(self) -> list[Untested]:
         """The ops that were asked for, and of which no output element was compared."""
-        faulted = {(reported.backend, reported.op) for reported in self.findings if not reported.acceptance}
+        faulted = {(reported.backend, reported.op) for reported in self.findings if self.fails(reported)}
+        # Failures that nobody accepted, and that are too mild to fail the run, must not pass for a test.
+        waived = {(reported.backend, reported.op) for reported in self.findings if not reported.acceptance}
         return [
             Untested(*key, why)
             for key, tally in sorted(self.tallies.items())
-            if tally.is_asked and key not in faulted and not self._lacks(tally) and (why := self._why_untested(tally))
+            if tally.is_asked and key not in faulted and not self._lacks(tally)
+            if (why := self._why_untested(tally, key in waived and self.seed is not None))
         ]
 
     @property
@@ -163,12 +153,12 @@ class Report:
     def _lacks(self, tally: Tally) -> bool:
         return tally.may_lack and bool(tally.total["unsupported"] and self._why_untested(tally)) and not tally.stalled
 
-    def _why_untested(self, tally: Tally) -> str:
+    def _why_untested(self, tally: Tally, is_waived: bool = False) -> str:
         """Empty if it was tested. An op that mostly fails was, and a stored case needs no element to be a test."""
         total = tally.total
         if tally.stalled:
             return f"a call had not returned after {tally.stalled:.0f} s, when the time ran out"
-        if tally.compared or total["compiled"] or 2 * total["failed"] > total.total():
+        if tally.compared or total["compiled"] or (2 * total["failed"] > total.total() and not is_waived):
             return ""
         if self.seed is None and any(total[outcome] for outcome in JUDGED):
             return ""
@@ -192,20 +182,8 @@ class Report:
         """The exit status."""
         if self.problems:
             return 2
-        if any(not finding.acceptance for finding in self.findings):
+        if any(map(self.fails, self.findings)):
             return 1
         if self.interrupted:
             return 130
         return 0 if self.total(*JUDGED) and not self.untested else 2
-
-
-@functools.cache
-def environment(device: str) -> dict[str, str]:
-    """The versions and device that a finding was made with."""
-    versions = {"python": platform.python_version(), "device": device}
-    for package in ("opsieve", "numpy", "torch", "pyopencl"):
-        try:
-            versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            versions[package] = "unknown"
-    return versions

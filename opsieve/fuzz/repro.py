@@ -18,9 +18,9 @@ from opsieve.backends.compilers.standalone import standalone
 from opsieve.backends.kernel import Backend, Compiled
 from opsieve.backends.loading import installed, is_built_in, is_file
 from opsieve.backends.scope import Scope
+from opsieve.corpus.causes import Trait
 from opsieve.corpus.entry import Entry
 from opsieve.errors import UsageError
-from opsieve.fuzz.report import Reported
 from opsieve.fuzz.repro_data import storage_text
 from opsieve.fuzz.repro_text import (
     CHECK,
@@ -34,7 +34,7 @@ from opsieve.fuzz.repro_text import (
     USERS_BACKEND,
 )
 from opsieve.fuzz.text import show_arguments, show_tuple
-from opsieve.fuzz.traits import FLAKY
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.verdict import Failure
 from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference import disputes, ops
@@ -68,7 +68,7 @@ class _Script:
             _kernel(call, worker.scopes.get(call.op, ()), wanted, worker.backend) for call in self._case.calls
         ]
         self._scope = self._kernels[0][1]
-        self._rules = self._scope.rules(entry.settings.accuracy == "relaxed")
+        self._rules = self._scope.rules(entry.settings.accuracy)
         self._names = {storage: f"s{place}" for place, storage in enumerate(self._case.storages)}
         self._is_invalid = bool(invalidity(self._case))
         if self._case.is_huge and not (failure and len(self._case.calls) == 1):
@@ -119,7 +119,7 @@ class _Script:
     def _memory_checks(self) -> tuple[str, list[str]]:
         """The functions and the lines that show a result in used memory, or an argument that was reshaped."""
         failure, place = self._failure, PLACES[self._scope.arrays]
-        if failure and failure.sort == ("mutation", "layout"):
+        if failure and failure.signature == ("mutation", "layout"):
             changed = "if any(layout(array) != before for array, before in views):"
             return LAYOUTS.format(place=place), [changed, '    sys.exit("the shape or strides of an input changed")']
         if not failure or failure.kind != "aliasing":
@@ -210,7 +210,7 @@ class _Script:
 def _under_conditions(lines: list[str], entry: Entry, failure: Failure | None) -> list[str]:
     """Within the OpenCL trial that showed the failure, and as often as a flaky one needs."""
     heads = []
-    if (finding := entry.finding) and FLAKY in finding.cause.needs:
+    if (finding := entry.finding) and Trait.FLAKY in finding.cause.needs:
         heads.append(
             f"for attempt in range({min(max(math.ceil(30 / finding.rate), 100), 5000)}):  # not every run fails"
         )

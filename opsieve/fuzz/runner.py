@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from opsieve.backends.arrays import Arrays
@@ -34,6 +35,7 @@ class Job(NamedTuple):
     calls: Sequence[Call]  # of a chain: all of them with the first step, and none with the later ones
     trial: Trial | None = None
     step: int | None = None
+    overwrites: frozenset[str] | None = None  # to try, in place of what the kernel declares
 
 
 class Answer(NamedTuple):
@@ -94,6 +96,8 @@ class LocalRunner:
 
     def run(self, job: Job) -> Answer:
         kernel = self._kernels[job.kernel]
+        if job.overwrites:
+            kernel = replace(kernel, scope=replace(kernel.scope, overwrites=job.overwrites))
         if job.step is None:
             return self._watched(kernel, job.calls, Live(kernel.arrays), job.trial)
         if job.step == 0:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from opsieve.errors import Unsupported
-from opsieve.fuzz import traits
 from opsieve.fuzz.combinations import Combination, combination
 from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.triage import Triage
+from opsieve.fuzz.triage import features
+from opsieve.fuzz.triage.examine import Triage
 from opsieve.fuzz.workers.worker import Progress
 
 _FIRST_UNIT, _LARGEST_UNIT = 1, 512  # cases; units double, so that a slow backend still reaches every op
@@ -114,14 +114,16 @@ def _picked_unit(lane: Lane) -> Unit:
     if starts.stop // stream.family // _CANDIDATES % _UNPICKED_ONE_IN == 0:
         return Unit(lane, stream.kin(start))
     # Values change within a family, so a cause that needs some does not doom it.
-    doomed = [needs for needs in lane.triage.needs if traits.is_distinctive(needs) and not needs & traits.VALUE_TRAITS]
+    doomed = [
+        needs for needs in lane.triage.ledger.needs if features.is_distinctive(needs) and not needs & features.OF_VALUES
+    ]
 
     def rated(index: int) -> tuple[bool, int, int, set[tuple[object, object]]]:
         try:
             case, route = stream.case(index), stream.route(index)
         except Unsupported:
             return False, 0, index, set()
-        found = traits.traits(case) | traits.of_route(route) if doomed else frozenset()
+        found = features.of_case(case) | features.of_route(route) if doomed else frozenset()
         pairs: set[tuple[object, object]] = set(combinations(enumerate([route, *combination(case)]), 2))
         return not any(needs <= found for needs in doomed), len(pairs - lane.pairs), index, pairs
 

@@ -81,8 +81,8 @@ class _Replay(Generator):
         if type(drawn := super().choice(options)) is not int:
             return drawn
         question = Question("choice", (self._place, len(self._stream.record)))
-        known = self._known.get(question, drawn)
-        self.answers[question] = known if any(type(n) is int and n == known for n in options) else drawn
+        known = self._known.get(question, number := cast(int, drawn))
+        self.answers[question] = known if any(type(n) is int and n == known for n in options) else number
         return cast(T, self.answers[question])
 
     def tensor(self, shape: Shape, dtype: DType, domain: Domain = ANY) -> Tensor:

@@ -6,7 +6,8 @@ from enum import IntEnum
 from typing import Literal, NamedTuple, get_args
 
 from opsieve.backends.opencl.trials import Trial
-from opsieve.corpus.entry import plain_kind
+from opsieve.corpus.causes import is_death, plain_kind
+from opsieve.corpus.entry import Error
 from opsieve.fuzz.combinations import UNKNOWN, Combination
 from opsieve.reference.dtypes import Array
 from opsieve.reference.expected import Range
@@ -28,6 +29,15 @@ class Side(IntEnum):
     BACKEND = 5
 
 
+class Nature(IntEnum):
+    """What explains a wrong element, from the mildest."""
+
+    ROUNDING = 0  # sloppy rounding, or an approximation
+    ZERO_SIGN = 1  # only the sign of a zero is wrong
+    SPECIAL = 2  # the right value is NaN, infinite or subnormal
+    GROSS = 3
+
+
 class Wrong(NamedTuple):
     """Where in an output the wrong elements lie."""
 
@@ -37,6 +47,8 @@ class Wrong(NamedTuple):
     spans: Sequence[tuple[int, int]]  # along each axis, the first and the last index of any
     allowed: Mapping[Shape, Sequence[Range]]  # for the first few, the values that would pass
     picture: Array  # which are wrong, as rows by columns; in a large output, a cell stands for a block
+    nature: Nature = Nature.GROSS  # of the worst
+    error: Error | None = None
 
     def axes_ending(self, end: str) -> set[int]:
         """The axes, from the back, along which only the "first" or only the "last" element is wrong."""
@@ -55,10 +67,19 @@ class Failure:
     beneath: str = ""  # the kind that it would have without the device's checks
     trial: Trial | None = None  # what an OpenCL kernel ran under
     route: str = ""  # through a compiler
+    is_refusal: bool = False  # whether it is an exception that the kernel raised on purpose
 
     @property
-    def sort(self) -> tuple[str, str]:
+    def signature(self) -> tuple[str, str]:
         return plain_kind(self.kind, self.detail), self.detail
+
+    @property
+    def error(self) -> Error | None:
+        return self.wrong and self.wrong.error
+
+    @property
+    def is_death(self) -> bool:
+        return is_death(self.kind, self.detail)
 
     @property
     def is_slow(self) -> bool:
@@ -66,7 +87,7 @@ class Failure:
         return self.kind == "timeout" or self.detail == EXHAUSTED
 
     def is_like(self, other: "Failure | None") -> bool:
-        return other is not None and self.sort == other.sort
+        return other is not None and self.signature == other.signature
 
 
 @dataclass(slots=True)

@@ -11,11 +11,14 @@ from opsieve.reference.dtypes import Array
 class Rules:
     """What a correct kernel may do, beyond OpenCL C's usual accuracy."""
 
-    relaxed: bool = False  # use fast math, and flush subnormals
+    accuracy: str = "strict"  # of library functions: also "cuda", or "relaxed", which flushes subnormals too
     tf32: bool = False  # cut the float32 operands of matrix products to TF32
     flush: bool = False  # flush subnormals, and otherwise be strict
     narrow_steps: bool = False  # round 16-bit floats after every step, though long sums run in float32
     narrow_sums: bool = False  # and run long sums and products in 16 bits too
+    tolerance: tuple[float, float] | None = None  # err by this much more: relative, absolute
+    # No kernel is held to this one. It tells whether sloppy rounding explains an error.
+    coarse: bool = False  # round the inputs and every step to bfloat16, whatever the dtype
 
 
 @dataclass(slots=True)

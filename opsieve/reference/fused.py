@@ -1,12 +1,14 @@
 """The answers that pass for a whole program, of which only the outputs and the written inputs can be seen."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from opsieve.errors import Invalid
 from opsieve.reference.bounds.carrying import carried
 from opsieve.reference.bounds.spans import Opaque, Span
+from opsieve.reference.bounds.tolerance import tolerant
 from opsieve.reference.case import Call, Result, Tensor, leaves
 from opsieve.reference.context import Context, Rules
 from opsieve.reference.expected import Expected
@@ -56,7 +58,7 @@ class Fused(Oracle):
 
     @np.errstate(all="ignore")
     def __init__(self, calls: Sequence[Call], rules: Rules = Rules()) -> None:
-        carrier = Carrier(rules)
+        carrier, self._calls = Carrier(replace(rules, tolerance=None)), calls
         self.steps = [carrier.add(call) for call in calls]
         self.owners: list[int] = []  # the call behind each output
         expected: list[Expected] = []
@@ -71,4 +73,8 @@ class Fused(Oracle):
             writers = (p for p, call in enumerate(calls) if (target := destination(call)) and target.storage is storage)
             self.owners.append(max(writers))
         self.call, self.op, self.context = self.steps[-1].call, self.steps[-1].op, Context(rules, several=True)
-        self.expected, self.values = tuple(expected), [np.asarray(each.value) for each in expected]
+        self.expected = tuple(tolerant(each, rules.tolerance) for each in expected)
+        self.values = [np.asarray(each.value) for each in expected]
+
+    def under(self, rules: Rules) -> Oracle:
+        return Fused(self._calls, rules)

@@ -9,6 +9,7 @@ import numpy as np
 from opsieve.reference import ops
 from opsieve.reference.bounds.real import Real, converted, real
 from opsieve.reference.bounds.sums import Terms
+from opsieve.reference.bounds.tolerance import tolerant
 from opsieve.reference.case import Call, Tensor
 from opsieve.reference.context import Context, Rules
 from opsieve.reference.dtypes import BOOL, Array, cast, comparable, is_float
@@ -27,7 +28,12 @@ class Pieced(Oracle):
     """Answers put together from pieces. `call` is one piece, so torch cannot be asked."""
 
     def __init__(self, piece: Oracle, expected: Sequence[Expected]) -> None:
+        expected = [tolerant(part, piece.context.rules.tolerance) for part in expected]
         vars(self).update(vars(piece), expected=expected, values=[part.value for part in expected])
+
+    def under(self, rules: Rules) -> Oracle:
+        """The row is too long to take again."""
+        return self
 
 
 def is_long_row(call: Call, room: int = PART) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from opsieve.errors import Invalid
 from opsieve.reference import ops
+from opsieve.reference.bounds.tolerance import tolerant
 from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.context import Context, Rules
 from opsieve.reference.dtypes import Array
@@ -32,7 +33,13 @@ class Oracle:
             converts = written != "out" and is_pointwise(self.op.plain)
             with np.errstate(all="ignore"):
                 self.expected = (stored(self.expected[0], call.args[written].array, converts),)
+        if rules.tolerance:
+            self.expected = tuple(tolerant(expected, rules.tolerance) for expected in self.expected)
         self.values = [expected.value for expected in self.expected]
+
+    def under(self, rules: Rules) -> "Oracle":
+        """For the same call, by other rules."""
+        return Oracle(self.call, rules)
 
     def wrong(self, outputs: Sequence[Array]) -> list[Array] | None:
         """For each output, which elements are outside their bounds. None if no element is."""

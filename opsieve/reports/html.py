@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import itertools
 import shlex
 import textwrap
 from importlib import resources
@@ -14,7 +13,9 @@ from opsieve.backends.loading import label
 from opsieve.corpus.entry import Entry
 from opsieve.errors import printable
 from opsieve.fuzz import wording
-from opsieve.fuzz.report import Report, Reported, environment
+from opsieve.fuzz.environment import environment
+from opsieve.fuzz.report import Report
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.reports import matrix, outline, picture
 
 
@@ -29,7 +30,7 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     templates.globals.update(outline=outline, matrix=matrix, draw=picture.draw, label=label, join=shlex.join)
-    templates.globals.update(call_of=_call, told=_told, gist_of=_gist, cause_lines=wording.cause_lines, brief=_brief)
+    templates.globals.update(call_of=_call, wording=wording, gist_of=_gist, brief=_brief)
     return templates.get_template("page.html").render(
         report=report,
         style=Markup(style),
@@ -53,14 +54,6 @@ def _source(inline: str) -> str:
 
 def _call(entry: Entry) -> str:
     return textwrap.dedent("\n".join(wording.call_lines(entry)))
-
-
-def _told(reported: Reported) -> tuple[str, str]:
-    """What was seen, and its cause."""
-    finding, lines = reported.stored.entry.finding, [line[2:] for line in wording.failure_lines(reported)]
-    causes = list(wording.cause_lines(finding)) if finding else []
-    seen = list(itertools.takewhile(lambda line: line not in causes, lines))
-    return "\n".join(seen), "\n".join(lines[len(seen) :])
 
 
 def _gist(reported: Reported) -> str:

@@ -7,7 +7,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from opsieve.errors import printable
-from opsieve.fuzz.report import Report, Reported
+from opsieve.fuzz import wording
+from opsieve.fuzz.report import Report
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.reports import matrix, outline
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -29,10 +31,11 @@ def render(report: Report) -> str:
         suites[test.suite].append(test)
     root = _element("testsuites", name=outline.command(report), time=f"{report.seconds:.3f}", **_counts(tests))
     del root.attrib["skipped"]  # the schema has it for a suite only
+    notes = "\n".join(outline.notes(report)) or None
     for name, own in suites.items():
         root.append(suite := _element("testsuite", name=name, time="0", **_counts(own)))
         suite.append(properties := _element("properties"))
-        for key, value in {"device": report.devices.get(name), "seed": report.seed}.items():
+        for key, value in {"device": report.devices.get(name), "seed": report.seed, "notes": notes}.items():
             if value is not None:
                 properties.append(_element("property", name=key, value=str(value)))
         suite.extend(map(_testcase, own))
@@ -47,7 +50,7 @@ def _errors(report: Report) -> Iterator[_Test]:
 
 def _fuzzed(report: Report) -> Iterator[_Test]:
     for reported in report.in_order:
-        yield _finding(reported, reported.stored.id)
+        yield _finding(report, reported, reported.stored.id)
     untested = {(backend, op): why for backend, op, why in report.untested}
     for backend, rows in matrix.rows(report).items():
         for row in rows:
@@ -64,13 +67,16 @@ def _fuzzed(report: Report) -> Iterator[_Test]:
 
 
 def _replayed(report: Report) -> Iterator[_Test]:
-    findings = {(reported.stored.path, reported.backend): reported for reported in report.findings}
+    findings = {(reported.stored.path, reported.backend): reported for reported in report.in_order}
     now_passing = {(stored.path, backend) for stored, backend in report.now_passing}
     ids = Counter((stored.id, backend) for stored, backend, *_ in report.replayed)
-    for stored, backend, outcome, reason in report.replayed:
+    places = {key: place for place, key in enumerate(findings)}  # the worst first, and then the cases that passed
+    for stored, backend, outcome, reason in sorted(
+        report.replayed, key=lambda r: places.get((r[0].path, r[1]), len(places))
+    ):
         name = stored.id if ids[stored.id, backend] == 1 else str(stored.path)  # CI servers merge tests of one name
         if reported := findings.get((stored.path, backend)):
-            yield _finding(reported, name)
+            yield _finding(report, reported, name)
         elif outcome == "passed":
             yield _Test(backend, name, text="accepted, but now passes" * ((stored.path, backend) in now_passing))
         elif outcome == "compiled":
@@ -79,11 +85,16 @@ def _replayed(report: Report) -> Iterator[_Test]:
             yield _Test(backend, name, "skipped", f"{outcome}: {reason}".removesuffix(": "))
 
 
-def _finding(reported: Reported, name: str) -> _Test:
-    text = outline.account(reported)
+def _finding(report: Report, reported: Reported, name: str) -> _Test:
+    text, message = (
+        outline.account(report, reported),
+        f"{reported.severity}: {reported.failure.message.splitlines()[0]}",
+    )
     if acceptance := reported.acceptance:
         return _Test(reported.backend, name, "skipped", f"accepted: {acceptance.reason}", text)
-    return _Test(reported.backend, name, "failure", reported.failure.message.split("\n")[0], text, reported.kind)
+    if not report.fails(reported):
+        return _Test(reported.backend, name, "skipped", f"below --fail-on {report.fail_on}; {message}", text)
+    return _Test(reported.backend, name, "failure", message, text, wording.kind(reported))
 
 
 def _counts(tests: Sequence[_Test]) -> dict[str, str]:

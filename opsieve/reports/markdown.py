@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from opsieve.errors import printable
 from opsieve.fuzz import wording
-from opsieve.fuzz.report import Report, Reported
+from opsieve.fuzz.report import Report
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.verdict import OUTCOMES
 from opsieve.reports import matrix, outline
 
@@ -26,9 +27,9 @@ _MOST_UNFOLDED = 20  # rows of a table
 def render(report: Report) -> str:
     sections = {
         "Errors": [f"- {_code(error)}" for error in outline.errors(report)],
-        "New findings": [_finding(reported) for reported in outline.new(report)],
+        "New findings": [_finding(report, reported) for reported in outline.new(report)],
         "Accepted findings": [
-            f"- {_code(wording.headline(reported))}: {_code(acceptance.reason)}"
+            f"- {_code(wording.headline(reported))}: {_code(acceptance.reason)} {outline.spoiled(report, reported)}"
             for reported in report.in_order
             if (acceptance := reported.acceptance)
         ],
@@ -52,8 +53,8 @@ def _within(most: int, blocks: Sequence[str]) -> Iterator[str]:
         yield f"\n… and {len(blocks) - fitting:,} more, which `--html` shows."
 
 
-def _finding(reported: Reported) -> str:
-    text = _clipped(printable(outline.account(reported)), _MOST_FENCED)
+def _finding(report: Report, reported: Reported) -> str:
+    text = _clipped(printable(outline.account(report, reported)), _MOST_FENCED)
     fence = _ticks(text).ljust(3, "`")
     return f"#### {_code(wording.headline(reported))}\n\n{fence}text\n{text}\n{fence}\n"
 

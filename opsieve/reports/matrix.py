@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from opsieve.fuzz.combinations import UNKNOWN
-from opsieve.fuzz.report import Report, Reported, Tally
+from opsieve.fuzz.report import Report, Tally
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.reference import dtypes, ops
 
 DTYPES = [dtype.name for dtype in (*dtypes.HALVES, *dtypes.FLOATS[:2], *reversed(dtypes.INTEGERS), dtypes.BOOL)]
@@ -45,13 +46,17 @@ class Row:
 
 
 def rows(report: Report) -> dict[str, list[Row]]:
-    """By backend. Ops with findings come first."""
+    """By backend. Ops with the worst findings come first."""
     findings, found = defaultdict(list), defaultdict(list)
     for reported in report.findings:
         findings[reported.backend, reported.op].append(reported)
     for (backend, op), tally in report.tallies.items():
         found[backend].append(Row(op, tally, findings[backend, op]))
-    return {name: sorted(found[name], key=lambda row: (not row.new, not row.findings, row.op)) for name in found}
+    return {name: sorted(found[name], key=_place) for name in found}
+
+
+def _place(row: Row) -> tuple[int, bool, str]:
+    return -max((reported.severity for reported in row.new), default=0), not row.findings, row.op
 
 
 def columns(report: Report) -> list[str]:

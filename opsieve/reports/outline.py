@@ -3,16 +3,14 @@
 import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from opsieve.fuzz import wording
-from opsieve.fuzz.report import NOT_JUDGED, Report, Reported
+from opsieve.fuzz.report import NOT_JUDGED, Report
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.verdict import OUTCOMES
+from opsieve.fuzz.wording import counted
 from opsieve.reference.op import is_catalogued
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def command(report: Report) -> str:
@@ -43,8 +41,26 @@ def untested(report: Report) -> list[str]:
 
 
 def title(report: Report) -> str:
-    counts = {"new finding": len(new(report)), "error": len(errors(report))}
-    return ", ".join(counted(count, noun) for noun, count in counts.items() if count) or "No new findings"
+    found, failed = new(report), errors(report)
+    parts = [f"{counted(len(found), 'new finding')} ({severities(found)})"] * bool(found)
+    return ", ".join(parts + [counted(len(failed), "error")] * bool(failed)) or "No new findings"
+
+
+def severities(findings: Sequence[Reported]) -> str:
+    counts = Counter(reported.severity for reported in findings)
+    return ", ".join(f"{counts[severity]:,} {severity}" for severity in sorted(counts, reverse=True))
+
+
+def spoiled(report: Report, reported: Reported) -> str:
+    """Empty in a replay, where each finding is one case."""
+    count = report.spoiled[reported.key]
+    return (
+        ""
+        if report.seed is None
+        else f"spoiled {counted(count, 'case')}"
+        if count
+        else "met only while examining others"
+    )
 
 
 def figures(report: Report) -> list[str]:
@@ -66,6 +82,11 @@ def notes(report: Report) -> Iterator[str]:
 
 def warnings(report: Report) -> Iterator[str]:
     """The notes that are known only at the end of a run."""
+    yield from report.notes
+    for op, (rtol, atol) in sorted(report.tolerances.items()):
+        yield f"{op}: every bound was widened by its declared tolerance, rtol={rtol:g} and atol={atol:g}"
+    if waived := [reported for reported in new(report) if not report.fails(reported)]:
+        yield f"--fail-on {report.fail_on} lets {counted(len(waived), 'finding')} pass ({severities(waived)})"
     lacking = report.lacking
     named = {(b, op) for b, op, _ in report.untested} | {(b, op) for b, ops in lacking.items() for op in ops}
     for backend, ops in lacking.items():
@@ -106,7 +127,7 @@ def replay_command(reported: Reported) -> str:
     return shlex.join(["opsieve", "replay", str(reported.stored.path), "--backend", reported.backend])
 
 
-def account(reported: Reported) -> str:
+def account(report: Report, reported: Reported) -> str:
     """As in the terminal, less the headline."""
-    lines = [*wording.call_lines(reported.stored.entry), *wording.failure_lines(reported)]
-    return textwrap.dedent("\n".join([*lines, f"  replay: {replay_command(reported)}"]))
+    ending = filter(None, [spoiled(report, reported), f"replay: {replay_command(reported)}"])
+    return textwrap.dedent("\n".join([*wording.account(reported), *(f"  {line}" for line in ending)]))

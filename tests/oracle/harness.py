@@ -34,7 +34,7 @@ def backend_of(op, function, **declaration):
 
 
 def verdict_on(backend, op, *args, relaxed=False, **kwargs):
-    return judge(Case.from_call(op, *args, **kwargs), backend, relaxed)
+    return judge(Case.from_call(op, *args, **kwargs), backend, "relaxed" if relaxed else "strict")
 
 
 def kills_torch(case):
@@ -56,7 +56,7 @@ def fuzz(backend, op, cases, *, seed=0, size="mixed", relaxed=False, until_failu
         case = stream.case(index)
         if kills_torch(case):
             continue
-        verdict = judge(case, backend, relaxed)
+        verdict = judge(case, backend, "relaxed" if relaxed else "strict")
         tally.counts.update({"cases": 1, verdict.outcome: 1, "disputed": verdict.disputed})
         tally.counts.update({"elements": verdict.elements, "unjudged": verdict.unjudged})
         if verdict.failure or verdict.unlisted:

@@ -52,8 +52,8 @@ def _sweep(search: Search, moves: list[Move]) -> bool:
 
 
 def _with_other_values(search: Search) -> bool:
-    """A trait or a size can look needed only because the values at hand hide the fault without it. Tries others."""
-    candidates = (candidate for move in _REFILLED for candidate in move(search.best)) if search.traits else ()
+    """A feature or a size can look needed only because the values at hand hide the fault without it. Tries others."""
+    candidates = (candidate for move in _REFILLED for candidate in move(search.best)) if search.features else ()
     shedding = (candidate for candidate in candidates if search.sheds(candidate))
     is_long = any(tensor.size > 8 for tensor in search.best.tensors)
     shorter = [miniature(search.best, most) for most in (2, 4, 7)] if is_long else []

@@ -1,12 +1,13 @@
 """Keeps the simplest failing case seen so far, and defines "simpler"."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from opsieve.corpus.causes import Features, Trait
 from opsieve.fuzz.minimize.edits import with_fitting_out
-from opsieve.fuzz.traits import INVALID, LARGE, SMALL, VALUE_TRAITS, traits
+from opsieve.fuzz.triage.features import LARGE, OF_VALUES, SMALL, of_case
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case, Tensor
 from opsieve.reference.dtypes import FLOAT64, INT64, Array
@@ -22,13 +23,15 @@ class Search:
         fails: Predicate,
         fit: Callable[[Case], Case | None] = lambda case: case,
         lengths: Sequence[int] = (),
+        rescue: Callable[[Case], Iterable[Case]] = lambda case: (),
     ) -> None:
         """`fit` brings a candidate into the kernel's scope, or gives None; it may raise to end the search.
 
-        `lengths` are the shortest that the kernel allows an axis, if it is particular.
+        `lengths` are the shortest that the kernel allows an axis, if it is particular. `rescue` gives others to
+        try in place of a candidate that did not fail.
         """
-        self.best, self.traits, self.lengths = case, traits(case), lengths
-        self._key, self._fails, self._fit = simplicity(case, self.traits), fails, fit
+        self.best, self.features, self.lengths = case, of_case(case), lengths
+        self._key, self._fails, self._fit, self._rescue = simplicity(case, self.features), fails, fit, rescue
         self._verdicts: dict[int, bool] = {}
         self._offered: set[int] = set()
 
@@ -37,36 +40,41 @@ class Search:
         if (identity := _identity(candidate)) in self._offered:  # each move starts over after a success
             return False
         self._offered.add(identity)
-        ready = self._ready(candidate)
-        return ready is not None and simplicity(*ready) < self._key and self._run(*ready)
+        ready, before = self._ready(candidate), self.best
+        return ready is not None and simplicity(*ready) < self._key and self._try(*ready) and self.best is not before
 
-    def test(self, candidate: Case, allowed: frozenset[str] | None = None) -> bool:
-        """Whether the candidate fails, with only the `allowed` traits if any are. It is adopted only if simpler."""
+    def test(self, candidate: Case, allowed: Features | None = None) -> bool:
+        """Whether the candidate fails, with only the `allowed` features if any are. It is adopted only if simpler."""
         ready = self._ready(candidate)
-        return ready is not None and (allowed is None or ready[1] <= allowed) and self._run(*ready)
+        return ready is not None and (allowed is None or ready[1] <= allowed) and self._try(*ready)
 
     def sheds(self, candidate: Case) -> bool:
-        """Whether the candidate may lose a trait once its values are plain."""
+        """Whether the candidate may lose a feature once its values are plain."""
         ready = self._ready(candidate)
-        return ready is None or len(ready[1] - VALUE_TRAITS) < len(self.traits)
+        return ready is None or len(ready[1] - OF_VALUES) < len(self.features)
 
-    def _ready(self, candidate: Case) -> tuple[Case, frozenset[str]] | None:
+    def _ready(self, candidate: Case) -> tuple[Case, Features] | None:
         if (fitted := self._fit(with_fitting_out(candidate))) is None:
             return None
-        found = traits(fitted)
-        return (fitted, found) if (INVALID in found) == (INVALID in self.traits) else None
+        found = of_case(fitted)
+        return (fitted, found) if (Trait.INVALID in found) == (Trait.INVALID in self.features) else None
 
-    def _run(self, candidate: Case, found: frozenset[str]) -> bool:
+    def _try(self, candidate: Case, found: Features) -> bool:
+        if self._run(candidate, found):
+            return True
+        return any(self._run(*ready) for ready in filter(None, map(self._ready, self._rescue(candidate))))
+
+    def _run(self, candidate: Case, found: Features) -> bool:
         identity = _identity(candidate)
         if identity not in self._verdicts:
             self._verdicts[identity] = self._fails(candidate)
         if self._verdicts[identity] and (key := simplicity(candidate, found)) < self._key:
-            self.best, self.traits, self._key = candidate, found, key
+            self.best, self.features, self._key = candidate, found, key
         return self._verdicts[identity]
 
 
-def simplicity(case: Case, found: frozenset[str]) -> tuple[float, ...]:
-    """Lower is simpler. Fewer traits come before fewer elements, so that those left are truly needed."""
+def simplicity(case: Case, found: Features) -> tuple[float, ...]:
+    """Lower is simpler. Fewer features come before fewer elements, so that those left are truly needed."""
     tensors = case.tensors
     leaves = [(call.op, name, leaf) for call in case.calls for name, leaf in call.leaves()]
     kinds = [getattr(leaf, "dtype", leaf) for _, _, leaf in leaves if isinstance(leaf, Tensor | np.dtype)]

@@ -61,7 +61,7 @@ def shrink(search: Search, stream: Stream, index: int) -> None:
     draws, tried = stream.draws(index), 0
     room = stream.draw(draws).elements
     AVAILABLE_PROVIDERS[_BACKEND] = type("Recorded", (_Recorded,), {"record": draws.record})
-    allowed = search.traits
+    allowed = search.features
 
     @settings(
         backend=_BACKEND,

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from opsieve.fuzz.minimize.edits import data_storages, index_tensors, with_args, with_contents
+from opsieve.fuzz.minimize.edits import data_storages, index_tensors, with_args, with_contents, with_tensors
 from opsieve.fuzz.minimize.search import oddness
-from opsieve.fuzz.traits import LARGE
+from opsieve.fuzz.triage.features import LARGE
 from opsieve.reference import dtypes, ops
 from opsieve.reference.case import Case
 from opsieve.reference.dtypes import BOOL, FLOAT64, Array, DType, Scalar, cast, is_float
-from opsieve.reference.storage import Recipe, Storage
+from opsieve.reference.storage import PERIOD, Recipe, Storage
 
 _MOST_EDITED = 24  # elements of a storage, and distinct values of a case, that are tried one by one
 
@@ -46,6 +47,15 @@ def refills(case: Case) -> Iterator[Case]:
         tamed = with_args(tamed, place, {name: 2.0 if type(call.args[name]) is float else 2 for name in factors})
     for base in [case] if tamed == case else [case, tamed]:
         yield from (_filled(base, fill) for fill in _FILLS)
+
+
+def amplified(case: Case) -> Iterator[Case]:
+    """The case with values that make arithmetic exact, and a lost or misplaced element a large share of the result."""
+    storages = data_storages(case)
+    for first in Recipe("integers", 0, 0, last=1), Recipe("integers", 0, 0, last=32), Recipe("ramp", 1, 7):
+        recipes = dict.fromkeys(storages, Recipe("integers", 1, 1)) | dict.fromkeys(storages[:1], first)
+        new = {s: Storage(s.dtype, s.size, replace(recipes[s], period=PERIOD * (s.size > PERIOD))) for s in storages}
+        yield with_tensors(case, {t: replace(t, storage=new[t.storage]) for t in case.tensors if t.storage in new})
 
 
 def with_rising_values(case: Case) -> Case:

@@ -77,8 +77,8 @@ def _serve(connection: Connection, board: Board, link: Link) -> None:
 
 
 def verdicts(request: Request, runner: RemoteRunner, board: Board) -> Iterator[tuple[int, Verdict]]:
-    relaxed, most_compiles, runner.limits = request.settings.accuracy == "relaxed", 0, request.settings.limits
-    judge = Judge(runner, relaxed, board.enter, board.excuse, memory=request.memory, measures=request.measures)
+    accuracy, most_compiles, runner.limits = request.settings.accuracy, 0, request.settings.limits
+    judge = Judge(runner, accuracy, board.enter, board.excuse, memory=request.memory, measures=request.measures)
     judge.supposing = request.supposing
     for index, case, ready in _drawn(request, judge, board):
         board.begin(index)

@@ -8,6 +8,8 @@ import numpy as np
 from opsieve.reference.bounds.precision import Precision
 from opsieve.reference.dtypes import FLOAT64, HALVES, Array
 
+Allowance = Callable[[Precision, Array, Array], Any]  # an absolute error, at an argument x with the result y
+
 # In ULPs of the exact result. A function that is absent is correctly rounded.
 STRICT = {
     **dict.fromkeys(["rsqrt", "log1p"], 2.0),
@@ -34,10 +36,10 @@ def _relative(work: Precision, *functions: str, roundings: int = 0) -> float:
     return (2 * sum(STRICT[function] for function in functions) + roundings) * work.unit
 
 
-def _exp(work: Precision, x: Array, y: Array) -> Any:
-    """3 + floor(|2x|) ULPs. The second term is the rounding of x log2(e), so it vanishes as y underflows."""
+def _exp(work: Precision, x: Array, y: Array, slope: float = 2) -> Any:
+    """3 + floor(|slope * x|) ULPs. The second term is the rounding of x log2(e), so it vanishes as y underflows."""
     spacing = np.minimum(work.ulp(y), 2 * work.unit * abs(y))
-    return STRICT["exp"] * work.ulp(y) * (y != 0) + np.floor(2 * abs(np.where(y > 0, x, 0))) * spacing
+    return STRICT["exp"] * work.ulp(y) * (y != 0) + np.floor(slope * abs(np.where(y > 0, x, 0))) * spacing
 
 
 def _log(work: Precision, x: Array, y: Array) -> Any:
@@ -50,9 +52,9 @@ def _wave(work: Precision, x: Array, y: Array) -> Any:
     return (2**13 + 2 * abs(x) * (abs(x) > np.pi)) * work.unit
 
 
-def _tan(work: Precision, x: Array, y: Array) -> Any:
+def _tan(work: Precision, x: Array, y: Array, wave: Allowance = _wave) -> Any:
     """As sin(x) * (1 / cos(x)), which may be anything where the cosine may be zero."""
-    slip = _wave(work, x, y)
+    slip = wave(work, x, y)
     spread = slip * (1 + abs(y)) / np.maximum(1 / np.hypot(1, y) - slip, 0)
     return spread + (abs(y) + spread) * _relative(work, "divide", roundings=1)
 
@@ -75,7 +77,7 @@ def _pow(work: Precision, x: Array, y: Array) -> Any:
 
 # Absolute errors at an argument x with the result y: the table's own, and those of the "derived implementations"
 # that it allows. Those of sinh, tanh and atanh switch to x near zero; many kernels do not, and pass too.
-RELAXED: dict[str, Callable[[Precision, Array, Array], Any]] = {
+RELAXED: dict[str, Allowance] = {
     "exp": _exp,
     **dict.fromkeys(["log", "log2", "log10"], _log),
     **dict.fromkeys(["sin", "cos"], _wave),
@@ -96,6 +98,33 @@ RELAXED: dict[str, Callable[[Precision, Array, Array], Any]] = {
 }
 
 
+def _fast_log(limit: float) -> Allowance:
+    """The absolute error is `limit` from 0.5 to 2. Elsewhere it is within the usual ULPs."""
+    return lambda work, x, y: limit * ((x >= 0.5) & (x <= 2))
+
+
+def _fast_wave(work: Precision, x: Array, y: Array) -> Any:
+    """2^-21.19 from -pi to pi. Beyond, the guide says only "larger": add the two roundings of x / 2 pi."""
+    return 2**-21.19 + 2 * abs(x) * (abs(x) > np.pi) * work.unit
+
+
+# Absolute errors of the float32 intrinsics in the CUDA C++ Programming Guide, "Mathematical Functions". Triton's
+# exp is the same instructions as __expf. CUDA's ordinary functions are all within STRICT.
+CUDA: dict[str, Allowance] = {
+    "exp": lambda work, x, y: _exp(work, x, y, 1.173),
+    "log": _fast_log(2**-21.41),
+    "log2": _fast_log(2**-22),
+    "log10": _fast_log(2**-24),
+    **dict.fromkeys(["sin", "cos"], _fast_wave),
+    "tan": lambda work, x, y: _tan(work, x, y, _fast_wave),
+}
+
+
+def is_cuda_float32(work: Precision) -> bool:
+    """CUDA has no intrinsics for float64."""
+    return work.accuracy == "cuda" and work.dtype != FLOAT64
+
+
 def ulps(function: str, work: Precision) -> float:
     if work.dtype in HALVES:  # it is computed in float32, whose ULPs are smaller, and then rounded
         return ulps(function, work.library) * work.library.unit / work.unit
@@ -109,4 +138,5 @@ def error(function: str, work: Precision, x: Array, y: Array) -> Any:
     """The absolute error allowed where the function takes x to y. An exact zero has no ULPs: exp(-inf), 0 / 3."""
     work = work.library
     in_ulps = ulps(function, work) * work.ulp(y) * (y != 0)
-    return np.fmax(in_ulps, RELAXED[function](work, x, y)) if work.relaxed and function in RELAXED else in_ulps
+    table = RELAXED if work.relaxed else CUDA if is_cuda_float32(work) else {}
+    return np.fmax(in_ulps, table[function](work, x, y)) if function in table else in_ulps

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opsieve.reference.context import Rules, current
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, finfo
+from opsieve.reference.dtypes import BFLOAT16, FLOAT32, FLOAT64, HALVES, Array, DType, finfo
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,20 +21,24 @@ class Precision:
     wide_unit: float
     tiny: Any  # the least value that is sure to survive: subnormal, unless it `flushes`
     largest: Any
-    relaxed: bool
+    accuracy: str
     flushes: bool
     accumulator: DType  # the format of long sums and products
+
+    @property
+    def relaxed(self) -> bool:
+        return self.accuracy == "relaxed"
 
     @property
     def sums(self) -> "Precision":
         """The precision that long sums and products run in."""
         wider = self.accumulator
-        return self if wider == self.dtype else _precision(wider, wider, self.relaxed, self.flushes)
+        return self if wider == self.dtype else _precision(wider, wider, self.accuracy, self.flushes)
 
     @property
     def library(self) -> "Precision":
         """The precision that a library function is computed in, before its result is rounded to this one."""
-        return _precision(FLOAT32, FLOAT32, self.relaxed, self.flushes) if self.digits < 24 else self
+        return _precision(FLOAT32, FLOAT32, self.accuracy, self.flushes) if self.digits < 24 else self
 
     def round(self, values: Array, dtype: DType | None = None) -> Array:
         rounded: Array = np.asarray(values).astype(self.dtype if dtype is None else dtype).astype(self.wide)
@@ -49,9 +53,12 @@ class Precision:
 def precision(dtype: DType, rules: Rules | None = None) -> Precision:
     """The working precision for a result of `dtype`: float32 for 16-bit floats, unless the rules are narrow."""
     rules = rules or current().rules
+    flushes = rules.accuracy == "relaxed" or rules.flush
+    if rules.coarse:
+        return _precision(BFLOAT16, FLOAT32, rules.accuracy, flushes)
     accumulator = FLOAT32 if dtype in HALVES and not rules.narrow_sums else dtype
     step = dtype if rules.narrow_steps else accumulator
-    return _precision(step, accumulator, rules.relaxed, rules.relaxed or rules.flush)
+    return _precision(step, accumulator, rules.accuracy, flushes)
 
 
 def stored_precision(dtype: DType) -> Precision:
@@ -60,7 +67,7 @@ def stored_precision(dtype: DType) -> Precision:
 
 
 @functools.cache
-def _precision(dtype: DType, accumulator: DType, relaxed: bool, flushes: bool) -> Precision:
+def _precision(dtype: DType, accumulator: DType, accuracy: str, flushes: bool) -> Precision:
     wide: DType = np.dtype(np.longdouble) if dtype == FLOAT64 else FLOAT64
     info = finfo(dtype)
     return Precision(
@@ -71,7 +78,7 @@ def _precision(dtype: DType, accumulator: DType, relaxed: bool, flushes: bool) -
         wide_unit=float(np.finfo(wide).eps) / 2,
         tiny=wide.type(float(info.smallest_normal if flushes else info.smallest_subnormal)),
         largest=wide.type(float(info.max)),
-        relaxed=relaxed,
+        accuracy=accuracy,
         flushes=flushes,
         accumulator=accumulator,
     )

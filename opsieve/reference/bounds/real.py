@@ -13,7 +13,8 @@ import numpy as np
 
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.precision import Precision, precision
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, Operand, cast
+from opsieve.reference.context import current
+from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, Operand, cast, finfo
 
 
 @dataclass(slots=True)
@@ -86,10 +87,11 @@ class Real:
 
     def flushed(self) -> "Real":
         """Lets a subnormal be zero, where the rules do."""
-        if not self.work.flushes:
-            return self
-        low = np.where((self.low > 0) & (self.low < self.work.tiny), 0, self.low)
-        high = np.where((self.high < 0) & (self.high > -self.work.tiny), -0.0, self.high)
+        return self._or_zero_below(self.work.tiny) if self.work.flushes else self
+
+    def _or_zero_below(self, least: Any) -> "Real":
+        low = np.where((self.low > 0) & (self.low < least), 0, self.low)
+        high = np.where((self.high < 0) & (self.high > -least), -0.0, self.high)
         return self.within(self.value, low, high, self.nan)
 
     def or_stored(self) -> "Real":
@@ -184,6 +186,13 @@ class Real:
 
     def call(self, name: str, function: Callable[[Array], Array], domain: tuple[float, float] | None = None) -> "Real":
         """Applies the library function `name`, which is monotone on its domain and NaN outside it."""
+        if not accuracy.is_cuda_float32(self.work):
+            return self._call(name, function, domain)
+        # Triton builds CUDA's library so that it flushes subnormal arguments and results.
+        least = float(finfo(FLOAT32).smallest_normal)
+        return self._or_zero_below(least)._call(name, function, domain)._or_zero_below(least)
+
+    def _call(self, name: str, function: Callable[[Array], Array], domain: tuple[float, float] | None) -> "Real":
         value, nan, ends = function(self.value), self.nan, self._ends()
         if domain and not self.is_point:
             nan = nan | (self.low < domain[0]) | (self.high > domain[1])
@@ -264,4 +273,5 @@ def converted(operand: Operand, dtype: DType) -> Real:
 def _point(array: Array, dtype: DType) -> Real:
     work = precision(dtype)
     value = array.astype(work.wide)
-    return Real(value, value, value, np.isnan(value), dtype, work).flushed()
+    point = Real(value, value, value, np.isnan(value), dtype, work)
+    return point.rounded() if current().rules.coarse else point.flushed()

@@ -187,11 +187,13 @@ def _accumulated(
     `products` says how many of the terms are products. Each is a step, so it may be rounded more than the sum is.
     """
     sums = like.work.sums
-    work = like.work if products else sums
+    is_coarse = current().rules.coarse
+    work = like.work if products or is_coarse else sums
     underflows = products + roundings * work.flushes
     relative = roundings * (sums.unit + sums.wide_unit)
     if work is not sums:
-        relative = relative + work.unit * (1 + relative)
+        # A sum in 16 bits seldom errs by more than a few roundings of the whole, far less than it could.
+        relative = relative + work.unit * (1 + relative) * (np.minimum(roundings, 2) if is_coarse else 1)
     # No partial sum passes the sum of the terms of its sign.
     above, below = (magnitude + greatest) / 2, (magnitude - least) / 2
     exact = ((np.maximum(above, below) < step * 2.0**work.digits) & (step >= work.tiny)) | (magnitude == 0)

@@ -166,7 +166,7 @@ def _probabilities(scores: Real) -> Real:
     work, stored = scores.work, stored_precision(scores.dtype)
     # Changing the base and subtracting a maximum act as errors in the scores, as does a fast exp's
     # error that grows with its argument.
-    scores = scores.widened(lambda v: abs(v) * (3 + 4 * work.relaxed) * work.unit)
+    scores = scores.widened(lambda v: abs(v) * (3 if work.accuracy == "strict" else 7) * work.unit)
     value, low, high = (
         np.where(np.isnan(v), -np.inf, np.minimum(v, work.largest)) for v in (scores.value, scores.low, scores.high)
     )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from opsieve.errors import require
+from opsieve.reference.bounds.accuracy import is_cuda_float32
 from opsieve.reference.bounds.readings import OneOf, over_readings
 from opsieve.reference.bounds.real import Real, choose, converted, real
 from opsieve.reference.dtypes import (
@@ -95,7 +96,7 @@ def _float_power(base: Real, exponent: Real) -> Real:
     result = base.corners(np.float_power, exponent).rounded("pow")
     one = (base.value == 1) | (exponent.value == 0)  # exact by the spec's list of edge cases, even beside NaN
     result = choose(one, base.constant(1), result)
-    if base.work.relaxed:  # fast math may go through the logarithm
+    if base.work.relaxed or is_cuda_float32(base.work):  # fast math may go through the logarithm
         size = (exponent * abs(base).log()).exp()
         result = result.hull(choose(np.signbit(result.value), -size, size))
     return result.with_signed_zero()

@@ -21,7 +21,7 @@ _SCOPES = {
         frozenset({dtypes.FLOAT32, dtypes.FLOAT16, dtypes.INT32}),
         between=(-sys.float_info.max, sys.float_info.max),
         subnormals=False,
-        relaxed=True,
+        accuracy="relaxed",
         counts_launches=True,
     ),
 }

@@ -7,10 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from opsieve.backends.opencl.trials import Trial
-from opsieve.corpus.entry import Facts
-from opsieve.fuzz import traits, variations
+from opsieve.corpus.causes import Cause, Features, Particular, Severity, Topic, Trait
+from opsieve.corpus.entry import Facts, Variation
 from opsieve.fuzz.minimize.edits import with_tensors
-from opsieve.fuzz.variations import LENGTHS, POWERS
+from opsieve.fuzz.minimize.values import amplified
+from opsieve.fuzz.triage import features, variations
+from opsieve.fuzz.triage.causes import Symptom
+from opsieve.fuzz.triage.variations import LENGTHS, POWERS
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.worker import OutOfTime
 from opsieve.reference import dtypes, ops
@@ -20,17 +23,12 @@ from opsieve.reference.oracle import oracles
 _OTHER_LENGTH = 259  # past common blocks, and no multiple of one
 
 
-class Probe(NamedTuple):
-    case: Case
-    failure: Failure | None  # None if it passes
-
-
 class Subject(NamedTuple):
     """A failure, and the means to vary it."""
 
     case: Case
     failure: Failure
-    needs: frozenset[str]
+    cause: Cause
     fit: Callable[[Case], Case | None]  # the case as the kernel takes it, if it is valid and the kernel does
     judge: Callable[[Case], Verdict]
     step: int = 1  # between the lengths that the kernel takes
@@ -40,41 +38,60 @@ def _either(words: Sequence[str]) -> str:
     return " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-class Inquiry:
+class Ablation:
     def __init__(self, subject: Subject) -> None:
-        self._case, self._failure, self._needs, self._fit, self._judge, self._step = subject
+        self._case, self._failure, cause, self._fit, self._judge, self._step = subject
+        self._needs, self._severity = cause.needs, cause.severity or Severity.INEXACT
         self._tensor = variations.subject(self._case)
-        self._traits = traits.traits(self._case)
-        self.probes: dict[str, Probe] = {}  # by name, those that passed or failed in the same way
+        self._features = features.of_case(self._case)
+        self.probes: dict[Variation, Symptom | None] = {}  # those that failed in the same way, and None for a pass
+        self._cases: dict[Variation, Case] = {}
         self._any_values, self._only_at = False, ""
         self._shorter: Case | None = None  # just short of a size that fails
 
     def facts(self) -> Facts:
         """Running out of time leaves some unsaid."""
         small = not self._case.is_huge and self._case.elements <= 2**14
-        steps = [self._needed, self._boundaries]
-        steps += [self._values, self._dtypes, self._layouts, self._lengths, self._positions, self._other_axes] * small
+        steps = [self._needed, *[self._values] * small, self._boundaries]
+        steps += [self._dtypes, self._layouts, self._lengths, self._positions, self._other_axes] * small
         told: list[str] = []
         with contextlib.suppress(OutOfTime), np.errstate(all="ignore"):
             for step in steps if self._tensor else [self._needed, self._dtypes]:
                 told += step()
-        passes = frozenset(name for name, probe in self.probes.items() if not probe.failure)
-        told.sort(key=lambda fact: (not fact.startswith("needs"), fact.startswith(("any", "contiguous"))))
+        passes = frozenset(variation for variation, probe in self.probes.items() if not probe)
+        told.sort(key=lambda fact: (not fact.startswith("needs"), fact.startswith(("any", "some", "contiguous"))))
         return Facts(tuple(told), passes, self._any_values, self._only_at)
 
-    def _first(self, candidates: Iterable[Case], allowed: frozenset[str] | None = None) -> Case | None:
+    def _first(self, candidates: Iterable[Case], allowed: Features | None = None) -> Case | None:
         fitted = filter(None, map(self._fit, candidates))
-        return next((case for case in fitted if allowed is None or traits.traits(case) <= allowed), None)
+        return next((case for case in fitted if allowed is None or features.of_case(case) <= allowed), None)
 
-    def _fails(self, name: str, case: Case | None) -> bool | None:
+    def _fails(self, variation: Variation, case: Case | None) -> bool | None:
         """None if that cannot be told."""
         if case is None:
             return None
-        verdict = self._judge(case)
-        if verdict.outcome != "passed" and not self._failure.is_like(verdict.failure):
+        self._cases[variation] = case
+        if (verdict := self._judge(case)).outcome == "passed":
+            self.probes[variation] = None
+            return False
+        if symptom := self._as_severe(case, verdict):
+            self.probes[variation] = symptom
+            return True
+        # A small error at every length must not hide the length at which the gross one begins.
+        is_small = verdict.failure and Symptom(case, verdict.failure).severity == Severity.INEXACT
+        return False if variation.of == "length" and is_small else None
+
+    def _as_severe(self, case: Case, verdict: Verdict) -> Symptom | None:
+        """The case's failure, if it is like the one in question. A gross fault may need other values to look so."""
+        if not verdict.failure or not self._failure.is_like(verdict.failure):
             return None
-        self.probes[name] = Probe(case, verdict.failure)
-        return verdict.failure is not None
+        if (symptom := Symptom(case, verdict.failure)).severity >= self._severity:
+            return symptom
+        for other in filter(None, map(self._fit, amplified(case))):
+            failure = self._judge(other).failure
+            if failure and self._failure.is_like(failure) and Symptom(other, failure).severity >= self._severity:
+                return Symptom(other, failure)
+        return None
 
     def _name(self, tensor: Tensor) -> str:
         return next(name for call in self._case.calls for name, leaf in call.leaves() if leaf is tensor)
@@ -82,17 +99,18 @@ class Inquiry:
     def _needed(self) -> Iterator[str]:
         """The needs that no later step words better."""
         call, needs = self._case.calls[self._failure.call], []
-        for need in sorted(self._needs - traits.DTYPE_TRAITS - {traits.VIEW, traits.MANY_ELEMENTS, traits.FLAKY}):
-            keyword = need.removeprefix("the keyword ")
-            if need == traits.BROADCASTING and not self._case.is_huge:
-                needs += self._broadcasts() or [need]
-            elif need in traits.VALUE_TRAITS:
-                holders = {self._name(t): None for t in self._case.tensors if need in traits.of_values(t.values)}
-                needs.append(f"{need} in {' and '.join(holders)}" if holders else need)
-            elif keyword in call.args:
-                needs.append(f"{keyword}={value}" if isinstance(value := call.args[keyword], bool) else need)
+        unsaid = self._needs - features.OF_DTYPES - {Trait.VIEW, Trait.MANY_ELEMENTS, Trait.FLAKY}
+        for need in sorted(unsaid, key=lambda need: need.words):
+            keyword = need.name if isinstance(need, Particular) and need.topic == Topic.KEYWORD else ""
+            if need == Trait.BROADCASTING and not self._case.is_huge:
+                needs += self._broadcasts() or [need.words]
+            elif need in features.OF_VALUES:
+                holders = {self._name(t): None for t in self._case.tensors if need in features.of_values(t.values)}
+                needs.append(f"{need.words} in {' and '.join(holders)}" if holders else need.words)
+            elif isinstance(value := call.args.get(keyword), bool):
+                needs.append(f"{keyword}={value}")
             else:
-                needs.append(need)
+                needs.append(need.words)
         lists = [value for value in call.args.values() if isinstance(value, tuple) and len(value) > 2]
         needs += [f"{len(items)} tensors" for items in lists if all(isinstance(item, Tensor) for item in items)]
         if needs:
@@ -123,16 +141,21 @@ class Inquiry:
         candidates = variations.with_length(self._case, self._tensor, axis, length)
         if self._any_values:
             candidates = map(variations.with_plain_values, candidates)
-        return self._fails(f"{length:,} {self._unit(axis)}", self._first(candidates, self._traits))
+        return self._fails(self._length(axis, length), self._first(candidates, self._features))
+
+    def _length(self, axis: int, length: int) -> Variation:
+        """The last two axes count from the back, as rows and columns do."""
+        assert self._tensor
+        return Variation("length", str(axis - self._tensor.ndim * (axis >= self._tensor.ndim - 2)), str(length))
 
     def _boundaries(self) -> Iterator[str]:
         assert self._tensor
         for axis, extent in enumerate(self._tensor.shape):
             shorter = extent - (self._step if extent % self._step == 0 else 1)
             if shorter > 1 and self._at_length(axis, shorter) is False:
-                self._shorter = self.probes[f"{shorter:,} {self._unit(axis)}"].case
+                self._shorter = self._cases[self._length(axis, shorter)]
                 yield f"{shorter:,} {self._unit(axis)} pass, {extent:,} fail"
-            elif extent == 2 and not traits.is_distinctive(self._needs) and self._at_length(axis, 1) is False:
+            elif extent == 2 and not features.is_distinctive(self._needs) and self._at_length(axis, 1) is False:
                 yield f"needs 2 {self._unit(axis)}"
 
     def _other_axes(self) -> Iterator[str]:
@@ -144,8 +167,10 @@ class Inquiry:
                     longer = map(
                         variations.with_plain_values, variations.with_length(case, tensor, axis, _OTHER_LENGTH)
                     )
-                    name = f"axis {axis} of {self._name(self._case.tensors[place])} at {_OTHER_LENGTH}"
-                    results.append(self._fails(name, self._first(longer, self._traits)))
+                    name = Variation(
+                        "other axis", f"{self._name(self._case.tensors[place])} {axis}", str(_OTHER_LENGTH)
+                    )
+                    results.append(self._fails(name, self._first(longer, self._features)))
         yield from ["the other axes may be long"] * (False in results and True not in results)
 
     def _lengths(self) -> Iterator[str]:
@@ -165,11 +190,17 @@ class Inquiry:
 
     def _positions(self) -> Iterator[str]:
         assert self._tensor
-        failures = [probe.failure for name, probe in self.probes.items() if name[0].isdigit() and probe.failure]
-        wrongs = [failure.wrong for failure in failures if failure.wrong and failure.wrong.shape]
+        probes = [probe for variation, probe in self.probes.items() if variation.of == "length" and probe]
+        wrongs = [wrong for probe in probes if (wrong := probe.failure.wrong) and wrong.shape]
         long = [wrong for wrong in wrongs if max(wrong.shape) > 2]
         if len(long) < 3 or not self._any_values:  # repeating odd values would show where those are
             return
+        # The wrong elements must stay where they are when the values move.
+        moved = self._fit(variations.with_plain_values(probes[-1].case, start=5))
+        if not (moved and (probe := self._as_severe(moved, self._judge(moved))) and probe.failure.wrong):
+            return
+        wrongs.append(probe.failure.wrong)
+        long.append(probe.failure.wrong)
         for end in ("last", "first"):
             axes = set.intersection(*(wrong.axes_ending(end) for wrong in wrongs))
             if axis := max((axis for axis in axes if all(wrong.shape[axis] > 2 for wrong in long)), default=0):
@@ -183,16 +214,20 @@ class Inquiry:
     def _place(self, end: str, axis: int) -> str:
         if axis < -1:
             return f"the {end} row" if axis == -2 else f"the {end} entry along axis {axis}"
-        case = next((probe.case for probe in reversed(self.probes.values()) if probe.failure), self._case)
+        case = next((probe.case for probe in reversed(self.probes.values()) if probe), self._case)
         tensor = variations.subject(case)
         rows = self._first(variations.in_rows(case, tensor)) if tensor else None
-        failure = self.probes["stacked"].failure if self._fails("stacked", rows) else None
+        probe = self._fails(Variation("rows"), rows) and self.probes[Variation("rows")]
+        failure = probe.failure if probe else None
         by_row = failure and failure.wrong and len(failure.wrong.shape) > 1 and failure.wrong.spans[0] == (0, 2)
         return f"the {end} element{' of each row' * bool(by_row)}"
 
     def _in_dtype(self, dtype: dtypes.DType) -> bool | None:
         cases = [self._case, *[variations.with_plain_values(self._case)] * self._any_values]
-        results = (self._fails(dtype.name, self._first(variations.in_dtype(case, dtype))) for case in cases)
+        results = (
+            self._fails(Variation("dtype", to=dtype.name), self._first(variations.in_dtype(case, dtype)))
+            for case in cases
+        )
         return next((result for result in results if result is not False), False)
 
     def _dtypes(self) -> Iterator[str]:
@@ -205,7 +240,7 @@ class Inquiry:
             yield f"fails in {dtypes.in_words({*own, *failing})} and passes in {dtypes.in_words(passing)}"
         elif len(failing) > 1:
             yield "any float dtype" if set(failing) <= set(dtypes.FLOATS) else "any dtype"
-        elif self._needs & traits.DTYPE_TRAITS:
+        elif self._needs & features.OF_DTYPES:
             yield f"needs {dtypes.in_words(own)}"
 
     def _layouts(self) -> Iterator[str]:
@@ -233,16 +268,17 @@ class Inquiry:
             return {}
         return {
             twist: self._fails(
-                f"{self._name(view)} {twist}", self._fit(with_tensors(case, {tensor: style.lay_out(tensor.array)}))
+                Variation("layout", self._name(view), twist),
+                self._fit(with_tensors(case, {tensor: style.lay_out(tensor.array)})),
             )
             for twist, style in variations.twists(tensor.ndim).items()
         }
 
     def _values(self) -> Iterator[str]:
-        if self._needs & traits.VALUE_TRAITS or not self._case.elements:
+        if self._needs & features.OF_VALUES or not self._case.elements:
             return
         cases = (self._fit(variations.with_plain_values(self._case, step)) for step in (1, -1, 22))
-        verdicts = [self._judge(case) for case in cases if case]
-        self._any_values = len(verdicts) == 3 and all(self._failure.is_like(verdict.failure) for verdict in verdicts)
-        if self._any_values or any(verdict.outcome == "passed" for verdict in verdicts):
+        verdicts = [(case, self._judge(case)) for case in cases if case]
+        self._any_values = len(verdicts) == 3 and all(self._as_severe(*each) for each in verdicts)
+        if self._any_values or any(verdict.outcome == "passed" for _, verdict in verdicts):
             yield "any values" if self._any_values else "some other values pass"

@@ -55,10 +55,10 @@ def in_rows(case: Case, tensor: Tensor, rows: int = 3) -> Iterator[Case]:
         yield with_tensors(case, {t: Tensor.of(np.broadcast_to(t.array, (rows, *t.shape))) for t in alike})
 
 
-def with_plain_values(case: Case, step: int = 1) -> Case:
+def with_plain_values(case: Case, step: int = 1, start: int = 0) -> Case:
     """Small, positive and each unlike its neighbours, so that a lost or misplaced one shows."""
     storages = data_storages(case)
-    fills = {s: 1 + (step * np.arange(s.size) + 3 * place) % 53 for place, s in enumerate(storages, 1)}
+    fills = {s: 1 + (start + step * np.arange(s.size) + 3 * place) % 53 for place, s in enumerate(storages, 1)}
     return with_contents(case, {storage: cast(values, storage.dtype) for storage, values in fills.items()})
 
 

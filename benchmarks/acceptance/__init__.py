@@ -1,0 +1,1 @@
+"""Whether accepting a known fault lets a later one through."""

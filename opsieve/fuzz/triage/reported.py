@@ -1,0 +1,78 @@
+"""A finding as a run reports it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from opsieve.backends.loading import label
+from opsieve.backends.scope import Scope
+from opsieve.corpus.causes import Severity, Trait
+from opsieve.corpus.entry import Acceptance
+from opsieve.corpus.store import Stored
+from opsieve.fuzz.triage.acceptance import objection
+from opsieve.fuzz.triage.causes import Symptom
+from opsieve.fuzz.verdict import Failure
+from opsieve.reference import ops
+
+
+@dataclass(frozen=True)
+class Reported:
+    """A stored case that fails on a backend."""
+
+    stored: Stored
+    backend: str
+    failure: Failure
+    script: str = ""  # its reproducer, if a report is to show that
+    remarks: tuple[str, ...] = ()  # about the kernel
+    stored_severity: Severity | None = None  # where the failure is told from the file, and was not seen
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.backend, self.stored.id
+
+    @property
+    def op(self) -> str:
+        return self.stored.entry.case.calls[self.failure.call].op
+
+    @property
+    def kind(self) -> str:
+        """One run cannot tell that a wrong value comes and goes, but the finding knows."""
+        finding = self.stored.entry.finding
+        is_flaky = finding and Trait.FLAKY in finding.cause.needs and finding.cause.signature == self.failure.signature
+        return finding.cause.kind if finding and is_flaky else self.failure.kind
+
+    @cached_property
+    def symptom(self) -> Symptom:
+        return Symptom(self.stored.entry.case, replace(self.failure, kind=self.kind))
+
+    @property
+    def severity(self) -> Severity:
+        return self.stored_severity or self.symptom.severity
+
+    @property
+    def objection(self) -> str:
+        """Why the case's acceptance on this backend does not cover the failure, if it has one."""
+        acceptance = self.stored.entry.accepted.get(label(self.backend))
+        return objection(acceptance, self.symptom, self.severity) if acceptance else ""
+
+    @cached_property
+    def acceptance(self) -> Acceptance | None:
+        return None if self.objection else self.stored.entry.accepted.get(label(self.backend))
+
+
+def remarks_on(stored: Stored, failure: Failure, scopes: Mapping[str, Sequence[Scope]]) -> tuple[str, ...]:
+    """The kernel's own defaults that the failing call relied on."""
+    call = stored.entry.case.calls[failure.call]
+    return tuple(
+        remark for name, remark in own_defaults(call.op, scopes.get(call.op, ())).items() if name not in call.args
+    )
+
+
+def own_defaults(op: str, scopes: Sequence[Scope]) -> dict[str, str]:
+    """By keyword, a remark for each default of these kernels that is not the op's."""
+    whose = "torch's" if ops.named(op).is_built_in else "the reference's"
+    return {
+        name: f"the kernel's default for {name} is {own!r}, and {whose} is {ops.named(op).defaults[name]!r}"
+        for scope in scopes
+        for name, own in scope.defaults
+    }
