@@ -52,14 +52,17 @@ def _line(stored: Stored) -> str:
     project = re.match(r".*? \d[\w.]*", finding.found_with["device"])[0]
     variant = f", {finding.backend.partition(':')[2]}" * (":" in finding.backend)
     cause = f"[{entry.accepted[finding.backend].reason}](../{stored.path.relative_to(_CASES.parent)})"
-    return row(project + variant, f"`{'; '.join(calls)}`", expected, got, cause)
+    return row(project + variant, str(finding.cause.severity), f"`{'; '.join(calls)}`", expected, got, cause)
 
 
 def findings_page() -> str:
     cases, _ = read_all([_CASES])
     counts = Counter(stored.path.parent.name for stored in cases)
+    severities = Counter(stored.entry.finding.cause.severity for stored in cases)
+    ranked = ", ".join(f"{severities[severity]} `{severity}`" for severity in sorted(severities, reverse=True))
     return (
         f"{written_part(FINDINGS_PAGE)}"
-        f"{len(cases)} causes: {', '.join(f'{count} in `{name}`' for name, count in counts.items())}.\n\n"
-        f"| project | call | expected | got | cause |\n|---|---|---|---|---|\n{''.join(map(_line, cases))}"
+        f"{len(cases)} causes: {', '.join(f'{count} in `{name}`' for name, count in counts.items())}.\n"
+        f"By the severity of the stored case: {ranked}.\n\n"
+        f"| project | severity | call | expected | got | cause |\n|---|---|---|---|---|---|\n{''.join(map(_line, cases))}"
     )

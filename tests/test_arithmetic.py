@@ -1,27 +1,105 @@
 """A kernel can say how it computes. That lets its own rounding pass, and no wrong answer."""
 
+import numpy as np
 import pytest
 
-HALVES = 'dtypes=["float16", "bfloat16"], arrays="torch", finite=True, between=(-8, 8), mixed_dtypes=False'
-# The op, the declaration that its kernel needs, the kernel, and a wrong one.
-KERNELS = [
-    ("sigmoid", 'arithmetic="input"', "lambda x: 1 / (1 + torch.exp(-x))", "lambda x: 1 / (1 + torch.exp(-x * 1.1))"),
-    (
+import opsieve
+from opsieve.backends.scope import Scope
+from opsieve.defaults import ACCURACIES
+from opsieve.errors import UsageError
+from opsieve.fuzz.judge import judge
+from tests.oracle.harness import backend_of
+
+PLAIN = 'arrays="torch", finite=True, between=(-8, 8), mixed_dtypes=False'
+HALVES, F32 = f'{PLAIN}, dtypes=["float16", "bfloat16"]', f'{PLAIN}, dtypes=["float32"]'
+TF32 = "(lambda t: (t.contiguous().view(torch.int32) & -(2**13)).view(torch.float32))"
+# By the declaration that a kernel needs: its op, what it takes, the kernel, and a wrong one.
+KERNELS = {
+    'arithmetic="input"': (
+        "sigmoid",
+        HALVES,
+        "lambda x: 1 / (1 + torch.exp(-x))",
+        "lambda x: 1 / (1 + torch.exp(-x * 1.1))",
+    ),
+    'accumulate="input"': (
         "sum",
-        'accumulate="input"',
+        HALVES,
         "lambda x: sum(x.flatten(), x.new_zeros(()))",
         "lambda x: sum(x.flatten()[1:], x.new_zeros(()))",
     ),
-]
+    'accuracy="cuda"': (
+        "exp",
+        F32,
+        "lambda x: torch.exp2((x * 1.4426950408889634).double()).float()",
+        "lambda x: torch.exp(x.double() * (1 + 3e-7)).float()",
+    ),
+    'accuracy="relaxed"': (
+        "sin",
+        F32,
+        "lambda x: (torch.sin(x) * 4096).round() / 4096",
+        "lambda x: (torch.sin(x) * 256).round() / 256",
+    ),
+    "tf32=True": ("mm", F32, f"lambda a, b: {TF32}(a) @ {TF32}(b)", "lambda a, b: a.bfloat16().float() @ b"),
+    "tolerance=(0.001, 0)": ("neg", F32, "lambda x: x * -1.0005", "lambda x: x * -1.005"),
+    'overwrites=["input"]': ("neg", F32, "lambda x: x.neg_() if x.is_contiguous() else -x", "lambda x: x.abs_()"),
+}
 
 
-@pytest.mark.parametrize(("op", "declaration", "right", "wrong"), KERNELS)
-def test_finding_names_the_declaration_and_a_wrong_kernel_still_fails(here, op, declaration, right, wrong):
+@pytest.mark.parametrize("declaration", KERNELS)
+def test_finding_names_the_narrowest_declaration_and_a_wrong_kernel_still_fails(here, declaration):
+    op, takes, right, wrong = KERNELS[declaration]
+
     def fuzzed(name, function, declared=""):
-        source = f'opsieve.implements("{op}", {HALVES}, {declared})({function})'
-        return here.fuzz(here.backend(source, name), "--minimize", "3s")
+        return here.fuzz(here.backend(f'opsieve.implements("{op}", {takes}, {declared})({function})', name))
 
     plain = fuzzed("plain.py", right)
-    assert plain.status == 1 and f"declare {declaration}" in plain.out
-    assert fuzzed("declared.py", right, declaration).status == 0
+    assert declaration in plain.out and declaration in {finding["declaration"] for finding in plain.findings}
+    declared = fuzzed("declared.py", right, declaration)
+    assert declared.status == 0 and ("widened by its declared tolerance" in declared.out) == (
+        "tolerance" in declaration
+    )
     assert fuzzed("wrong.py", wrong, declaration).status == 1
+
+
+def test_tolerance_is_in_every_report_and_leaves_infinities_and_integers_exact(here):
+    source = (
+        'opsieve.implements("neg", dtypes=["float32", "int32"], tolerance=(0.5, 2))(lambda x: np.nan_to_num(1 - x))'
+    )
+    run = here.fuzz(here.backend(source), "--junit", "r.xml", "--markdown", "r.md", "--html", "r.html")
+    assert {"integers", "infinity"} <= {need for finding in run.findings for need in finding["needs"]}
+    assert run.report["tolerances"] == {"neg": [0.5, 2]}
+    assert all("declared tolerance" in (here.folder / name).read_text() for name in ("r.xml", "r.md", "r.html"))
+
+
+@pytest.mark.parametrize("tolerance", [0.1, (1,), (-1, 0), (float("nan"), 0), ("a", "b")])
+def test_bad_tolerance_is_refused(tolerance):
+    with pytest.raises(UsageError, match="tolerance takes"):
+        opsieve.implements("neg", tolerance=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "error", "least"),
+    [
+        ("exp", 40, 2**-23 * 40 * np.exp(40) / 2, "cuda"),
+        ("exp", 40, 2**-23 * 70 * np.exp(40) / 1.6, "relaxed"),
+        ("log", 1.001, 2**-21.5, "cuda"),
+        ("log", 1.001, 2**-21.1, "relaxed"),
+        ("sin", 3.1, 2**-21.5, "cuda"),
+        ("sin", 3.1, 2**-20, "relaxed"),
+        ("sqrt", 1e-40, -np.sqrt(float(np.float32(1e-40))), "cuda"),
+        ("neg", 1e-40, float(np.float32(1e-40)), "relaxed"),
+        ("tanh", 0.5, 2**-14, "relaxed"),
+    ],
+)
+def test_cuda_lies_between_strict_and_relaxed(op, x, error, least):
+    x = np.float32([x])
+    answer = (opsieve.reference.evaluate(op, x.astype(np.float64)) + error).astype(np.float32)
+    case, backend = opsieve.Case.from_call(op, x), backend_of(op, lambda x: answer)
+    passing = [accuracy for accuracy in ACCURACIES if not judge(case, backend, accuracy).failure]
+    assert passing == list(ACCURACIES[ACCURACIES.index(least) :])
+
+
+def test_cuda_is_the_default_on_a_cuda_device_and_leaves_float64_strict():
+    assert [Scope(device="cuda:1", accuracy=own).rules().accuracy for own in ("", "strict")] == ["cuda", "strict"]
+    case = opsieve.Case.from_call("exp", np.float64([40]))
+    assert judge(case, backend_of("exp", lambda x: np.exp(x) * (1 + 2**-52 * 20)), "cuda").failure

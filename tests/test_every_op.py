@@ -8,8 +8,8 @@ import torch
 
 from opsieve.backends.eager import torch_function
 from opsieve.backends.scope import Scope
+from opsieve.corpus.causes import Cause, Severity
 from opsieve.corpus.entry import Entry
-from opsieve.fuzz.facts import Inquiry, Subject
 from opsieve.fuzz.generate import Stream
 from opsieve.fuzz.judge import judge
 from opsieve.fuzz.minimize.edits import miniature
@@ -18,7 +18,8 @@ from opsieve.fuzz.minimize.scale import descale
 from opsieve.fuzz.minimize.search import Search
 from opsieve.fuzz.repro import script
 from opsieve.fuzz.text import show_case
-from opsieve.fuzz.traits import traits
+from opsieve.fuzz.triage.ablation import Ablation, Subject
+from opsieve.fuzz.triage.features import of_case
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.reference.ops import OPS
 from opsieve.reference.oracle import invalidity, oracles
@@ -61,9 +62,9 @@ def test_reproducer_passes_on_torch(op, capsys):
 def test_reducer_keeps_a_case_valid_and_makes_it_simpler(op):
     case = max(_undisputed(op, 3), key=lambda case: (case.elements, len(repr(case))))
     search = Search(case, lambda *_: True)
-    before = search.traits
+    before = search.features
     reduce(search)
-    assert not invalidity(search.best) and search.best is not case and len(search.traits) <= len(before)
+    assert not invalidity(search.best) and search.best is not case and len(search.features) <= len(before)
 
 
 @each_op
@@ -74,8 +75,10 @@ def test_facts_are_told_of_any_case(op):
         return None if case.elements > 300 or invalidity(case) else case
 
     for case in _undisputed(op, 2):
-        inquiry = Inquiry(Subject(case, failure, traits(case), fit, lambda _: verdict))
-        assert inquiry.facts().passes == frozenset() and inquiry.probes
+        ablation = Ablation(
+            Subject(case, failure, Cause(op, "value", "", of_case(case), Severity.EDGE), fit, lambda _: verdict)
+        )
+        assert ablation.facts().passes == frozenset() and ablation.probes
 
 
 @pytest.mark.parametrize("op", sorted(OPS))

@@ -8,7 +8,8 @@ import pytest
 
 import opsieve
 from opsieve.corpus.store import read_all
-from opsieve.fuzz import campaign, diagnose
+from opsieve.fuzz import campaign
+from opsieve.fuzz.triage import diagnose
 from opsieve.fuzz.workers.nursery import Nursery
 from opsieve.fuzz.workers.worker import Worker
 from tests.conftest import wait_for

@@ -15,7 +15,8 @@ from markdown_it import MarkdownIt
 
 import opsieve
 from opsieve.corpus.store import read_all
-from opsieve.fuzz.report import Report, Reported
+from opsieve.fuzz.report import Report
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.verdict import OUTCOMES, Failure, Wrong
 from opsieve.reference.ops import every_op
 from opsieve.reference.oracle import oracles

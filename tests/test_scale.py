@@ -7,7 +7,7 @@ from opsieve.corpus import files
 from opsieve.corpus.entry import Entry
 from opsieve.fuzz import large
 from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.traits import of_failure
+from opsieve.fuzz.triage.features import of_failure
 from opsieve.fuzz.verdict import Failure
 from opsieve.reference import dtypes
 from opsieve.reference.case import Call, Case, Tensor

@@ -188,7 +188,7 @@ PAIRS = [
     Pair("linear", scaled, zeros, declared=_PLAIN),
     Pair("conv1d", few_digits, tail),
     Pair("avg_pool2d", scaled, past_100),
-    Pair("scaled_dot_product_attention", scaled, last_element),
+    Pair("scaled_dot_product_attention", scaled, last_element, declared=_PLAIN),
     Pair("index_select", few_digits, views),
     Pair("cdist", scaled, nan_in_long),
     # A fault at the edge, then a gross one.

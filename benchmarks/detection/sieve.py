@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from opsieve.fuzz.diagnose import Diagnoser, Diagnosis
 
 from benchmarks.detection.fault import Fault, forget
 from opsieve.backends.arrays import NumpyArrays
@@ -19,6 +18,7 @@ from opsieve.fuzz.judge import judge
 from opsieve.fuzz.minimize.calls import isolated
 from opsieve.fuzz.minimize.shrink import shrink
 from opsieve.fuzz.plan import Plan
+from opsieve.fuzz.triage.diagnose import Diagnoser, Diagnosis
 from opsieve.fuzz.verdict import Failure, Verdict
 from opsieve.fuzz.workers.worker import Deadline
 from opsieve.reference.case import Case

@@ -138,7 +138,7 @@ class Display:
         waiting = [
             reported for reported in list(self._report.findings) if not (_is_urgent(reported) or reported.acceptance)
         ]
-        line = f"{self._report.total():,} cases, {self._report.total('failed'):,} failed"
+        line = f"{wording.counted(self._report.total(), 'case')}, {self._report.total('failed'):,} failed"
         return f"{line} ({wording.counted(len(waiting), 'lesser finding')}, shown at the end)" if waiting else line
 
     def _tick(self) -> None:

@@ -7,6 +7,7 @@ severity. That takes a run of the backend to tell, so fuzz/triage/migration.py a
 import contextlib
 import math
 import re
+from decimal import Decimal
 from typing import Any
 
 from opsieve.corpus.causes import Feature, Particular, Topic, Trait, is_death
@@ -66,16 +67,15 @@ def _variation(words: str) -> Variation:
 
 
 def _error(message: str) -> dict[str, Any] | None:
-    """The message has the first wrong element only. Where there are more, the worst is taken to be four times that."""
-    if not (match := _ANSWERS.match(message)):
-        return None
-    try:
-        expected, got = float(match[1]), float(match[2])
-    except ValueError:  # bools
+    """The message has the first wrong element only, to a few digits, so the error is taken to be a little more."""
+    if not (match := _ANSWERS.match(message)) or match[1] in ("True", "False"):
         return None
     elements = int(match[3].replace(",", ""))
-    relative = abs(got - expected) / abs(expected) * (4 if elements > 1 else 1) if expected else math.inf
-    relative = 0 if got == expected else relative  # the sign of a zero
+    try:
+        expected, got = Decimal(match[1]), Decimal(match[2])
+        relative = 0 if got == expected else float(abs((got - expected) / expected)) * (4 if elements > 1 else 1.5)
+    except ArithmeticError:
+        relative = math.inf
     return {"ulps": None, "relative": relative if relative < _GARBAGE else None, "elements": elements}
 
 

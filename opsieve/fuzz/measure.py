@@ -30,15 +30,25 @@ def measured(oracle: Oracle, outputs: Sequence[Array], output: int, mask: Array)
     value = oracle.values[output]
     right, got = cast(value[mask], FLOAT64), cast(outputs[output][mask], FLOAT64)
     if is_float(value.dtype):
+        # Where other answers pass too, a small error may be on top of one of those.
+        nearest = cast(oracle.expected[output].nearest(outputs[output])[mask], FLOAT64)
+        right = np.where(_is_near(got, nearest) & ~_is_near(got, right), nearest, right)
         off, info = abs(got - right), finfo(value.dtype)
-        spacing = np.ldexp(float(info.eps), np.frexp(np.maximum(abs(right), float(info.smallest_normal)))[1] - 1)
+        size = np.where(right == 0, scale_of(value), abs(right))  # a zero has no ULP of its own
+        spacing = np.ldexp(float(info.eps), np.frexp(np.maximum(size, float(info.smallest_normal)))[1] - 1) * (
+            size != 0
+        )
         natures = _natures(oracle, outputs, output, mask, right, got)
     else:  # float64 cannot tell large integers apart
         off = abs(outputs[output][mask].astype(np.longdouble) - value[mask]).astype(FLOAT64)
         spacing, natures = np.ones_like(off), np.full(off.shape, Nature.GROSS)
     off = np.where(natures < natures.max(), 0, np.where(off == off, off, np.inf))
     relative = off.max() and off.max() / np.float64(scale_of(cast(value, FLOAT64)))
-    return natures, Error(_rounded((off / spacing).max()), _rounded(relative), len(off))
+    return natures, Error(_rounded(np.where(off, off / spacing, 0).max()), _rounded(relative), len(off))
+
+
+def _is_near(got: Array, right: Array) -> Array:
+    return np.asarray((abs(got - right) <= _OF_ELEMENT * abs(right)) & np.isfinite(right))
 
 
 def _rounded(size: float) -> float:
@@ -49,14 +59,14 @@ def _natures(oracle: Oracle, outputs: Sequence[Array], output: int, mask: Array,
     value, off = oracle.values[output], abs(got - right)
     is_subnormal = (right != 0) & (abs(right) < float(finfo(value.dtype).smallest_normal))
     is_lost = ~np.isfinite(right) | (is_subnormal & (got == 0))
-    is_near = off <= np.maximum(_OF_ELEMENT * abs(right), _OF_OUTPUT * scale_of(value))
-    if any(scale_of(cast(tensor.values, FLOAT64)) >= 1 / EXTREME for tensor in oracle.call.tensors):
+    is_near = _is_near(got, right) | (off <= _OF_OUTPUT * scale_of(value))
+    if not 0 < max((scale_of(cast(t.values, FLOAT64)) for t in oracle.call.tensors), default=0) < 1 / EXTREME:
         is_near |= off <= (_SLIGHT_POINTWISE if is_pointwise(oracle.op.plain) else _SLIGHT)
     if not (is_near | is_lost).all():
         with contextlib.suppress(Invalid, Opaque):
             is_near |= _is_sloppy(oracle, outputs, output, mask, right, got)
     natures = [Nature.ZERO_SIGN, Nature.SPECIAL, Nature.ROUNDING, Nature.SPECIAL]
-    return np.select([got == right, is_lost, is_near, is_subnormal], natures, Nature.GROSS)
+    return np.select([got == right, is_lost | (is_near & np.isinf(got)), is_near, is_subnormal], natures, Nature.GROSS)
 
 
 def _is_sloppy(oracle: Oracle, outputs: Sequence[Array], output: int, mask: Array, right: Array, got: Array) -> Array:

@@ -34,7 +34,7 @@ class Nature(IntEnum):
 
     ROUNDING = 0  # sloppy rounding, or an approximation
     ZERO_SIGN = 1  # only the sign of a zero is wrong
-    SPECIAL = 2  # the right value is NaN, infinite or subnormal
+    SPECIAL = 2  # the right value is NaN, infinite or subnormal, or 16-bit arithmetic overflowed
     GROSS = 3
 
 

@@ -31,6 +31,17 @@ class Expected(ABC):
         """How many elements have a bound too wide to say much."""
         return 0
 
+    def nearest(self, got: Array) -> Array:
+        """For each of these floats, the right value that lies closest, as far as that is simple to tell."""
+        return comparable(self.value)
+
+
+def closest(got: Array, answers: Sequence[Array]) -> Array:
+    """For each element, the answer that lies closest. NaN is the furthest."""
+    stacked = np.stack(np.broadcast_arrays(*answers))
+    gaps = np.nan_to_num(abs(stacked - comparable(got)), nan=np.inf)
+    return np.asarray(np.take_along_axis(stacked, gaps.argmin(0)[None], 0)[0])
+
 
 def same(a: Array, b: Array, signed_zero: bool = False) -> Array:
     """Equality, with every NaN equal to every other."""
@@ -88,6 +99,9 @@ class Between(Expected):
         if self.signed is not False:
             right &= ~self.signed | (np.signbit(got) == np.signbit(comparable(self.value)))
         return np.asarray(right)
+
+    def nearest(self, got: Array) -> Array:
+        return np.asarray(np.clip(comparable(got), self.low, self.high))
 
     def ranges(self, index: Shape) -> list[Range]:
         low, high, nan, signed = (

@@ -223,7 +223,7 @@ def test_sums_that_need_no_rounding_have_no_width(dtype, rng):
 def test_relaxed_rules_allow_whatever_strict_ones_do(name, dtype, rng):
     x = np.concatenate([arguments(rng, name, dtype), np.array([0, 1, -1, np.inf, -np.inf, np.nan], dtype)])
     strict = LIBRARY[name][0](real(x, dtype))
-    with Context(Rules(relaxed=True)):
+    with Context(Rules("relaxed")):
         relaxed = LIBRARY[name][0](real(x, dtype))
     assert (np.isnan(strict.low) | ((relaxed.low <= strict.low) & (strict.high <= relaxed.high))).all()
     assert (relaxed.nan == strict.nan).all()
@@ -245,11 +245,11 @@ def test_relaxed_rules_allow_whatever_strict_ones_do(name, dtype, rng):
     ],
 )
 def test_relaxed_errors_are_those_of_the_table(name, x, y, error):
-    assert accuracy.error(name, precision(FLOAT32, Rules(relaxed=True)), np.float64(x), np.float64(y)) == error
+    assert accuracy.error(name, precision(FLOAT32, Rules("relaxed")), np.float64(x), np.float64(y)) == error
 
 
 def test_relaxed_pow_multiplies_the_error_of_its_logarithm():
     base, exponent = np.float64(1 + 2**-20), 2**22
     derived = 2 ** (exponent * (np.log2(base) + 2**-21))
-    error = accuracy.error("pow", precision(FLOAT32, Rules(relaxed=True)), base, base**exponent)
+    error = accuracy.error("pow", precision(FLOAT32, Rules("relaxed")), base, base**exponent)
     assert derived - base**exponent <= error <= 1.01 * (derived - base**exponent)

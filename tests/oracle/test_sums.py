@@ -61,13 +61,13 @@ def test_tf32_operands_pass_when_declared(relaxed, carry):
     for _ in range(200):
         x, y = (values(rng, shape, FLOAT32, 0.15) for shape in [(6, 3), (3, 6)])
         p, q = (((v.view(np.int32) + carry) & -0x2000).view(FLOAT32) for v in (x, y))
-        with Context(Rules(relaxed, tf32=True)):
+        with Context(Rules("relaxed" if relaxed else "strict", tf32=True)):
             bound = dot(np.matmul, real(x, FLOAT32), real(y, FLOAT32), 3)
         assert accepts(bound, in_any_order(rng, [np.outer(p[:, k], q[k]) for k in range(3)])).all()
 
 
 def test_tf32_keeps_small_normal_operands_under_relaxed_rules():
-    with Context(Rules(relaxed=True, tf32=True)):
+    with Context(Rules("relaxed", tf32=True)):
         bound = dot(np.matmul, real(np.float32([2.0**-120]), FLOAT32), real(np.float32([2.0**100]), FLOAT32), 1)
     assert bound.low == bound.high == 2.0**-20
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, cast
 
 from opsieve.backends.declaration import Declaration, scope_of
@@ -25,7 +26,7 @@ _COMPUTING = [_FAST[0], *_NARROW, _FAST[1], *(narrow | fast for fast in _FAST fo
 _DECADES = [float(f"1e-{digits}") for digits in range(14, 0, -1)]
 _TOLERANCES = [pair for size in _DECADES for pair in ((size, 0), (0, size), (size, size))]
 _MOST_TRIED = 60  # of the survey's failures
-_LOSS = 4  # what leaving out a call that passes costs, against leaving out one that fails
+_LEAST_FIT = 0.55  # a limit that leaves out every call scores a half
 
 
 def declaration(
@@ -40,7 +41,7 @@ def declaration(
         found = _first_passing(worker, settings, cases, [*_COMPUTING, *({"tolerance": t} for t in _TOLERANCES)])
     elif symptom.severity == Severity.EDGE and failure.kind != "missed-error":
         if failure.kind == "value":
-            found = _first_passing(worker, settings, cases[:1], [{"subnormals": False}, *_FAST])
+            found = _first_passing(worker, settings, cases[:1], [{"subnormals": False}, *_COMPUTING])
         found = found or _best_limit(symptom, alike, taken)
     return ", ".join(f"{key}={value!r}".replace("'", '"') for key, value in (found or {}).items())
 
@@ -67,7 +68,7 @@ def _best_limit(symptom: Symptom, alike: Sequence[Symptom], taken: Surveyed | No
     call = symptom.case.calls[symptom.failure.call]
     if call.results or symptom.case.is_huge:
         return None
-    op, failing = ops.named(call.op), [each.case.calls[0] for each in alike]
+    op, failing = ops.named(call.op), [call, *(each.case.calls[0] for each in alike)]
     passing = [taken.stream.case(i).calls[0] for i, mark in enumerate(taken.marks) if mark == PASSED] if taken else []
     scored = []
     for keywords in _limits(op, call, passing, symptom.failure):
@@ -76,11 +77,12 @@ def _best_limit(symptom: Symptom, alike: Sequence[Symptom], taken: Surveyed | No
         except UsageError:
             continue
         if not scope.holds(op, call):
-            removed, lost = (sum(not scope.holds(op, each) for each in calls) for calls in (failing, passing))
-            # A refusal is meant, so its limit must fit it. For a fault at the edge, any that avoids it will do.
-            scored.append((removed - _LOSS * lost if symptom.failure.is_refusal else removed, keywords))
-    score, best = max(scored, key=lambda pair: pair[0], default=(-1, None))
-    return best if score >= 0 else None
+            removed, lost = (
+                fmean([not scope.holds(op, each) for each in calls] or [0]) for calls in (failing, passing)
+            )
+            scored.append((removed - lost / 2, keywords))
+    score, best = max(scored, key=lambda pair: pair[0], default=(0, None))
+    return best if score > _LEAST_FIT else None
 
 
 def _limits(op: Op, call: Call, passing: Sequence[Call], failure: Failure) -> Iterator[Keywords]:

@@ -27,6 +27,13 @@ class Symptom:
         found = features.of_failure(self.case, self.failure)
         return found | {Trait.REGRESSION} if self.is_regression else found
 
+    def has(self, needs: Features) -> bool:
+        """Most needs take an evaluation of the reference to tell, but a shape and floats do not."""
+        has_floats = any(is_float(tensor.dtype) for tensor in self.case.tensors)
+        return (
+            needs <= features.of_shape(self.case) | ({Trait.FLOATS} if has_floats else set()) or needs <= self.features
+        )
+
     @cached_property
     def severity(self) -> Severity:
         return severity(self.case, self.failure)
@@ -68,7 +75,7 @@ class Known:
         return (
             self.cause.signature == symptom.failure.signature
             and self._reaches(symptom.severity)
-            and (not self.complete or self.cause.needs <= symptom.features)
+            and (not self.complete or symptom.has(self.cause.needs))
             and not self.rules_out(symptom)
         )
 
@@ -98,7 +105,7 @@ class Known:
         """Whether the failure lies where this cause is known to do no harm, or less."""
         if self.spares(symptom.case) or self._is_past(symptom):
             return True
-        if Trait.FLOATS in self.cause.needs and Trait.FLOATS not in symptom.features:
+        if not symptom.has(self.cause.needs & {Trait.FLOATS}):
             return True
         end, wrong = self.facts.only_at, symptom.failure.wrong
         return bool(end and wrong and wrong.shape and not wrong.axes_ending(end))

@@ -67,7 +67,7 @@ class Ledger:
 
     def other_causes(self, symptom: Symptom) -> Callable[[Symptom], bool]:
         """Tells the failures that minimizing this one must not slide into."""
-        apart = [k for k, _ in self._known if k.rules_out(symptom) or (k.cause.severity or 0) > symptom.severity]
+        apart = [k for k, _ in self._known if k.rules_out(symptom)]
         return lambda other: any(known.explains(other) for known in apart)
 
     def survey(self, size: str = "", settings: Settings | None = None) -> Surveyed | None:

@@ -9,7 +9,7 @@ import numpy as np
 from opsieve.reference.bounds.precision import Precision
 from opsieve.reference.bounds.real import Real
 from opsieve.reference.dtypes import Array, DType, comparable
-from opsieve.reference.expected import Between, Range, expect, points
+from opsieve.reference.expected import Between, Range, closest, expect, points
 from opsieve.reference.shapes import Shape
 
 
@@ -30,6 +30,9 @@ class BetweenOrOverflowed(Between):
         for outcome in self.outcomes:
             right = right | (comparable(got) == outcome)
         return np.asarray(right)
+
+    def nearest(self, got: Array) -> Array:
+        return closest(got, [Between.nearest(self, got), *self.outcomes])
 
     def ranges(self, index: Shape) -> list[Range]:
         further = np.array([outcome[index] for outcome in self.outcomes])

@@ -11,7 +11,7 @@ import numpy as np
 
 from opsieve.reference.bounds.real import Real, converted
 from opsieve.reference.dtypes import Array, DType, Operand, cast
-from opsieve.reference.expected import Expected, Range, expect
+from opsieve.reference.expected import Expected, Range, closest, expect
 from opsieve.reference.shapes import Shape
 
 
@@ -23,6 +23,9 @@ class OneOf(Expected):
 
     def accepts(self, got: Array, outputs: Sequence[Array]) -> Array:
         return np.asarray(np.any([answer.accepts(got, outputs) for answer in self.answers], axis=0))
+
+    def nearest(self, got: Array) -> Array:
+        return closest(got, [answer.nearest(got) for answer in self.answers])
 
     def ranges(self, index: Shape) -> list[Range]:
         return [part for answer in self.answers for part in answer.ranges(index)]
