@@ -64,5 +64,6 @@ def findings_page() -> str:
         f"{written_part(FINDINGS_PAGE)}"
         f"{len(cases)} causes: {', '.join(f'{count} in `{name}`' for name, count in counts.items())}.\n"
         f"By the severity of the stored case: {ranked}.\n\n"
-        f"| project | severity | call | expected | got | cause |\n|---|---|---|---|---|---|\n{''.join(map(_line, cases))}"
+        "| project | severity | call | expected | got | cause |\n|---|---|---|---|---|---|\n"
+        + "".join(map(_line, cases))
     )
