@@ -1,4 +1,4 @@
-"""Cases a second on a compiler, with a compile for each family of cases and with one for each case.
+"""Cases a second on a compiler, with a compile for each compile group of cases and with one for each case.
 
 python -m benchmarks.compile_reuse [BACKEND]
 """
@@ -10,14 +10,15 @@ from pathlib import Path
 
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_TIMEOUT
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.plan import Plan
-from opsieve.fuzz.report import JUDGED
-from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import Deadline, Worker
+from opsieve.fuzz.campaign.plan import Plan
+from opsieve.fuzz.campaign.report import JUDGED
+from opsieve.fuzz.execute.executor import Deadline, Request
+from opsieve.fuzz.execute.forked.fork_server import ForkServer
+from opsieve.fuzz.execute.forked.worker import Worker
+from opsieve.fuzz.generate.stream import Stream
 
 OPS = "add", "exp", "sum", "softmax", "cumsum", "matmul", "where", "gather", "cat", "max_pool2d"
-FAMILIES = 10  # of each op
+GROUPS = 10  # of each op
 
 
 def measured(worker: Worker, streams: list[Stream]) -> float:
@@ -26,20 +27,18 @@ def measured(worker: Worker, streams: list[Stream]) -> float:
     worker.start()
     started, judged = time.monotonic(), 0
     for stream in streams:
-        for progress in worker.run(stream, range(FAMILIES * stream.family), Settings()):
+        for progress in worker.run(Request(stream, range(GROUPS * stream.group), Settings())):
             judged += progress.passed + bool(progress.verdict and progress.verdict.outcome in JUDGED)
     seconds = time.monotonic() - started
-    print(
-        f"families of {streams[0].family}: {judged:,} cases judged in {seconds:.1f} s, {judged / seconds:.1f} a second"
-    )
+    print(f"groups of {streams[0].group}: {judged:,} cases judged in {seconds:.1f} s, {judged / seconds:.1f} a second")
     return judged / seconds
 
 
 def main(backend: str = "tvm") -> None:
-    with Nursery(0) as nursery:
-        (worker := Worker(nursery, backend, DEFAULT_TIMEOUT, Deadline())).start()
-        streams = list(Plan([backend], Path(), 1, OPS).streams(worker.scopes))
-        alone = measured(worker, [replace(stream, family=1) for stream in streams])
+    with ForkServer(0) as fork_server:
+        (worker := Worker(fork_server, backend, DEFAULT_TIMEOUT, Deadline())).start()
+        streams = list(Plan([backend], Path(), 1, OPS).streams(worker.contracts))
+        alone = measured(worker, [replace(stream, group=1) for stream in streams])
         print(f"{measured(worker, streams) / alone:.1f} times")
 
 

@@ -17,9 +17,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from opsieve.corpus.store import read_all
-from opsieve.fuzz.checkpoint import Checkpoint
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.workers.memory import resident
+from opsieve.fuzz.campaign.checkpoint import Checkpoint
+from opsieve.fuzz.execute.memory import resident
+from opsieve.fuzz.generate.stream import Stream
 from tests.conftest import BACKENDS, Workspace, wait_for
 
 KILLS, PARTS = 50, 6

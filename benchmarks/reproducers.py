@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 
 from opsieve.cli.cases import replayer
 from opsieve.corpus.store import read_all
-from opsieve.fuzz.replay import default_backends
-from opsieve.fuzz.repro import script
+from opsieve.fuzz.campaign.replay import default_backends
+from opsieve.reports.repro import script
 
 # Each script gets a fork of one process, since importing torch's exporter takes longer than most of them.
 RUNNER = """
@@ -40,7 +40,7 @@ def main(paths: list[str], folder: Path) -> int:
                 problems.append(f"{stored.path} passes")
             raised = failure and re.match(r"\w+: (\w+):", failure.detail)
             signs.append(failure.message if failure and failure.kind == "launch" else raised[1] if raised else "")
-            path.write_text(script(stored.entry, replaying.worker(backend), failure))
+            path.write_text(script(stored.entry, replaying.executor(backend), failure))
     codes = subprocess.check_output([sys.executable, "-c", RUNNER, *scripts], text=True).split()
     for stored, path, code, sign in zip(cases, scripts, codes, signs, strict=True):
         log = Path(f"{path}.log").read_text()

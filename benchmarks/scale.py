@@ -14,10 +14,9 @@ import time
 from pathlib import Path
 
 from benchmarks.faults import opsieve
-from opsieve.reference.case import Call, Case, Tensor
-from opsieve.reference.dtypes import FLOAT32, INT8
-from opsieve.reference.shapes import dense_strides
-from opsieve.reference.storage import PERIOD, Recipe, Storage
+from opsieve.case import Call, Case, Recipe, Storage, Tensor, dense_strides
+from opsieve.case.dtypes import FLOAT32, INT8
+from opsieve.case.storage import PERIOD
 
 CAP = "--memory", "9G"
 # An op, its input and further arguments, and the bytes of output for each element of input.

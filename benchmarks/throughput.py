@@ -23,18 +23,18 @@ from hypothesis.extra import numpy as hnp
 from opsieve import opencl
 from opsieve.backends.loading import load
 from opsieve.backends.opencl.ops import FUNCTIONS
+from opsieve.case import Call, Case, Recipe, Storage, Tensor
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_TIMEOUT
-from opsieve.fuzz.plan import Plan
-from opsieve.fuzz.runner import LocalRunner
-from opsieve.fuzz.verdict import Side
-from opsieve.fuzz.workers import board
-from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.serve import verdicts
-from opsieve.fuzz.workers.worker import Deadline, Request, Worker
-from opsieve.reference.case import Call, Case, Tensor
+from opsieve.fuzz.campaign.plan import Plan
+from opsieve.fuzz.execute import heartbeat
+from opsieve.fuzz.execute.executor import Deadline, Request
+from opsieve.fuzz.execute.forked.fork_server import ForkServer
+from opsieve.fuzz.execute.forked.worker import Worker
+from opsieve.fuzz.execute.judging import Options, progress_on
+from opsieve.fuzz.judge.runner import LocalRunner
+from opsieve.fuzz.judge.verdict import Side
 from opsieve.reference.op import CATALOGUE
-from opsieve.reference.storage import Recipe, Storage
 
 ADD = "fuzz", "--op", "add", "--size", "small", "--seed", "1"
 CASES, EACH_OP = 20_000, 400
@@ -84,11 +84,12 @@ def add() -> None:
 
 def catalogue() -> None:
     rates, plain = {}, baseline()
-    with Nursery() as nursery:
-        (worker := Worker(nursery, "opencl", DEFAULT_TIMEOUT, Deadline())).start()
-        for stream in Plan([], Path(), 1, sorted(CATALOGUE), size="small").streams(worker.scopes):
-            list(worker.run(stream, range(EACH_OP, EACH_OP + 60), Settings()))  # loads its kernels
-            rates[stream.op] = EACH_OP / timed(lambda s=stream: list(worker.run(s, range(EACH_OP), Settings())))
+    with ForkServer() as fork_server:
+        (worker := Worker(fork_server, "opencl", DEFAULT_TIMEOUT, Deadline())).start()
+        for stream in Plan([], Path(), 1, sorted(CATALOGUE), size="small").streams(worker.contracts):
+            list(worker.run(Request(stream, range(EACH_OP, EACH_OP + 60), Settings())))  # loads its kernels
+            request = Request(stream, range(EACH_OP), Settings())
+            rates[stream.op] = EACH_OP / timed(lambda request=request: list(worker.run(request)))
     plain, ranked = (plain + baseline()) / 2, sorted(rates, key=rates.__getitem__)
     median = statistics.median(rates.values())
     print(f"Hypothesis: {plain:.0f} a second; the median op {median:.0f}, {median / plain:.1f} times that")
@@ -96,8 +97,8 @@ def catalogue() -> None:
 
 
 def scale() -> None:
-    with Nursery() as nursery:
-        (worker := Worker(nursery, "opencl", DEFAULT_TIMEOUT, Deadline())).start()
+    with ForkServer() as fork_server:
+        (worker := Worker(fork_server, "opencl", DEFAULT_TIMEOUT, Deadline())).start()
         for op, operands in ("add", ["input", "other"]), ("exp", ["input"]), ("sum", ["input"]):
             each = []
             for size in (10**6, 10**7):
@@ -122,12 +123,12 @@ def peak() -> None:
     print(f"the largest process: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MiB")
 
 
-class Stopwatch(board.Board):
+class Stopwatch(heartbeat.Heartbeat):
     """Adds up the time that a worker's loop spends on each side."""
 
     def __init__(self) -> None:
-        super().__init__((backing := board.backing()).fileno())
-        self.spent, self._now, self._since, self._backing = Counter[str](), "", time.perf_counter(), backing
+        super().__init__()
+        self.spent, self._now, self._since = Counter[str](), "", time.perf_counter()
 
     def enter(self, side: Side) -> None:
         self.turn_to(side.name.split("_")[0].lower())
@@ -137,21 +138,15 @@ class Stopwatch(board.Board):
         self._now, self._since = name, now
 
 
-class InProcess(LocalRunner):
-    """So that the exchange between a worker's two processes is left out."""
-
-    compiles, is_spent = 0, False
-
-
 def shares() -> None:
     backend, _ = load("opencl")
-    (stream,) = Plan([], Path(), 1, ["add"], size="small").streams(backend.scopes)
+    (stream,) = Plan([], Path(), 1, ["add"], size="small").streams(backend.contracts)
     for count in (300, 5000):
-        request, watch = Request(stream, range(count), Settings(), 1, 2**30, False, {}), Stopwatch()
-        for _ in verdicts(request, InProcess(backend), watch):
+        request, watch = Request(stream, range(count), Settings()), Stopwatch()
+        for _ in progress_on(request, Options(), LocalRunner(backend), watch):  # without the exchange of two processes
             pass
     drawing = timed(lambda: [[storage.data for storage in stream.case(i).storages] and None for i in range(count)])
-    watch.spent.update(generation=drawing, reference=-drawing)  # the board does not tell these two apart
+    watch.spent.update(generation=drawing, reference=-drawing)  # the heartbeat does not tell these two apart
     print(", ".join(f"{name} {spent / watch.spent.total():.0%}" for name, spent in watch.spent.items() if name))
 
     x = np.ones((2, 3), np.float32)

@@ -3,14 +3,11 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from opsieve.case import Tensor
+from opsieve.case.printer import Printer, show_call, show_value
 from opsieve.corpus.store import Stored, read_all
-from opsieve.fuzz.text import show_value
 from opsieve.reference import ops
-from opsieve.reference.case import Result, Tensor
 
 FINDINGS_PAGE = Path(__file__).with_name("findings.md")
 _CASES = FINDINGS_PAGE.parents[1] / "findings"
@@ -26,13 +23,7 @@ def written_part(page: Path) -> str:
     return f"{page.read_text(encoding='utf-8').partition(_GENERATED)[0]}{_GENERATED}\n"
 
 
-def _brief(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"({', '.join(map(_brief, value))})"
-    if isinstance(value, Result):
-        return f"out{value.call}"
-    if not isinstance(value, Tensor):
-        return value.name if isinstance(value, np.dtype) else repr(value)
+def _brief(value: Tensor, _: str) -> str:
     listed = f"[{', '.join(map(show_value, value.array.ravel()))}]" * (0 < value.size <= _LISTED)
     shape = f"({','.join(map(str, value.shape))})" * (value.ndim != 1 or not listed)
     return f"{value.dtype.name}{shape}{listed}"
@@ -42,8 +33,8 @@ def _line(stored: Stored) -> str:
     entry, finding, calls = stored.entry, stored.entry.finding, []
     assert finding
     for call in entry.case.calls:
-        positional, keywords = ops.named(call.op).split({name: _brief(value) for name, value in call.args.items()})
-        calls.append(f"{call.op}({', '.join([*positional, *map('='.join, keywords.items())])})")
+        texts = Printer(_brief, "{}", lambda call: False).arguments(call)
+        calls.append(show_call(call.op, *ops.named(call.op).split(texts)))
     message = finding.message.splitlines()[0]
     if answers := re.search(r"^output.*?expected (.*?), got (.*?)(; bound|, the poison|$)", message):
         expected, got = answers[1], answers[2]

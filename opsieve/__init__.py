@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opsieve.backends.compilers.declared import compiler
     from opsieve.backends.kernel import implements
+    from opsieve.cases import Case
     from opsieve.checking import check
     from opsieve.errors import Unsupported
-    from opsieve.reference.case import Case
 
 __all__ = ["Case", "Unsupported", "check", "compiler", "implements"]
 
 _HOMES = {
-    "Case": "reference.case",
+    "Case": "cases",
     "Unsupported": "errors",
     "check": "checking",
     "compiler": "backends.compilers.declared",

@@ -1,30 +1,32 @@
 """`opsieve.check`: fuzzing from inside a test."""
 
-import functools
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-from opsieve.backends.declaration import Declaration, scope_of, with_signature
+from opsieve.backends.declaration import Declaration, contract_of, with_signature
 from opsieve.backends.kernel import declarations_of
-from opsieve.backends.opencl.limits import PROFILES
-from opsieve.backends.parcel import Parcel, is_opening
+from opsieve.backends.limits import PROFILES
+from opsieve.backends.pickled import PickledKernel, is_opening
 from opsieve.corpus.causes import Severity
 from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Corpus
 from opsieve.defaults import DEFAULT_TIMEOUT
 from opsieve.errors import UsageError, printable, unknown
-from opsieve.fuzz import floating_point, interrupts, wording
-from opsieve.fuzz.campaign import MOST_LINES, Campaign
-from opsieve.fuzz.plan import Plan
-from opsieve.fuzz.replay import Replayer
-from opsieve.fuzz.report import Report
-from opsieve.fuzz.sizes import SIZES
-from opsieve.fuzz.workers.nursery import Nursery, shared_nursery
-from opsieve.fuzz.workers.worker import Worker
+from opsieve.fuzz import interrupts
+from opsieve.fuzz.campaign.plan import Plan
+from opsieve.fuzz.campaign.replay import Replayer
+from opsieve.fuzz.campaign.report import Report
+from opsieve.fuzz.campaign.run import MOST_LINES, Campaign
+from opsieve.fuzz.execute.forked.fork_server import ForkServer, shared_fork_server
+from opsieve.fuzz.execute.forked.worker import Worker
+from opsieve.fuzz.generate.sizes import SIZES
+from opsieve.fuzz.judge import floating_point
 from opsieve.reference import ops
+from opsieve.reports import wording
 
 PREFIX = "check:"  # of the name that the corpus knows such a function by
 
@@ -55,7 +57,7 @@ def check(
     known, size = ops.named(op), size or ("small" if sanitize else "mixed")
     declarations = [earlier | declared for earlier in declarations_of(op, function)] or [declared]
     for declaration in declarations:
-        with_signature(scope_of(known, declaration), known, function)
+        with_signature(contract_of(known, declaration), known, function)
     if size not in SIZES:
         raise unknown("size", size, SIZES)
     if limits is not None and limits not in PROFILES:
@@ -66,14 +68,14 @@ def check(
     least = Severity.named(fail_on)
 
     name = getattr(function, "__qualname__", type(function).__name__).replace(".<locals>", "")
-    backend = Parcel.of(PREFIX + name, (known, function, declarations), getattr(function, "__module__", None))
-    nursery, settings = shared_nursery(), Settings(limits, sanitize=sanitize)
-    nursery.lines_left = MOST_LINES
+    backend = PickledKernel.of(PREFIX + name, (known, function, declarations), getattr(function, "__module__", None))
+    fork_server, settings = shared_fork_server(), Settings(limits, sanitize=sanitize)
+    fork_server.lines_left = MOST_LINES
     with floating_point.default_mode(), interrupts.never_lost(), tempfile.TemporaryDirectory() as scratch:
         folder = Path(corpus or scratch)
-        replayed = _replayed(Corpus(folder), op, backend, timeout, nursery)
+        replayed = _replayed(Corpus(folder), op, backend, timeout, fork_server)
         plan = Plan([backend], folder, seed, [op], (), cases, seconds, 1, size, timeout, settings, fail_on=least)
-        (campaign := Campaign(plan)).run(functools.partial(Worker, nursery))
+        (campaign := Campaign(plan)).run(partial(Worker, fork_server))
     report = campaign.report
     if report.interrupted:
         raise KeyboardInterrupt
@@ -89,9 +91,9 @@ def check(
         raise AssertionError(printable(f"{op} is untested: {untested[0].why}"))
 
 
-def _replayed(corpus: Corpus, op: str, backend: Parcel, timeout: float, nursery: Nursery) -> Report:
+def _replayed(corpus: Corpus, op: str, backend: PickledKernel, timeout: float, fork_server: ForkServer) -> Report:
     report = Report()
-    with Replayer(nursery, timeout) as replayer:
+    with Replayer(partial(Worker, fork_server), timeout) as replayer:
         for stored in corpus.read()[0]:
             if (finding := stored.entry.finding) and (finding.backend, finding.cause.op) == (backend, op):
                 replayer.replay(stored, [backend], report)

@@ -7,21 +7,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opsieve.encoding import decoded
-from opsieve.errors import UsageError, unknown
+from opsieve.errors import UsageError
+from opsieve.schema import Record, checked
 
 DEFAULT_CORPUS = "opsieve-corpus"
 
-_TEXT, _NUMBER, _FLAG = "a string", "a whole number", "true or false"
-_TEXTS, _AMOUNT = "a string or a list of them", "a number or a string"
-_KEYS = {
-    **dict.fromkeys(("backend", "op", "dtype"), _TEXTS),
-    **dict.fromkeys(("corpus", "size", "limits", "accuracy", "fail-on"), _TEXT),
-    **dict.fromkeys(("cases", "seed", "jobs", "chain"), _NUMBER),
-    **dict.fromkeys(("time", "timeout", "minimize", "memory"), _AMOUNT),
-    **dict.fromkeys(("invalid", "sanitize"), _FLAG),
-}
-_TYPES = {_TEXT: (str,), _NUMBER: (int,), _FLAG: (bool,), _TEXTS: (str,), _AMOUNT: (int, float, str)}
+
+class _Table(Record, rename="kebab"):
+    """`backend` and `corpus`, and defaults for the flags of `fuzz`."""
+
+    backend: str | list[str] = []  # noqa: RUF012 - msgspec copies it
+    op: str | list[str] | None = None
+    dtype: str | list[str] | None = None
+    corpus: str = ""
+    size: str | None = None
+    limits: str | None = None
+    accuracy: str | None = None
+    fail_on: str | None = None
+    cases: int | None = None
+    seed: int | None = None
+    jobs: int | None = None
+    chain: int | None = None
+    time: float | str | None = None
+    timeout: float | str | None = None
+    minimize: float | str | None = None
+    memory: int | float | str | None = None
+    invalid: bool | None = None
+    sanitize: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -39,9 +51,11 @@ def read_config(start: Path | None = None) -> Config:
         return Config()
     path = folder / "pyproject.toml"
     try:
-        text = decoded(path.read_bytes())
+        text = path.read_text("utf-8-sig")
         # Someone else's file is not ours to complain about.
-        options = _checked(tomllib.loads(text).get("tool", {})) if "opsieve" in text else {}
+        options = _options(tomllib.loads(text).get("tool", {})) if "opsieve" in text else {}
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text: {error}") from None
     except (OSError, ValueError) as error:
         raise UsageError(f"{path}: {error}") from None
     named, corpus = options.pop("backend", []), options.pop("corpus", "")
@@ -49,16 +63,7 @@ def read_config(start: Path | None = None) -> Config:
     return Config(path, tuple(backends), Path(os.path.relpath(folder / corpus)) if corpus else Config.corpus, options)
 
 
-def _checked(tools: Any) -> dict[str, Any]:
-    table = tools.get("opsieve", {}) if isinstance(tools, dict) else None
-    if not isinstance(table, dict):
-        raise UsageError("[tool.opsieve] must be a table")
-    options = {}
-    for key, value in table.items():
-        if key not in _KEYS:
-            raise unknown("key in [tool.opsieve]:", key, _KEYS)
-        items = value if _KEYS[key] == _TEXTS and isinstance(value, list) else [value]
-        if any(type(item) not in _TYPES[_KEYS[key]] for item in items):
-            raise UsageError(f"{key!r} in [tool.opsieve] must be {_KEYS[key]}")
-        options[key] = items if _KEYS[key] == _TEXTS else value
-    return options
+def _options(tools: Any) -> dict[str, Any]:
+    table = tools.get("opsieve", {}) if isinstance(tools, dict) else tools
+    checked(table, _Table, "[tool.opsieve]", strict=True)
+    return {key: [v] if key in ("backend", "op", "dtype") and isinstance(v, str) else v for key, v in table.items()}

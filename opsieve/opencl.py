@@ -1,10 +1,10 @@
 """The public API for launching OpenCL kernels from `implements(..., arrays="opencl")` functions."""
 
-from opsieve.backends.opencl.limits import Limits, use_limits
+from opsieve.backends.limits import Limits, use_limits
+from opsieve.backends.opencl.instrumentation import checked
 from opsieve.backends.opencl.program import Program, lanes, limits, local
 from opsieve.backends.opencl.sanitizer import use_sanitizer
 from opsieve.backends.opencl.tensor import Tensor, empty, upload
-from opsieve.backends.opencl.trials import checked
 from opsieve.errors import DeviceFault
 
 __all__ = [

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from opsieve.case.dtypes import ALL, FLOATS, INDICES, INTEGERS, NUMBERS, result_type
 from opsieve.errors import require
 from opsieve.reference import ops as _catalogue
 from opsieve.reference.bounds.real import Real, choose, factor, joined, real
 from opsieve.reference.bounds.sums import dot, summed
-from opsieve.reference.dtypes import ALL, FLOATS, INDICES, INTEGERS, NUMBERS, result_type
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.sampler import Domain, Sampler
 from opsieve.reference.shapes import broadcast
 
@@ -19,6 +19,7 @@ __all__ = [
     "INTEGERS",
     "NUMBERS",
     "Domain",
+    "Is",
     "Real",
     "Sampler",
     "broadcast",

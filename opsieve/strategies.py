@@ -7,13 +7,13 @@ from typing import Unpack
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from opsieve.backends.declaration import Declaration, scope_of
+from opsieve.backends.declaration import Declaration, contract_of
+from opsieve.cases import Case
 from opsieve.errors import UsageError, unknown
-from opsieve.fuzz import floating_point
-from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge import floating_point
 from opsieve.fuzz.minimize.shrink import HypothesisDraws
 from opsieve.reference import disputes, ops
-from opsieve.reference.case import Case
 
 __all__ = ["cases"]
 
@@ -29,20 +29,24 @@ class _WeightedDraws(HypothesisDraws):
 def cases(op: str, *, size: str = "small", **declared: Unpack[Declaration]) -> st.SearchStrategy[Case]:
     """Valid calls of the op, within a declaration like that of `implements`. See `Case.arguments` and `Case.verify`."""
     known = ops.named(op)
-    scope = scope_of(known, declared)
+    contract = contract_of(known, declared)
     if size not in _SIZES:
         raise unknown("size", size, _SIZES)
-    if scope.dtypes.isdisjoint(known.dtypes):
+    if contract.takes.dtypes.isdisjoint(known.dtypes):
         raise UsageError(f"{op} takes none of these dtypes, only {known.dtypes_in_words}")
-    stream = Stream(op, [scope], size)
+    stream = Stream(op, [contract], size)
     stream.check_drawable()
 
     @st.composite
     def drawn(draw: st.DrawFn) -> Case:
         with floating_point.default_mode():
-            # Redrawing until a call fits a narrow scope would use up Hypothesis's room for choices, so it gets a seed.
-            case = stream.case(draw(st.integers(0, 2**32))) if scope.is_narrow else stream.draw(_WeightedDraws(draw))
+            # Redrawing until a call fits would use up Hypothesis's room for choices, so it gets a seed.
+            case = (
+                stream.case(draw(st.integers(0, 2**32)))
+                if contract.takes.is_narrow
+                else stream.draw(_WeightedDraws(draw))
+            )
         assume(not disputes.kills_torch(case.calls[0]))  # it would take the test process along
-        return case
+        return Case(case.calls)
 
     return drawn()

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from opsieve.cli import main
-from opsieve.fuzz.workers import ONE_THREAD
+from opsieve.fuzz.execute.forked import ONE_THREAD
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -32,7 +32,7 @@ _SERVER.set_forkserver_preload(
         "opsieve.cli.commands",
         "opsieve.cli.fuzz",
         "opsieve.cli.corpus",
-        "opsieve.fuzz.workers.serve",
+        "opsieve.fuzz.execute.forked.serve",
         "opsieve.fuzz.minimize.shrink",
         "tests.conftest",
     ]

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import opsieve
-from opsieve.backends.scope import Scope
+from opsieve.backends.declaration import contract_of
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError
-from opsieve.fuzz.judge import judge
+from opsieve.fuzz.judge.judge import judge
+from opsieve.reference.ops import OPS
 from tests.oracle.harness import backend_of
 
 PLAIN = 'arrays="torch", finite=True, between=(-8, 8), mixed_dtypes=False'
@@ -100,6 +101,7 @@ def test_cuda_lies_between_strict_and_relaxed(op, x, error, least):
 
 
 def test_cuda_is_the_default_on_a_cuda_device_and_leaves_float64_strict():
-    assert [Scope(device="cuda:1", accuracy=own).rules().accuracy for own in ("", "strict")] == ["cuda", "strict"]
+    on_cuda, strict = {"arrays": "torch", "device": "cuda:1"}, {"accuracy": "strict"}
+    assert [contract_of(OPS["exp"], on_cuda | own).rules().accuracy for own in ({}, strict)] == ["cuda", "strict"]
     case = opsieve.Case.from_call("exp", np.float64([40]))
     assert judge(case, backend_of("exp", lambda x: np.exp(x) * (1 + 2**-52 * 20)), "cuda").failure

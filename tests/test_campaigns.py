@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from opsieve.corpus.store import read_all
-from opsieve.fuzz.combinations import UNKNOWN
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.schedule import Lane, adaptive_units
-from opsieve.fuzz.workers.worker import Progress
+from opsieve.fuzz.campaign.schedule import Target, adaptive_units
+from opsieve.fuzz.execute.combinations import UNKNOWN
+from opsieve.fuzz.execute.executor import Progress
+from opsieve.fuzz.generate.stream import Stream
 from tests.conftest import wait_for
 
 CHECKPOINT = Path(__file__).with_name("formats") / "checkpoint-1"
@@ -134,10 +134,10 @@ def test_worker_that_leaks_is_replaced_and_blamed_for_nothing(here):
 
 
 def test_timed_run_spends_more_on_an_op_whose_cases_are_still_new():
-    lanes = [Lane("", Stream(op), None) for op in ("exp", "add", "neg")]
-    units, spent = adaptive_units(lanes), Counter()
+    targets = [Target("", Stream(op), None) for op in ("exp", "add", "neg")]
+    units, spent = adaptive_units(targets), Counter()
     for _, unit in zip(range(300), units, strict=False):
-        op = unit.lane.stream.op
+        op = unit.target.stream.op
         tried = Counter(UNKNOWN._replace(size=index * (op == "add")) for index in unit.indices)
         unit.take(Progress(len(unit.indices), tried=tried))
         unit.seconds = len(unit.indices) * (0.01 if op == "neg" else 0.001)

@@ -10,16 +10,15 @@ import pytest
 import torch
 
 import opsieve
+from opsieve.case import Recipe, Result, Tensor, dtypes
+from opsieve.case.storage import PATTERNS
 from opsieve.corpus import files
 from opsieve.corpus.entry import Entry, Settings
 from opsieve.corpus.format import write_entry
 from opsieve.errors import UsageError
-from opsieve.fuzz.generate import Stream
-from opsieve.reference import dtypes
-from opsieve.reference.case import Result, Tensor
+from opsieve.fuzz.generate.stream import Stream
 from opsieve.reference.ops import OPS
 from opsieve.reference.oracle import oracles
-from opsieve.reference.storage import PATTERNS, Recipe
 
 SAMPLE = Path(__file__).with_name("formats") / "version-1.json"
 

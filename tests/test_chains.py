@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from opsieve.backends.loading import load
+from opsieve.case import Call, Case, Result, Tensor
 from opsieve.corpus import files
-from opsieve.fuzz import compare
-from opsieve.fuzz.judge import judge
-from opsieve.fuzz.plan import Plan
-from opsieve.reference.case import Call, Case, Result, Tensor
-from opsieve.reference.fused import Fused
+from opsieve.fuzz.campaign.plan import Plan
+from opsieve.fuzz.judge import compare
+from opsieve.fuzz.judge.judge import judge
 from opsieve.reference.oracle import invalidity
+from opsieve.reference.programs.fused import Fused
 from opsieve.reference.state import destination, programs, returned
 from tests.conftest import BACKENDS, EXAMPLES
 from tests.oracle.harness import TORCH, kernel_for, outputs_of
@@ -21,7 +21,7 @@ WIDE, EAGER = (load(str(BACKENDS / f"{name}_compiler.py"))[0] for name in ("wide
 
 
 def chains(backend, each, **plan):
-    streams = Plan([], None, 5, cases=each, size="small", chain=4, **plan).streams(backend.scopes)
+    streams = Plan([], None, 5, cases=each, size="small", chain=4, **plan).streams(backend.contracts)
     return [stream.case(index) for stream in streams for index in range(each)]
 
 

@@ -12,7 +12,7 @@ import torch
 from hypothesis import find, given, settings
 
 import opsieve
-from opsieve.backends import parcel
+from opsieve.backends import pickled
 from opsieve.errors import UsageError
 from tests.conftest import EXAMPLES
 
@@ -134,4 +134,4 @@ def test_library_outside_site_packages_is_not_taken_for_the_users_code(monkeypat
     for name, file in [("lib", "/src/lib/__init__.py"), ("lib._C", "/src/lib/_C.so"), ("mine", "/src/mine.py")]:
         monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
         module.__file__ = file
-    assert {"lib", "mine", "numpy", "json"} & parcel._users_modules().keys() == {"mine"}
+    assert {"lib", "mine", "numpy", "json"} & pickled._users_modules().keys() == {"mine"}

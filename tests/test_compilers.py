@@ -10,8 +10,8 @@ import opsieve
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.loading import load
 from opsieve.corpus.store import read_all
-from opsieve.fuzz.judge import judge
-from opsieve.fuzz.plan import Plan
+from opsieve.fuzz.campaign.plan import Plan
+from opsieve.fuzz.judge.judge import judge
 from tests.conftest import BACKENDS, ROOT
 
 FINDINGS = ROOT / "findings"
@@ -58,7 +58,7 @@ def test_inductor_compiles_past_the_recompile_limit_and_never_runs_eager():
 
 def test_one_compile_serves_a_family():
     backend, _ = load(str(BACKENDS / "eager_compiler.py"))
-    (stream,) = Plan([], None, 1, ["add"], cases=480, size="small").streams(backend.scopes)
+    (stream,) = Plan([], None, 1, ["add"], cases=480, size="small").streams(backend.contracts)
     cases, before = list(map(stream.case, range(480))), Route.compiles
     assert all(judge(case, backend).outcome == "passed" for case in cases)
     assert Route.compiles - before <= 480 / 20

@@ -6,8 +6,8 @@ import torch
 
 import opsieve
 from opsieve.errors import UsageError
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.judge import judge
+from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge.judge import judge
 from opsieve.reference.ops import OPS
 from tests.oracle.harness import backend_of, fuzz, outputs_of, verdict_on
 
@@ -21,7 +21,7 @@ def _sent(op, count=150, size="mixed", **declared):
         raise opsieve.Unsupported
 
     backend = backend_of(op, kernel, **declared)
-    stream = Stream(op, backend.scopes[op], size, seed=1)
+    stream = Stream(op, backend.contracts[op], size, seed=1)
     for index in range(count):
         backend.offers.taking(call := stream.case(index).calls[0])
         with pytest.raises(opsieve.Unsupported):

@@ -5,14 +5,15 @@ import pytest
 
 from benchmarks.detection import peers, sieve
 from benchmarks.detection.faults import FAULTS
-from opsieve.backends.scope import Scope
+from opsieve import Case
+from opsieve.backends.contract import Constraints, Contract
+from opsieve.case import Call, dtypes
 from opsieve.corpus.entry import Entry
 from opsieve.corpus.format import read_entry, write_entry
-from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.minimize.reduce import reduce
 from opsieve.fuzz.minimize.search import Search
-from opsieve.reference import dtypes
-from opsieve.reference.case import Call, Case
+from opsieve.fuzz.triage.features import of_case
 from opsieve.reference.shapes import is_channels_last
 
 
@@ -20,18 +21,19 @@ def _calls(op, count, **stream):
     return [Stream(op, **stream).case(index).calls[0].args for index in range(count)]
 
 
-def test_faults_are_many_and_every_control_passes():
-    assert len(FAULTS) >= 60 and sum(bool(fault.project) for fault in FAULTS.values()) == 24
-    assert [name for name, fault in FAULTS.items() if sieve.false_alarms(fault, 8, [])] == []
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, fault in FAULTS.items() if fault.size != "huge"])
+def test_fault_is_found_where_its_control_passes(name):
+    found = sieve.detect(FAULTS[name], seed=1)
+    assert found and not sieve.false_alarms(FAULTS[name], 8, [found.case])
 
 
 @pytest.mark.parametrize(
     "name", ["addcdiv_writes_to_a_copy", "mm_raises_leading_dimension", "conv_skips_descriptor_when_empty"]
 )
 def test_fault_is_found_and_minimized(name):
-    found = sieve.detect(FAULTS[name], seed=1, most=2000)
-    least = sieve.minimized(FAULTS[name], found).case
-    assert least.elements <= 32 and not sieve.false_alarms(FAULTS[name], 0, [found.case, least])
+    found = sieve.detect(FAULTS[name], seed=1, most=2000, minimize=True)
+    assert found.minimized.elements <= 32 and not sieve.false_alarms(FAULTS[name], 0, [found.case, found.minimized])
 
 
 def test_peers_find_a_plain_fault_and_miss_a_long_one():
@@ -43,7 +45,9 @@ def test_peers_find_a_plain_fault_and_miss_a_long_one():
 
 @pytest.fixture(scope="module")
 def tensors():
-    return [args["input"] for args in _calls("exp", 4000, scopes=[Scope(frozenset([dtypes.FLOAT32]))])]
+    return [
+        args["input"] for args in _calls("exp", 4000, contracts=[Contract(Constraints(frozenset([dtypes.FLOAT32])))])
+    ]
 
 
 def test_values_come_sorted_clustered_and_in_runs(tensors):
@@ -79,16 +83,16 @@ def test_counts_are_small_beside_long_axes_and_lists_are_long():
     assert any(len(a["tensors"]) > 64 for a in _calls("stack", 800, size="small"))
 
 
-def test_giant_goes_to_any_axis_and_any_argument():
+def test_huge_shape_goes_to_any_axis_and_any_argument():
     calls = _calls("conv1d", 300, size="huge")
     assert any(a["input"].ndim == 3 and a["input"].shape[0] > 65_535 for a in calls)
     assert any(a["weight"].shape[0] > 65_535 > a["input"].size for a in calls)
 
 
 @pytest.mark.parametrize("name", ["cumsum_offset_in_32_bits", "softmax_row_offset_in_32_bits"])
-def test_giant_that_overflows_an_offset_is_drawn(name):
+def test_shape_that_overflows_an_offset_is_drawn(name):
     fault = FAULTS[name]
-    stream = sieve.stream_of(fault, sieve.Runner(fault, bug=True), seed=1)
+    stream = Stream(fault.op, fault.backend(bug=True).contracts[fault.op], "huge", seed=1)
     assert any(fault.overflows(stream.case(index).calls[0]) for index in range(2000))
 
 
@@ -102,6 +106,8 @@ def test_giant_that_overflows_an_offset_is_drawn(name):
 )
 def test_arguments_that_go_together_are_minimized(op, args, keywords):
     case = Case.from_call(op, *args, **keywords)
-    search = Search(case, lambda other: other.tensors[0].size > 1 and keywords.keys() <= other.calls[0].args.keys())
+    search = Search(
+        case, lambda other: other.tensors[0].size > 1 and keywords.keys() <= other.calls[0].args.keys(), of_case
+    )
     reduce(search)
     assert search.best.elements <= 8

@@ -6,7 +6,7 @@ import numpy as np
 import torch.nn.functional as F
 
 from opsieve.backends.compilers import exporting
-from opsieve.reference.dtypes import BFLOAT16
+from opsieve.case.dtypes import BFLOAT16
 
 
 def ones(*shape: int) -> Any:

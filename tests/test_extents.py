@@ -4,13 +4,13 @@ import itertools
 
 import pytest
 
-from opsieve.backends.declaration import scope_of
+from opsieve.backends.declaration import contract_of
+from opsieve.case import Tensor, leaves
 from opsieve.errors import UsageError
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.generator import Generator
-from opsieve.fuzz.sizes import MOST
+from opsieve.fuzz.generate.generator import Generator
+from opsieve.fuzz.generate.sizes import MOST
+from opsieve.fuzz.generate.stream import Stream
 from opsieve.reference import ops
-from opsieve.reference.case import Tensor, leaves
 from opsieve.reference.op import CATALOGUE, OPS, Op
 from opsieve.reference.oracle import invalidity
 
@@ -24,7 +24,7 @@ BOUND = {
 
 
 def _stream(op, size="small", **declared):
-    return Stream(op, [scope_of(ops.named(op), declared)], size, seed=1)
+    return Stream(op, [contract_of(ops.named(op), declared)], size, seed=1)
 
 
 def _calls(op, count, size="small", **declared):
@@ -69,7 +69,7 @@ def test_several_pins_at_once(op, name, shape, declared, size):
     stream = _stream(op, size, extents={name: dict(enumerate(shape, -len(shape)))}, **declared)
     cases = [stream.case(index) for index in range(10)]
     assert {case.calls[0].args[name].shape[-len(shape) :] for case in cases} == {shape}
-    assert all(stream.scopes[0].holds(ops.named(op), case.calls[0]) for case in cases)
+    assert all(stream.contracts[0].takes.holds(ops.named(op), case.calls[0]) for case in cases)
     assert len({tuple(tensor.shape for tensor in case.tensors) for case in cases}) >= 6
     assert not invalidity(min(cases, key=lambda case: case.elements))
 
@@ -119,9 +119,9 @@ def test_case_depends_only_on_its_index_and_takes_few_runs(monkeypatch):
 
 
 def test_family_shares_its_shapes_and_differs_in_values():
-    stream = Stream("linear", [scope_of(OPS["linear"], {"extents": {"weight": {-2: 48}}})], "small", family=4)
+    stream = Stream("linear", [contract_of(OPS["linear"], {"extents": {"weight": {-2: 48}}})], "small", group=4)
     for start in range(0, 20, 4):
-        family = [stream.case(index) for index in stream.kin(start)]
+        family = [stream.case(index) for index in stream.compile_group(start)]
         assert len({tuple((t.shape, t.dtype) for t in case.tensors) for case in family}) == 1
         assert len({case.tensors[1].array.tobytes() for case in family}) > 1 or not family[0].tensors[1].size
 

@@ -1,14 +1,13 @@
-"""The generator reaches every class of input that it promises, and stays inside a kernel's scope."""
+"""The generator reaches every class of input that it promises, and stays inside a kernel's contract."""
 
 import math
 
 import numpy as np
 import pytest
 
-from opsieve.backends.scope import Scope
-from opsieve.fuzz.generate import Stream
-from opsieve.reference import dtypes
-from opsieve.reference.case import Tensor
+from opsieve.backends.contract import Constraints, Contract
+from opsieve.case import Tensor, dtypes
+from opsieve.fuzz.generate.stream import Stream
 from opsieve.reference.ops import OPS
 from opsieve.reference.oracle import oracles
 
@@ -66,7 +65,10 @@ def test_special_values(tensors):
 
 
 def test_values_land_on_boundaries():
-    calls = [Stream("bucketize", [Scope(frozenset([dtypes.FLOAT32]))]).case(i).calls[0].args for i in range(300)]
+    calls = [
+        Stream("bucketize", [Contract(Constraints(frozenset([dtypes.FLOAT32])))]).case(i).calls[0].args
+        for i in range(300)
+    ]
     hits = [np.isin(a["input"].array, a["boundaries"].array).any() for a in calls if isinstance(a["input"], Tensor)]
     assert 0.2 < np.mean(hits) < 0.9
 
@@ -77,13 +79,13 @@ def test_keywords_come_in_every_combination():
 
 
 @pytest.mark.parametrize("name", sorted(OPS))
-def test_small_cases_are_valid_and_inside_any_scope(name):
+def test_small_cases_are_valid_and_inside_any_contract(name):
     op = OPS[name]
     for place, dtype in enumerate(op.dtypes):
-        scope = Scope(frozenset([dtype]), frozenset(list(op.defaults)[place % 3 :: 3]))
+        contract = Contract(Constraints(frozenset([dtype]), frozenset(list(op.defaults)[place % 3 :: 3])))
         for index in range(12):
-            case = Stream(name, [scope], "small", seed=place).case(index)
-            assert scope.holds(op, case.calls[0])
+            case = Stream(name, [contract], "small", seed=place).case(index)
+            assert contract.takes.holds(op, case.calls[0])
             assert all(tensor.size <= 256 for tensor in case.tensors)
             assert oracles(case)
 

@@ -8,10 +8,10 @@ import pytest
 
 import opsieve
 from opsieve.corpus.store import read_all
-from opsieve.fuzz import campaign
-from opsieve.fuzz.triage import diagnose
-from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import Worker
+from opsieve.fuzz.campaign import run as campaign
+from opsieve.fuzz.execute.forked.fork_server import ForkServer
+from opsieve.fuzz.execute.forked.worker import Worker
+from opsieve.fuzz.triage.diagnosis import diagnoser as diagnose
 from tests.conftest import wait_for
 
 
@@ -42,7 +42,7 @@ def test_each_kind_of_misbehaviour_is_a_finding_of_its_own(here):
 @pytest.mark.parametrize(("deaths", "kinds"), [(1, []), (10**6, ["crash"])])
 def test_driver_that_dies_in_a_build_is_blamed_only_if_it_does_so_again(here, deaths, kinds):
     kernel = here.kernel(f"""
-        from opsieve.backends.compiling import stage
+        from opsieve.backends.instrumentation import stage
         with stage("compile"), open("deaths", "ab", buffering=0) as deaths:
             if deaths.tell() < {deaths}:
                 deaths.write(b"x")
@@ -168,7 +168,7 @@ def test_op_that_only_hangs_is_given_up(monkeypatch, here):
     monkeypatch.setattr(diagnose, "BUDGET", 0)
     kernel = str(here.folder / here.kernel("while True: pass"))
     run = campaign.Campaign(campaign.Plan([kernel], here.corpus, seed=1, cases=1000, timeout=0.2))
-    with Nursery() as nursery:
-        run.run(functools.partial(Worker, nursery))
+    with ForkServer() as fork_server:
+        run.run(functools.partial(Worker, fork_server))
     assert [finding.kind for finding in run.report.findings] == ["timeout"] and run.report.total() < 5
     assert any("stopping early" in remark for remark in run.remarks)

@@ -3,15 +3,16 @@
 import numpy as np
 
 import opsieve
-from opsieve.fuzz.generate import Stream
+from opsieve.case import dtypes
+from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.minimize.reduce import reduce
 from opsieve.fuzz.minimize.search import Search
 from opsieve.fuzz.minimize.shrink import shrink
-from opsieve.reference import dtypes
+from opsieve.fuzz.triage.features import of_case
 
 
 def _reduced(case, fails):
-    search = Search(case, lambda candidate: fails(candidate.calls[0].args))
+    search = Search(case, lambda candidate: fails(candidate.calls[0].args), of_case)
     reduce(search)
     return search.best.calls[0].args
 
@@ -19,7 +20,7 @@ def _reduced(case, fails):
 def test_hypothesis_shrinks_a_case_from_the_fast_driver():
     stream = Stream("add", seed=3)
     index = next(i for i in range(999) if (case := stream.case(i)).tensors[0].ndim == 5 and case.elements > 100)
-    search = Search(stream.case(index), lambda case: case.tensors[0].ndim >= 3)
+    search = Search(stream.case(index), lambda case: case.tensors[0].ndim >= 3, of_case)
     shrink(search, stream, index)
     assert search.best.tensors[0].shape == (1, 1, 1)
 

@@ -51,7 +51,7 @@ def tiny_limits():
 @pytest.fixture
 def program(tmp_path):
     path = tmp_path / "scale.cl"
-    source = """kernel void scale(global T *out, global const T *x, Layout layout, long count, float by) {
+    source = """kernel void scale(global T *out, global const T *x, Block layout, long count, float by) {
         long i = get_global_id(0);
         if (i < count) out[i] = x[locate(&layout, i)] * by;
     }"""

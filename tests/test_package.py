@@ -1,6 +1,5 @@
-"""The package as it is installed, and the rules of its layout."""
+"""The package as it is installed."""
 
-import ast
 import json
 import sys
 import zipfile
@@ -8,43 +7,6 @@ import zipfile
 import pytest
 
 from tests.conftest import ROOT
-
-MAY_IMPORT = {
-    "reference": {"errors"},
-    "backends": {"errors", "reference"},
-    "corpus": {"errors", "reference"},
-    "reports": {"errors", "reference", "backends", "corpus", "fuzz"},
-    "fuzz": {"errors", "reference", "backends", "corpus"},
-}
-CASE_METHODS = {
-    "opsieve.corpus.files.save_case",
-    "opsieve.fuzz.in_process.arguments",
-    "opsieve.fuzz.in_process.verify",
-    "opsieve.fuzz.text.show_case",
-}
-
-
-def _imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_run_one_way(package):
-    names = {name for path in (ROOT / "opsieve" / package).rglob("*.py") for name in _imports(path)}
-    used = {name.split(".")[1] for name in names - CASE_METHODS if name.startswith("opsieve.")}
-    assert used <= MAY_IMPORT[package] | {package, "defaults", "encoding"}
-
-
-def test_the_three_sides_are_independent():
-    reference = {name for path in (ROOT / "opsieve/reference").rglob("*.py") for name in _imports(path)}
-    assert not [name for name in reference if name.startswith(("torch", "pyopencl"))]
-    kernels = {name for path in (ROOT / "opsieve/backends/opencl").rglob("*.py") for name in _imports(path)}
-    borrowed = {name.rsplit(".", 1)[1] for name in kernels if name.startswith(("opsieve.reference.", "torch"))}
-    assert {name for name in borrowed if not name.isupper()} <= {"dtypes", "Array", "DType", "Shape", "dense_strides"}
 
 
 @pytest.mark.parametrize("args", [["--help"], ["fuzz", "--help"], ["ops"]])

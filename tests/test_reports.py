@@ -15,9 +15,9 @@ from markdown_it import MarkdownIt
 
 import opsieve
 from opsieve.corpus.store import read_all
-from opsieve.fuzz.report import Report
+from opsieve.fuzz.campaign.report import Report
+from opsieve.fuzz.judge.verdict import OUTCOMES, Failure, Wrong
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.fuzz.verdict import OUTCOMES, Failure, Wrong
 from opsieve.reference.ops import every_op
 from opsieve.reference.oracle import oracles
 from opsieve.reports import matrix, rendered
@@ -226,7 +226,7 @@ def test_page_in_a_browser(ran, here, browser):
 
     browser.type("input", "sign")
     assert [
-        name for name in browser.each(".what b, th[scope=row]", "e.checkVisibility() && e.textContent") if name
+        name for name in browser.each(".what b, th[contract=row]", "e.checkVisibility() && e.textContent") if name
     ] == [*("sign", "sign")]
     assert not browser.complaints()
 

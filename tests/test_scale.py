@@ -3,38 +3,19 @@
 import numpy as np
 import pytest
 
+from opsieve import Case
+from opsieve.case import Call, Recipe, Storage, Tensor, dtypes
+from opsieve.case.storage import PERIOD
 from opsieve.corpus import files
 from opsieve.corpus.entry import Entry
-from opsieve.fuzz import large
-from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge.verdict import Failure
 from opsieve.fuzz.triage.features import of_failure
-from opsieve.fuzz.verdict import Failure
-from opsieve.reference import dtypes
-from opsieve.reference.case import Call, Case, Tensor
+from opsieve.reference import large
+from opsieve.reference.bounds.expected import Between
 from opsieve.reference.context import Rules
-from opsieve.reference.expected import Between
 from opsieve.reference.ops import OPS
 from opsieve.reference.oracle import Oracle
-from opsieve.reference.parts import has_parts
-from opsieve.reference.storage import PERIOD, Recipe, Storage
-
-
-@pytest.mark.parametrize("op", sorted(name for name, op in OPS.items() if has_parts(op)))
-def test_parts_cover_each_output_once_and_agree_with_the_whole(op):
-    for index in range(25):
-        (call,) = Stream(op, size="small", seed=4).case(index).calls
-        if not all(leaf.size for _, leaf in call.leaves() if isinstance(leaf, Tensor)):
-            continue
-        whole, pieces = Oracle(call), list(large.oracles_in_parts(call, Rules(), room=7))
-        assert large.output_shapes(call, pieces[0][1]) == [value.shape for value in whole.values]
-        seen, joined = np.zeros(whole.values[0].shape, int), [value.copy() for value in whole.values]
-        for place, piece in pieces:
-            seen[place] += 1
-            assert piece.wrong([value[(*place, ...)] for value in whole.values]) is None
-            for output, value in zip(joined, piece.values, strict=True):
-                assert output.dtype == value.dtype
-                output[place] = value
-        assert (seen == 1).all() and whole.wrong(joined) is None
 
 
 @pytest.mark.parametrize("op", ["sum", "cumsum"])

@@ -10,7 +10,7 @@ import torch
 from torch import tensor
 
 from opsieve import Case
-from opsieve.fuzz.judge import judge
+from opsieve.fuzz.judge.judge import judge
 from opsieve.fuzz.triage.severity import severity
 from tests.oracle.harness import backend_of
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from opsieve.case import Call, Case, Tensor
 from opsieve.corpus import files
 from opsieve.corpus.entry import Entry, Settings
-from opsieve.reference.case import Call, Case, Tensor
 
 STATIC, SYMBOLIC = "Relax ops, static shapes", "Relax ops, symbolic shapes"
 

@@ -7,17 +7,17 @@ import pytest
 import torch
 
 import opsieve
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.judge import judge
-from opsieve.reference.op import IN_PLACE, TAKE_OUT
+from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge.judge import judge
+from opsieve.reference.op import IN_PLACE, OPS
 from opsieve.reference.oracle import invalidity
 from opsieve.reference.state import destination
 from tests.oracle.harness import TORCH
 
 
-@pytest.mark.parametrize("op", sorted({*IN_PLACE, *TAKE_OUT}))
+@pytest.mark.parametrize("op", sorted({*IN_PLACE, *(name for name, op in OPS.items() if op.takes_out)}))
 def test_torch_agrees_with_the_reference(op):
-    stream = Stream(op, TORCH.scopes[op], "small", seed=4)
+    stream = Stream(op, TORCH.contracts[op], "small", seed=4)
     cases = [case for case in map(stream.case, range(12 if op in IN_PLACE else 60)) if destination(case.calls[0])]
     verdicts = [judge(case, TORCH) for case in cases]
     assert cases and not [(v.failure, v.unlisted) for v in verdicts if v.failure or v.unlisted]
@@ -26,7 +26,7 @@ def test_torch_agrees_with_the_reference(op):
 @pytest.mark.parametrize("op", ["add_", "add"])
 def test_destinations_come_in_every_layout(op):
     seen = Counter()
-    for case in map(Stream(op, TORCH.scopes[op], "small").case, range(1000)):
+    for case in map(Stream(op, TORCH.contracts[op], "small").case, range(1000)):
         if (target := destination(case.calls[0])) and target.size > 1:
             steps = [stride for stride, extent in zip(target.strides, target.shape, strict=True) if extent > 1]
             seen["transposed"] += steps != sorted(steps, reverse=True)

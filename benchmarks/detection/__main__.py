@@ -15,7 +15,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from benchmarks.detection import peers, sieve
 from benchmarks.detection.fault import Fault
 from benchmarks.detection.faults import FAULTS
-from opsieve.fuzz.text import show_case
+from opsieve.reference.source import show_case
 
 CONTROL_CASES = 500
 PEERS = ("fixed shapes", "Hypothesis", "OpInfo")
@@ -50,10 +50,10 @@ class Result:
 
 def measure(fault: Fault, options: argparse.Namespace) -> Result:
     seeds = range(1, options.seeds + 1)
-    runs = [sieve.detect(fault, seed) for seed in seeds[: 1 if fault.overflows else None]]
-    found = [] if fault.overflows else [run for run in runs if run]  # a giant is run only once
-    # A huge case takes a minute to minimize.
-    least = [] if fault.size == "huge" else [sieve.minimized(fault, run).case for run in found[: options.minimize]]
+    minimized = 0 if fault.size == "huge" else options.minimize  # a huge case takes a minute
+    runs = [sieve.detect(fault, seed, minimize=seed <= minimized) for seed in seeds[: 1 if fault.overflows else None]]
+    found = [] if fault.overflows else [run for run in runs if run]  # a case of gigabytes is run only once
+    least = [run.minimized for run in found if run.minimized]
     alarms = sieve.false_alarms(fault, options.controls, [*(run.case for run in found), *least])
     if options.show:
         for case, title in [*((case, "minimized") for case in least), *((c, f.message) for c, f in alarms[:2])]:
@@ -94,10 +94,12 @@ def totals(results: list[Result]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("faults", nargs="*", metavar="FAULT", help="by default, all but the two giants")
-    parser.add_argument("--giants", action="store_true", help="also the faults past 2^31 elements, which take 9 GB")
+    parser.add_argument("faults", nargs="*", metavar="FAULT", help="by default, all but the two past 2^31 elements")
+    parser.add_argument(
+        "--past-2-31", dest="largest", action="store_true", help="also the faults past 2^31 elements, which take 9 GB"
+    )
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--minimize", type=int, default=1, help="how many of a fault's detections are minimized")
+    parser.add_argument("--minimize", type=int, default=1, help="on how many seeds a fault is minimized")
     parser.add_argument("--controls", type=int, default=CONTROL_CASES, help="cases for each control")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
     parser.add_argument("--show", action="store_true", help="print minimized cases and false alarms")
@@ -110,7 +112,9 @@ def main() -> None:
     results = []
     with tempfile.TemporaryDirectory() as folder:
         set_hypothesis_home_dir(folder)
-        for name in options.faults or [name for name, fault in FAULTS.items() if options.giants or not fault.overflows]:
+        for name in options.faults or [
+            name for name, fault in FAULTS.items() if options.largest or not fault.overflows
+        ]:
             results.append(measure(FAULTS[name], options))
             print(name, results[-1].row(), sep=" | ", flush=True)
     totals(results)

@@ -7,7 +7,7 @@ from typing import Any
 
 import opsieve
 from opsieve.backends.kernel import Backend, collecting
-from opsieve.reference.case import Call
+from opsieve.case import Call
 
 Function = Callable[..., Any]
 
@@ -25,7 +25,7 @@ class Fault:
     size: str = "mixed"
     chain: int = 1
     fuses: Sequence[str] = ()  # for a compiler, its other ops
-    overflows: Callable[[Call], bool] | None = None  # for a giant, whether a call is worth gigabytes
+    overflows: Callable[[Call], bool] | None = None  # for a fault past 2^31 elements, whether a call is worth gigabytes
 
     @property
     def flags(self) -> str:

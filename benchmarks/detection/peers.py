@@ -20,16 +20,15 @@ from benchmarks.detection.fault import Fault, forget
 from benchmarks.detection.sieve import is_deadly, without_onednn
 from opsieve.backends.arrays import library
 from opsieve.backends.kernel import Kernel
+from opsieve.case import Call, Case, Shape, Tensor, dtypes
+from opsieve.case.dtypes import Array, DType, Scalar, cast
 from opsieve.errors import UsageError
-from opsieve.fuzz.draws import Draws, RandomDraws
-from opsieve.fuzz.generator import Generator
+from opsieve.fuzz.generate.draws import Draws, RandomDraws
+from opsieve.fuzz.generate.generator import Generator
+from opsieve.fuzz.judge.opinion import torch_kernel
 from opsieve.fuzz.minimize.shrink import HypothesisDraws
-from opsieve.fuzz.opinion import torch_kernel
-from opsieve.reference import dtypes, ops
-from opsieve.reference.case import Call, Case, Tensor
-from opsieve.reference.dtypes import Array, DType, Scalar, cast
+from opsieve.reference import ops
 from opsieve.reference.sampler import ANY, Domain
-from opsieve.reference.shapes import Shape
 from tests.oracle import opinfo
 from tests.oracle.harness import outputs_of
 
@@ -54,7 +53,7 @@ class Trial:
 
     def check(self, call: Call) -> None:
         try:
-            if not self.control.scope.holds(self.control.op, call) or is_deadly(Case((call,))):
+            if not self.control.contract.takes.holds(self.control.op, call) or is_deadly(Case((call,))):
                 return
             wanted = _outputs(torch_kernel(call.op), call)
         except Exception:  # torch refuses it
@@ -81,7 +80,7 @@ class _Plain(Generator):
     """One dtype a call, in contiguous tensors."""
 
     def __init__(self, draws: Draws, kernel: Kernel) -> None:
-        super().__init__(draws, kernel.op, replace(kernel.scope, contiguous=True, mixed_dtypes=False), "small")
+        super().__init__(draws, kernel.op, replace(kernel.contract, contiguous=True, mixed_dtypes=False), "small")
 
     def contents(self, shape: Shape, dtype: DType, low: Any, high: Any) -> Array:
         """`low` and `high` are None where any value is valid."""
@@ -164,7 +163,7 @@ def plain_hypothesis(fault: Fault, seed: int) -> Trial:
 
 def opinfo_samples(fault: Fault) -> Trial:
     trial = Trial.of(fault)
-    for dtype in sorted(trial.control.scope.dtypes, key=dtypes.ALL.index):
+    for dtype in sorted(trial.control.contract.takes.dtypes, key=dtypes.ALL.index):
         for call in _samples(fault.op, dtype):
             trial.check(call)
     return trial

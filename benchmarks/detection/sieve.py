@@ -1,28 +1,25 @@
-"""opsieve on one fault: the command's own streams, judge and minimizer, in this process so that they can be timed."""
+"""opsieve on one fault: the command's own campaign, run in this process so that its CPU time can be told."""
 
-import functools
 import time
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 
 from benchmarks.detection.fault import Fault, forget
-from opsieve.backends.arrays import NumpyArrays
+from opsieve.backends.arrays.numpy import NumpyArrays
 from opsieve.backends.kernel import Backend
+from opsieve.case import Array, Case
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_TIMEOUT
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.judge import judge
-from opsieve.fuzz.minimize.calls import isolated
-from opsieve.fuzz.minimize.shrink import shrink
-from opsieve.fuzz.plan import Plan
-from opsieve.fuzz.triage.diagnose import Diagnoser, Diagnosis
-from opsieve.fuzz.verdict import Failure, Verdict
-from opsieve.fuzz.workers.worker import Deadline
-from opsieve.reference.case import Case
-from opsieve.reference.dtypes import Array
+from opsieve.fuzz.campaign.plan import Plan
+from opsieve.fuzz.campaign.run import Campaign
+from opsieve.fuzz.execute.executor import Deadline, OutOfTime, Progress, Request
+from opsieve.fuzz.execute.in_process import InProcess
+from opsieve.fuzz.judge.verdict import Failure, Verdict
 from tests.oracle.harness import kills_torch
 
 MOST_CASES = 20_000
@@ -39,74 +36,82 @@ def without_onednn() -> AbstractContextManager[None]:
 
 
 class _Borrowing(NumpyArrays):
-    """Spares a giant its second copy."""
+    """Spares a huge tensor its second copy."""
 
     def upload(self, flat: Array) -> Array:
         return flat
 
 
-class Runner:
-    """Stands in for a worker process. Each case starts with empty caches, so it must show a fault by itself."""
-
-    timeout, deadline = DEFAULT_TIMEOUT, Deadline()
-
-    def __init__(self, fault: Fault, bug: bool) -> None:
-        self.backend = fault.backend(bug)
-        if fault.overflows:
-            self.backend = Backend([replace(kernel, arrays=_Borrowing()) for kernel in self.backend.kernels])
-        self.scopes = self.backend.scopes
-
-    def judge(self, case: Case, *_: object, **__: object) -> Verdict:
-        forget()
-        with without_onednn():
-            verdict = Verdict("undecided") if is_deadly(case) else judge(case, self.backend)
-        route = self.scopes[case.calls[0].op][0].route
-        return replace(verdict, failure=verdict.failure and replace(verdict.failure, route=route))
-
-    def judge_afresh(self, cases: list[Case], *_: object) -> Verdict:
-        return self.judge(cases[-1])
-
-
 @dataclass(frozen=True)
 class Detection:
-    stream: Stream
-    cases: int
+    cases: int  # of the op that failed first
     seconds: float  # of CPU
+    case: Case
     failure: Failure
-
-    @property
-    def case(self) -> Case:
-        return self.stream.case(self.cases - 1)
+    minimized: Case | None = None
 
 
-def stream_of(fault: Fault, runner: Runner, seed: int) -> Stream:
-    plan = Plan([], Path(), seed, cases=MOST_CASES, size=fault.size, chain=fault.chain)
-    return next(stream for stream in plan.streams(runner.scopes) if stream.op == fault.op)
+class Timed(InProcess):
+    """Notes the first failure, and leaves out the cases that this process would not survive."""
+
+    def __init__(self, fault: Fault, bug: bool, goes_on: bool = True) -> None:
+        backend = fault.backend(bug)
+        if fault.overflows:
+            backend = Backend([replace(kernel, arrays=_Borrowing()) for kernel in backend.kernels])
+        super().__init__(backend, "fault.py", DEFAULT_TIMEOUT, Deadline())
+        self._fault, self._goes_on, self._started = fault, goes_on, time.process_time()
+        self.first: Detection | None = None
+        forget()
+
+    def stop(self) -> None:
+        forget()
+
+    def run(self, request: Request) -> Iterator[Progress]:
+        for progress in self._survivable(request):
+            if not self.first and progress.verdict and (failure := progress.verdict.failure):
+                seconds = time.process_time() - self._started
+                self.first = Detection(progress.index + 1, seconds, request.source.case(progress.index), failure)
+            if self.first and not self._goes_on:
+                raise OutOfTime
+            yield progress
+
+    def _survivable(self, request: Request) -> Iterator[Progress]:
+        began, start, stop = time.process_time(), request.indices.start, request.indices.stop
+        left_out = [index for index in request.indices if not self._suits(request.source.case(index))]
+        self._started += time.process_time() - began  # the command does not draw its cases twice
+        for index in left_out:
+            yield from super().run(request._replace(indices=range(start, index)))
+            yield Progress(index=index, verdict=Verdict("skipped"))
+            start = index + 1
+        yield from super().run(request._replace(indices=range(start, stop)))
+
+    def _suits(self, case: Case) -> bool:
+        overflows = self._fault.overflows
+        return overflows(case.calls[0]) if overflows and case.is_huge else not is_deadly(case)
 
 
-def detect(fault: Fault, seed: int, most: int = MOST_CASES) -> Detection | None:
-    runner = Runner(fault, bug=True)
-    stream, started = stream_of(fault, runner, seed), time.process_time()
-    for index in range(most):
-        case = stream.case(index)
-        if (not fault.overflows or fault.overflows(case.calls[0])) and (failure := runner.judge(case).failure):
-            return Detection(stream, index + 1, time.process_time() - started, failure)
-    return None
+def detect(
+    fault: Fault, seed: int, most: int = MOST_CASES, *, bug: bool = True, minimize: bool = False
+) -> Detection | None:
+    """Runs a campaign until its first failure, or with `minimize` until its first finding."""
+    executor = Timed(fault, bug, goes_on=minimize)
 
+    def end_if_found() -> None:
+        if campaign.report.findings or (executor.first and not minimize):
+            raise OutOfTime
 
-def minimized(fault: Fault, found: Detection) -> Diagnosis:
-    runner, case, failure, stream = Runner(fault, bug=True), found.case, found.failure, found.stream
-    if len(case.calls) > 1:
-        case, failure = isolated(case, failure, lambda shorter: runner.judge(shorter).failure)
-    diagnoser = Diagnoser(runner, Settings(), case, failure)
-    diagnoser.reproduces()
-    is_dear = fault.flags or stream.scopes[0].is_narrow
-    return diagnoser.minimize(None if is_dear else functools.partial(shrink, stream=stream, index=found.cases - 1))
+    with TemporaryDirectory() as corpus, without_onednn():
+        plan = Plan([executor.backend], Path(corpus), seed, cases=most, size=fault.size, chain=fault.chain)
+        campaign = Campaign(plan, end_if_found)
+        campaign.run(lambda *_: executor)
+    stored = [reported.stored.entry.case for reported in campaign.report.findings]
+    return executor.first and replace(executor.first, minimized=next(iter(stored), None))
 
 
 def false_alarms(fault: Fault, count: int, also: list[Case]) -> list[tuple[Case, Failure]]:
-    """Of the control, on `also` and on this many new cases, none of them huge."""
-    runner = Runner(fault, bug=False)
-    stream = stream_of(replace(fault, size="mixed"), runner, seed=0)
-    cases = (also[index] if index < 0 else stream.case(index) for index in range(-len(also), count))
-    return [(case, failure) for case in cases if (failure := runner.judge(case).failure)]
+    """Of the control: those on `also`, and the first on this many new cases, none of them huge."""
+    control = Timed(fault, bug=False)
+    with without_onednn():
+        alarms = [(case, failure) for case in also if (failure := control.judge(case, Settings()).failure)]
+    found = detect(replace(fault, size="mixed"), 0, count, bug=False) if count else None
+    return [*alarms, (found.case, found.failure)] if found else alarms

@@ -4,16 +4,16 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypedDict
 
-from opsieve.backends.arrays import LIBRARIES
-from opsieve.backends.scope import Extents, Scope
+from opsieve.backends.arrays import library_named
+from opsieve.backends.contract import Calling, Constraints, Contract, Extents, usual_accuracy
+from opsieve.case.dtypes import DRAWN
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
 from opsieve.reference.capture import plain_argument
-from opsieve.reference.dtypes import ALL, listed_dtypes
-from opsieve.reference.op import Op
+from opsieve.reference.context import Rules
+from opsieve.reference.op import Op, listed_dtypes
 from opsieve.reference.shapes import MAX_RANK
 
 Numbers = int | Iterable[int]
@@ -50,32 +50,31 @@ class Declaration(TypedDict, total=False):
 _LAST_AXIS = "normalized_shape"  # a kernel that lacks it normalizes the last axis
 _PRESENCE = ("absent", "present")
 _FORMATS = ("arithmetic", "accumulate")
-_FLAGS = ("contiguous", "broadcast", "mixed_dtypes", "empty", "subnormals", "tf32")
+_FLAGS = ("contiguous", "broadcast", "mixed_dtypes", "empty", "subnormals")
 
 
-def scope_of(op: Op, declared: Declaration) -> Scope:
+def contract_of(op: Op, declared: Declaration) -> Contract:
     given: dict[str, Any] = {key: value for key, value in declared.items() if value is not None}
     for key, value in given.items():
         if key not in Declaration.__annotations__:
             raise unknown("declaration", key, Declaration.__annotations__)
-        if key in (*_FLAGS, "finite") and value not in (True, False):
+        if key in (*_FLAGS, "finite", "tf32") and value not in (True, False):
             raise UsageError(f"{key} must be True or False")
         if key in _FORMATS and value != "input":
             raise UsageError(f'{key} can only be "input", not {value!r}')
-    arrays, accuracy = given.get("arrays", "numpy"), given.get("accuracy", "strict")
-    if arrays not in LIBRARIES:
-        raise unknown("array library", arrays, LIBRARIES)
-    if accuracy not in ACCURACIES:
-        raise unknown("accuracy", accuracy, ACCURACIES)
-    if "device" in given and arrays != "torch":
+    library, device = library_named(given.get("arrays", "numpy")), str(given.get("device", ""))
+    if device and not library.has_devices:
         raise UsageError('device is for arrays="torch"')
+    if not library.can_write and (op.in_place_of or given.get("overwrites")):
+        raise UsageError(f"arrays of {library.name} cannot be written to")
+    given |= {} if library.has_strides else {"contiguous": True}
     fixed, ranks = _mapping(given, "fixed"), given.get("ranks", {})
     ranks = ranks if isinstance(ranks, Mapping) else dict.fromkeys(op.main, ranks)
     _names([*fixed, *ranks], op.signature.parameters, f"argument of {op.name}")
     optional = [*op.defaults, *["out"] * op.takes_out]
     absent, present = (_names(given.get(key, ()), optional, f"optional argument of {op.name}") for key in _PRESENCE)
-    scope = Scope(
-        dtypes=frozenset(listed_dtypes(given.get("dtypes", ALL))),
+    takes = Constraints(
+        dtypes=frozenset(listed_dtypes(given.get("dtypes", DRAWN))),
         absent=absent,
         present=present - {"out"} if op.takes_out else present,
         out="always" if op.takes_out and "out" in present else "",
@@ -84,27 +83,33 @@ def scope_of(op: Op, declared: Declaration) -> Scope:
         extents=_extents(op, given),
         tiles=tuple(_numbers(given["tiles"], "tiles")) if "tiles" in given else (),
         between=_between(given),
-        accuracy=given.get("accuracy", ""),
-        tolerance=_tolerance(given),
-        arrays=arrays,
-        device=str(given.get("device", "")),
         overwrites=_names(given.get("overwrites", ()), op.signature.parameters, f"argument of {op.name}"),
-        **{key: given[key] for key in (*_FLAGS, *_FORMATS) if key in given},
+        **{key: given[key] for key in _FLAGS if key in given},
     )
     if clash := absent & (present | fixed.keys()):
         raise UsageError(f"{min(clash)} cannot be absent and also given")
-    return scope
+    called = Calling(library.name, device, instrumentation=library.instrumentation)
+    return Contract(takes, amended(Rules(usual_accuracy(device)), given), called)
 
 
-def with_signature(scope: Scope, op: Op, function: Callable[..., Any]) -> Scope:
+def amended(rules: Rules, given: Mapping[str, Any]) -> Rules:
+    """With what these keywords of a declaration say about how a kernel computes."""
+    if (accuracy := given.get("accuracy", rules.accuracy)) not in ACCURACIES:
+        raise unknown("accuracy", accuracy, ACCURACIES)
+    flush, tf32 = rules.flush or not given.get("subnormals", True), rules.tf32 or given.get("tf32", False)
+    steps, sums = rules.narrow_steps or "arithmetic" in given, rules.narrow_sums or "accumulate" in given
+    return Rules(accuracy, tf32, flush, steps, sums, _tolerance(given) or rules.tolerance)
+
+
+def with_signature(contract: Contract, op: Op, function: Callable[..., Any]) -> Contract:
     """Adds the op's arguments that the function lacks, and the optional ones that it cannot do without."""
     if not callable(function):
         raise UsageError(f"a kernel must be a function, not a {type(function).__name__}")
     try:
         signature = inspect.signature(getattr(function, "forward", function))  # that of a torch Module
     except ValueError:  # a built-in, such as torch's own functions
-        return scope
-    fixed, parameters = dict(scope.fixed), signature.parameters
+        return contract
+    fixed, parameters = dict(contract.takes.fixed), signature.parameters
     slots = [p for p in parameters.values() if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
     by_position: list[str] = []
     for name in op.required:
@@ -119,22 +124,26 @@ def with_signature(scope: Scope, op: Op, function: Callable[..., Any]) -> Scope:
         rest = {name: p for name, p in parameters.items() if name not in taken}
         named = {name: p for name, p in rest.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         always = tuple(name for name in op.defaults if name in named and named[name].default is named[name].empty)
-        out = scope.out
-        if op.takes_out and "out" in named and "out" not in scope.absent:
+        out = contract.takes.out
+        if op.takes_out and "out" in named and "out" not in contract.takes.absent:
             out = "always" if named["out"].default is named["out"].empty else out or "optionally"
         signature.bind(*by_position, **dict.fromkeys([*always, *["out"] * bool(out)]))
     except TypeError as error:
         hint = "; an argument that it does without can be declared `fixed`" * ("too many" in str(error))
         raise UsageError(f"the kernel cannot be called as {op.usage}: {error}{hint}") from None
     lacking = set() if any(p.kind is p.VAR_KEYWORD for p in rest.values()) else op.defaults.keys() - named.keys()
-    if missing := lacking & scope.present:
+    if missing := lacking & contract.takes.present:
         raise UsageError(f"{min(missing)} is declared present, but the kernel has no such parameter")
     unsent = frozenset((fixed.keys() & lacking) | (set(op.required) - set(by_position)))
-    ranks = (*scope.ranks, *[(_LAST_AXIS, (1,))] * (_LAST_AXIS in unsent - fixed.keys()))
-    sent = {name: p.default for name, p in named.items() if name in op.defaults.keys() - fixed.keys() - scope.present}
+    ranks = (*contract.takes.ranks, *[(_LAST_AXIS, (1,))] * (_LAST_AXIS in unsent - fixed.keys()))
+    sent = {
+        name: p.default
+        for name, p in named.items()
+        if name in op.defaults.keys() - fixed.keys() - contract.takes.present
+    }
     defaults = tuple((name, own) for name, own in sent.items() if _differs(own, op.defaults[name]))
-    absent = scope.absent | (lacking - unsent)
-    return replace(scope, absent=absent, always=always, unsent=unsent, ranks=ranks, out=out, defaults=defaults)
+    absent = contract.takes.absent | (lacking - unsent)
+    return contract.taking(absent=absent, ranks=ranks, out=out).calling(always=always, unsent=unsent, defaults=defaults)
 
 
 def _differs(own: Any, usual: Any) -> bool:

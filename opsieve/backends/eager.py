@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from opsieve.backends.arrays import library
-from opsieve.backends.compilers.route import Route
-from opsieve.backends.kernel import Compiled, Kernel
-from opsieve.backends.scope import Scope
+from opsieve.backends.compilers.route import Compiled, Route
+from opsieve.backends.contract import on_torch
+from opsieve.backends.kernel import Kernel
 from opsieve.reference.op import Op
 from opsieve.reference.ops import every_op
 
@@ -17,24 +17,21 @@ def torch_function(op: Op) -> Callable[..., Any]:
 
     if op.composed:
         return functools.partial(op.composed, torch)
-    home = next(space for space in (torch.nn.functional, torch, torch.Tensor) if hasattr(space, op.name))
+    home = {"torch": torch, "F": torch.nn.functional, "torch.Tensor": torch.Tensor}[op.home]
     function: Callable[..., Any] = getattr(home, op.name)
     return function
 
 
 def kernel(op: Op, device: str = "") -> Kernel:
-    return Kernel(
-        op, torch_function(op), library("torch", device), Scope(arrays="torch", device=device, out="optionally"), True
-    )
+    return Kernel(op, torch_function(op), library("torch", device), on_torch(device), is_eager_torch=True)
 
 
 def as_compiler(op: Op, device: str = "") -> Compiled:
     """Runs whole programs, a call at a time."""
     from opsieve.backends.compilers.torch_ops import TORCH_IN_PLACE
 
-    plain = kernel(op, device)
-    route = Route(device, plain.scope, TORCH_IN_PLACE, [("compile", lambda program, inputs: program)])
-    return Compiled(op, route.run, plain.arrays, plain.scope, True, route=route)
+    route = Route(device, on_torch(device), TORCH_IN_PLACE, [("compile", lambda program, inputs: program)])
+    return Compiled.of(op, route, route.contract, is_eager_torch=True)
 
 
 def kernels(device: str = "") -> list[Kernel]:

@@ -3,21 +3,18 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar, Unpack
 
 from opsieve.backends.arrays import Arrays, library
-from opsieve.backends.compilers.route import Route
-from opsieve.backends.declaration import Declaration, scope_of, with_signature
-from opsieve.backends.live import Live, downloaded
+from opsieve.backends.buffers import DeviceBuffers, downloaded
+from opsieve.backends.contract import Contract, Convention
+from opsieve.backends.declaration import Declaration, contract_of, with_signature
 from opsieve.backends.offers import Offer, Offers
-from opsieve.backends.scope import Scope
+from opsieve.case import Array, Call
 from opsieve.errors import UsageError
 from opsieve.reference import ops
-from opsieve.reference.case import Call
-from opsieve.reference.dtypes import Array
 from opsieve.reference.op import Op
-from opsieve.reference.state import destination
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,42 +24,23 @@ class Kernel:
     op: Op
     function: Callable[..., Any]
     arrays: Arrays
-    scope: Scope
+    contract: Contract
     is_eager_torch: bool = False
+    conventions: Sequence[Convention] = ()
 
-    def run(self, calls: Sequence[Call], live: Live) -> list[Array]:
-        """Makes the one call on `live`'s copies of the inputs, and gives its outputs."""
+    def run(self, calls: Sequence[Call], buffers: DeviceBuffers) -> list[Array]:
+        """Makes the one call on `buffers`'s copies of the inputs, and gives its outputs."""
         (call,) = calls
-        live.returned = self._call(call, live)
+        buffers.returned = self._call(call, buffers)
         if written := self.op.written(call):
-            live.returned = live.view(call.args[written])
-        return downloaded(live.returned, self.arrays)
+            buffers.returned = buffers.view(call.args[written])
+        return downloaded(buffers.returned, self.arrays)
 
-    def _call(self, call: Call, live: Live) -> Any:
-        positional, keywords = self.scope.split(self.op, live.arguments(self.scope.complete(self.op, call)))
+    def _call(self, call: Call, buffers: DeviceBuffers) -> Any:
+        positional, keywords = self.contract.called.split(
+            self.op, buffers.arguments(self.contract.called.complete(self.op, call))
+        )
         return self.function(*positional, **keywords)
-
-
-@dataclass(frozen=True)
-class Compiled(Kernel):
-    """An op on one route through a compiler."""
-
-    route: Route = field(kw_only=True)
-
-    def run(self, calls: Sequence[Call], live: Live) -> list[Array]:
-        """Several calls run as one program. After its outputs come the storages that it writes."""
-        if len(calls) == 1:
-            return super().run(calls, live)
-        live.returned = self._program(calls, live)
-        written = dict.fromkeys(target.storage for call in calls if (target := destination(call)))
-        return downloaded((*live.returned, *map(live.flat, written)), self.arrays)
-
-    def _call(self, call: Call, live: Live) -> Any:
-        return self._program([call], live)
-
-    def _program(self, calls: Sequence[Call], live: Live) -> tuple[Any, ...]:
-        program = self.route.program(calls)
-        return self.route.run(program, [live.native(value) for value in program.inputs])
 
 
 @dataclass
@@ -72,13 +50,13 @@ class Backend:
     @functools.cached_property
     def offers(self) -> Offers:
         return Offers(
-            Offer(number, k.op.name, k.scope, k.is_eager_torch, k.route.conventions if isinstance(k, Compiled) else ())
+            Offer(number, k.op.name, k.contract, k.is_eager_torch, k.conventions)
             for number, k in enumerate(self.kernels)
         )
 
     @property
-    def scopes(self) -> dict[str, list[Scope]]:
-        return self.offers.scopes
+    def contracts(self) -> dict[str, list[Contract]]:
+        return self.offers.contracts
 
     def still_works(self) -> bool:
         """After a bad access, CUDA refuses all further work in the process."""
@@ -116,13 +94,13 @@ def implements(op: str, **declared: Unpack[Declaration]) -> Callable[[F], F]:
     if not isinstance(op, str):
         raise UsageError('implements needs the name of an op: write @opsieve.implements("add")')
     known = ops.named(op)
-    scope = scope_of(known, declared)
+    contract = contract_of(known, declared)
 
     def declare(function: F) -> F:
-        full = with_signature(scope, known, function)
+        full = with_signature(contract, known, function)
         _declarations.append((op, function, declared))
         if _collectors:
-            collect([Kernel(known, function, library(scope.arrays, scope.device), full)])
+            collect([Kernel(known, function, library(contract.called.arrays, contract.called.device), full)])
         return function
 
     return declare

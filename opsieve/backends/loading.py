@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from opsieve.backends import compilers, sources
-from opsieve.backends.arrays import library
-from opsieve.backends.kernel import Backend, Compiled, Kernel, collecting, implements
-from opsieve.backends.parcel import Parcel
+from opsieve.backends.compilers.route import Compiled
+from opsieve.backends.kernel import Backend, Kernel, collecting, implements
+from opsieve.backends.pickled import PickledKernel
 from opsieve.defaults import BUILT_IN, COMPILERS
 from opsieve.errors import UsageError, unknown
 from opsieve.reference.ops import OPS, load_plugins, named
@@ -36,7 +36,7 @@ def installed() -> dict[str, str]:
 
 
 def is_file(spec: str) -> bool:
-    return not is_built_in(spec) and not isinstance(spec, Parcel) and (spec.endswith(".py") or "/" in spec)
+    return not is_built_in(spec) and not isinstance(spec, PickledKernel) and (spec.endswith(".py") or "/" in spec)
 
 
 def label(spec: str) -> str:
@@ -60,7 +60,7 @@ def check(spec: str) -> None:
         if not Path(spec).is_file():
             folder = Path(spec).parent
             raise unknown("backend file", spec, [str(path) for path in folder.glob("*.py")] or BUILT_IN)
-    elif not is_built_in(spec) and not isinstance(spec, Parcel) and spec not in installed():
+    elif not is_built_in(spec) and not isinstance(spec, PickledKernel) and spec not in installed():
         top = spec.partition(".")[0]
         exists = re.fullmatch(r"\w+(\.\w+)*", spec) and (
             Path(f"{top}.py").is_file() or Path(top).is_dir() or importlib.util.find_spec(top)
@@ -79,12 +79,14 @@ def load(spec: str) -> tuple[Backend, str]:
             raise UsageError("it has both kernels and a compiler; give each a file")
         devices = ", ".join({arrays.start(): None for arrays in {kernel.arrays: None for kernel in kernels}})
         devices = kernels[0].route.device if isinstance(kernels[0], Compiled) else devices
-        kernels = [
-            k if k.arrays.keeps_subnormals else replace(k, scope=replace(k.scope, subnormals=False)) for k in kernels
-        ]
-        return Backend(kernels), devices
+        return Backend([k if k.arrays.keeps_subnormals else _flushing(k) for k in kernels]), devices
     except BaseException as error:
         raise UsageError(f"backend {spec} cannot start: {_explain(error)}") from None
+
+
+def _flushing(kernel: Kernel) -> Kernel:
+    contract = kernel.contract.taking(subnormals=False)
+    return replace(kernel, contract=contract._replace(computes=replace(contract.computes, flush=True)))
 
 
 def _kernels(spec: str) -> list[Kernel]:
@@ -92,17 +94,12 @@ def _kernels(spec: str) -> list[Kernel]:
         load_plugins()
         name, _, variant = spec.partition(":")
         if compiler_of(spec):
-            return [
-                Compiled(
-                    named(op), route.run, library(route.scope.arrays, route.scope.device), route.scope, route=route
-                )
-                for route in compilers.named(name).routes(variant)
-                for op in route.dialect.spellings
-            ]
+            routes = compilers.named(name).routes(variant)
+            return [Compiled.of(named(op), route, route.contract) for route in routes for op in route.dialect.spellings]
         built_in: list[Kernel] = importlib.import_module(_MODULES[name]).kernels(variant)
         return built_in
     with collecting() as kernels:
-        if isinstance(spec, Parcel):
+        if isinstance(spec, PickledKernel):
             with collecting():  # the modules that it imports may mark other functions
                 op, function, declarations = spec.open()
             if not op.is_built_in:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from opsieve.backends.compilers.route import Convention
-from opsieve.backends.scope import Scope
+from opsieve.backends.contract import Contract, Convention
+from opsieve.case import Call
 from opsieve.errors import OutOfScope
 from opsieve.reference import ops
-from opsieve.reference.case import Call
 
 
 class Offer(NamedTuple):
@@ -15,7 +14,7 @@ class Offer(NamedTuple):
 
     number: int  # its place in the backend
     op: str
-    scope: Scope
+    contract: Contract
     is_eager_torch: bool
     conventions: Sequence[Convention]
 
@@ -27,27 +26,30 @@ class Offers:
             self._by_op.setdefault(offer.op, []).append(offer)
 
     @property
-    def scopes(self) -> dict[str, list[Scope]]:
-        return {op: self.scopes_of(op) for op in self._by_op}
+    def contracts(self) -> dict[str, list[Contract]]:
+        return {op: self.contracts_of(op) for op in self._by_op}
 
-    def scopes_of(self, op: str) -> list[Scope]:
-        return [offer.scope for offer in self._by_op.get(op, ())]
+    def contracts_of(self, op: str) -> list[Contract]:
+        return [offer.contract for offer in self._by_op.get(op, ())]
 
     def routes_for(self, op: str, wanted: str) -> list[str]:
         """The wanted one if the backend has it, and otherwise all. A plain kernel has one, without a name."""
-        routes = [offer.scope.route for offer in self._by_op.get(op, ())]
+        routes = [offer.contract.called.route for offer in self._by_op.get(op, ())]
         return [wanted] if wanted in routes or not routes else list(dict.fromkeys(routes))
 
     def taking(self, call: Call, route: str = "") -> Offer:
         """The first that takes the call. Raises OutOfScope if none does."""
-        op, offers = ops.named(call.op), [offer for offer in self._by_op.get(call.op, ()) if offer.scope.route == route]
+        op, offers = (
+            ops.named(call.op),
+            [offer for offer in self._by_op.get(call.op, ()) if offer.contract.called.route == route],
+        )
         for offer in offers:
-            if offer.scope.holds(op, call):
+            if offer.contract.takes.holds(op, call):
                 for convention in offer.conventions:
                     if (not convention.ops or call.op in convention.ops) and convention.applies(
                         op.defaults | dict(call.args)
                     ):
                         raise OutOfScope(f"by a documented convention, {convention.says}")
                 return offer
-        broken = {part: None for offer in offers for part in offer.scope.broken(op, call)}
+        broken = {part: None for offer in offers for part in offer.contract.takes.broken(op, call)}
         raise OutOfScope(f"no kernel takes this call of {call.op}" + f" (declared: {', '.join(broken)})" * bool(broken))

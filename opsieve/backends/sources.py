@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from opsieve.backends.parcel import is_installed
+from opsieve.backends.pickled import is_installed
 
 _SYSTEM = ("/usr/", "/lib/", "/lib64/", "/opt/")
 

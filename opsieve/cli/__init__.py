@@ -3,7 +3,7 @@
 import os
 from typing import NoReturn
 
-from opsieve.fuzz.workers import ONE_THREAD
+from opsieve.fuzz.execute.forked import ONE_THREAD
 
 
 def main() -> NoReturn:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import click
@@ -13,16 +14,17 @@ from opsieve.corpus import files
 from opsieve.corpus.causes import Severity
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.defaults import DEFAULT_TIMEOUT
-from opsieve.fuzz.replay import Replayer, default_backends
-from opsieve.fuzz.report import Report
-from opsieve.fuzz.repro import script
+from opsieve.fuzz.campaign.replay import Replayer, default_backends
+from opsieve.fuzz.campaign.report import Report
+from opsieve.fuzz.execute.forked.fork_server import ForkServer
+from opsieve.fuzz.execute.forked.worker import Worker
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.fuzz.workers.nursery import Nursery
+from opsieve.reports.repro import script, with_script
 
 
 @contextmanager
 def replayer(timeout: float = DEFAULT_TIMEOUT, memory: int | None = None) -> Iterator[Replayer]:
-    with Nursery(fork=True) as nursery, Replayer(nursery, timeout, memory or 0) as made:
+    with ForkServer(fork=True) as fork_server, Replayer(partial(Worker, fork_server), timeout, memory or 0) as made:
         yield made
 
 
@@ -39,7 +41,7 @@ def replay(
     cases, report.problems = read_all(paths) if paths else corpus.read(shipped=True)
     try:
         with replayer(timeout, memory) as replaying, terminal.Display(report) as display:
-            replaying.detailed = reports.are_detailed(wanted)
+            replaying.enrich = with_script if reports.are_detailed(wanted) else None
             for done, stored in enumerate(cases, 1):
                 with report.noting_problems():
                     replaying.replay(stored, backends or default_backends(stored, trusted), report)
@@ -74,4 +76,4 @@ def repro(case: str, backend: str | None, timeout: float, memory: int | None, co
     backend = backend or default_backends(stored, read_config().backends)[0]
     with replayer(timeout, memory) as replaying:
         failure = replaying.failure(stored, backend)
-        click.echo(script(stored.entry, replaying.worker(backend), failure), nl=False)
+        click.echo(script(stored.entry, replaying.executor(backend), failure), nl=False)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from opsieve.backends.opencl.limits import PROFILES
+from opsieve.backends.limits import PROFILES
 from opsieve.cli import options
 from opsieve.defaults import (
     ACCURACIES,

@@ -8,9 +8,9 @@ from opsieve.backends.loading import label
 from opsieve.cli import cases, printing, terminal
 from opsieve.corpus.store import Corpus, Stored, read_all
 from opsieve.errors import UsageError
-from opsieve.fuzz import wording
-from opsieve.fuzz.replay import validate
+from opsieve.fuzz.campaign.replay import validate
 from opsieve.fuzz.triage import acceptance
+from opsieve.reports import wording
 
 
 def _status(problems: Sequence[str]) -> int:

@@ -30,8 +30,8 @@ def doctor(backends: Sequence[str]) -> int:
     with cases.replayer() as replayer:
         for backend in dict.fromkeys(["opencl", "torch", *installed(), *read_config().backends, *backends]):
             try:
-                worker = replayer.worker(backend)
-                printing.say(f"  works   {backend}: {len(worker.scopes)} ops on {worker.device}", "green")
+                worker = replayer.executor(backend)
+                printing.say(f"  works   {backend}: {len(worker.contracts)} ops on {worker.device}", "green")
             except UsageError as error:
                 printing.say(f"  broken  {str(error).removesuffix('; run `opsieve doctor`')}", "red")
                 status = 2

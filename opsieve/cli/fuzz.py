@@ -1,12 +1,12 @@
 """The `fuzz` command."""
 
 import contextlib
-import functools
 import math
 import os
 import re
 import secrets
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,15 @@ from opsieve.corpus.causes import Severity
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_CASES, HUGE_CASES, MAX_JOBS, MAX_SHARDS
 from opsieve.errors import UsageError
-from opsieve.fuzz.campaign import MOST_LINES, Campaign
-from opsieve.fuzz.checkpoint import Checkpoint
-from opsieve.fuzz.plan import Plan
-from opsieve.fuzz.workers.nursery import Nursery
-from opsieve.fuzz.workers.worker import Hire, Worker
-from opsieve.reference import dtypes, ops
+from opsieve.fuzz.campaign.checkpoint import Checkpoint
+from opsieve.fuzz.campaign.plan import Plan
+from opsieve.fuzz.campaign.run import MOST_LINES, Campaign
+from opsieve.fuzz.execute.executor import ExecutorFactory
+from opsieve.fuzz.execute.forked.fork_server import ForkServer
+from opsieve.fuzz.execute.forked.worker import Worker
+from opsieve.reference import ops
+from opsieve.reference.op import named_dtype
+from opsieve.reports.repro import with_script
 
 
 def _shard(text: object) -> tuple[int, int]:
@@ -40,7 +43,7 @@ def fuzz(resume: bool, scheduler: str | None, send: Sequence[Path], **flags: Any
     checkpoint = resuming.take_up(folder, flags) if resume else None
     _settle(flags)
     _plan(flags, 1)  # refuses bad flags before anything starts
-    with _workers(scheduler, send) as (hire, room):
+    with _workers(scheduler, send) as (factory, room):
         plan = _plan(flags, flags["jobs"] or (1 if flags["size"] == "huge" else min(room, MAX_JOBS)))
         checkpoint = checkpoint or Checkpoint.new(folder, resuming.recorded(flags))
 
@@ -53,7 +56,7 @@ def fuzz(resume: bool, scheduler: str | None, send: Sequence[Path], **flags: Any
         report, is_over = campaign.report, True
         with terminal.Display(report) as display:
             try:
-                campaign.run(hire)
+                campaign.run(factory, *[with_script] * plan.detailed)
             except UsageError as error:
                 if not report.total():
                     if not checkpoint.seconds:
@@ -90,7 +93,7 @@ def _plan(flags: dict[str, Any], jobs: int) -> Plan:
         **{name: flags[name] for name in ("backends", "seed", "cases", "size", "timeout", "chain")},
         corpus=flags["corpus"].folder,
         ops=flags["op"],
-        dtypes=[dtypes.named(name) for name in flags["dtype"]],
+        dtypes=[named_dtype(name) for name in flags["dtype"]],
         seconds=flags["time"],
         jobs=jobs,
         settings=Settings(flags["limits"], flags["accuracy"], flags["invalid"], flags["sanitize"]),
@@ -103,16 +106,16 @@ def _plan(flags: dict[str, Any], jobs: int) -> Plan:
 
 
 @contextlib.contextmanager
-def _workers(scheduler: str | None, send: Sequence[Path]) -> Iterator[tuple[Hire, int]]:
+def _workers(scheduler: str | None, send: Sequence[Path]) -> Iterator[tuple[ExecutorFactory, int]]:
     """How to get a worker, and how many there is room for."""
     if scheduler is None:
-        with Nursery(MOST_LINES, fork=True) as nursery:
-            yield functools.partial(Worker, nursery), _cores()
+        with ForkServer(MOST_LINES, fork=True) as fork_server:
+            yield partial(Worker, fork_server), _cores()
         return
-    from opsieve.fuzz.workers.cluster import Cluster
+    from opsieve.fuzz.execute.cluster import Cluster
 
     with Cluster(scheduler, send) as cluster:
-        yield cluster.hire, len(cluster.threads)
+        yield cluster.executor, len(cluster.threads)
 
 
 def _cores() -> int:

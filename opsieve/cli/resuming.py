@@ -12,7 +12,7 @@ from opsieve.backends.loading import is_built_in, label
 from opsieve.cli import printing
 from opsieve.config import read_config
 from opsieve.errors import UsageError
-from opsieve.fuzz.checkpoint import Checkpoint
+from opsieve.fuzz.campaign.checkpoint import Checkpoint
 
 # These decide the cases and their verdicts, so they cannot change in the middle of a run.
 _FIXED = (

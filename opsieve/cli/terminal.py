@@ -9,10 +9,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from opsieve.cli.printing import complain, out, say, table
 from opsieve.corpus.causes import Severity
 from opsieve.corpus.store import Stored
-from opsieve.fuzz import wording
-from opsieve.fuzz.report import COLUMNS, JUDGED, RARE_COLUMNS, Report
+from opsieve.fuzz.campaign.report import COLUMNS, JUDGED, RARE_COLUMNS, Report
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.reports import outline
+from opsieve.reports import outline, wording
 
 _FIRST_WAITS, _PLAIN_INTERVAL = (3.0, 3.0), 10.0  # seconds between progress lines, when there is no terminal
 

@@ -150,3 +150,9 @@ class Cause:
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+
+
+LARGE, SMALL = 64, 2.0**-10  # the greatest and the least magnitude that is neither of those traits
+OF_VALUES: Features = frozenset(
+    [Trait.NAN, Trait.INFINITY, Trait.LARGE, Trait.TINY, Trait.NEGATIVE, Trait.NEGATIVE_ZERO]
+)

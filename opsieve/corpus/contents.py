@@ -7,14 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.corpus.fields import Fields
+from opsieve.case import Recipe, Storage, dtypes
+from opsieve.case.dtypes import BOOL, FLOAT64, Array, DType, Scalar, comparable, is_float
+from opsieve.case.storage import HUGE, MAX_HUGE, PATTERNS
 from opsieve.errors import UsageError, unknown
-from opsieve.reference import dtypes
-from opsieve.reference.dtypes import BOOL, FLOAT64, Array, DType, Scalar, comparable, is_float
+from opsieve.reference.op import named_dtype
 from opsieve.reference.shapes import MAX_ELEMENTS
-from opsieve.reference.storage import HUGE, MAX_HUGE, PATTERNS, Recipe, Storage
+from opsieve.schema import Record, checked, within
 
 MAX_LISTED = 1024  # a larger storage is written as its recipe, or compressed
+
+
+class _Storage(Record):
+    dtype: str
+    values: list[Any] | None = None
+    size: int | None = None
+    recipe: dict[str, Any] | None = None
+    zlib: list[str] | None = None
+
+
+class _Recipe(Record):
+    pattern: str
+    low: Any = 0
+    high: Any = 0
+    seed: int = 0
+    scale: Any = 1
+    sprinkle: tuple[Any, ...] = ()
+    one_in: int = 1
+    sort: tuple[int, ...] = ()
+    period: int = 0
+    last: Any = None
 
 
 def write_number(value: Scalar) -> Any:
@@ -76,18 +98,19 @@ def _floats(values: list[float], dtype: DType) -> Array:
 
 
 def read_storage(value: Any, where: str) -> Storage:
-    fields = Fields(value, where, "dtype", "values", "size", "recipe", "zlib")
-    dtype = dtypes.named(fields.get("dtype", str))
-    if sum(key in fields for key in ("values", "recipe", "zlib")) != 1:
+    given = checked(value, _Storage, where)
+    dtype = named_dtype(given.dtype)
+    if [given.values, given.recipe, given.zlib].count(None) != 2:
         raise UsageError(f"{where} must have one of 'values', 'recipe' and 'zlib'")
-    if "values" in fields:
-        return Storage.of(_read_values(fields.get("values", list), dtype, where))
-    repeats = fields.get("recipe", dict, {}).get("period")
-    size = fields.count("size", MAX_HUGE if repeats else MAX_ELEMENTS)
-    if "recipe" in fields:
-        return Storage(dtype, size, _read_recipe(fields.get("recipe"), dtype, size, f"the recipe of {where}"))
+    if given.values is not None:
+        return Storage.of(_read_values(given.values, dtype, where))
+    if given.size is None:
+        raise UsageError(f"{where} lacks 'size'")
+    size = within(given.size, MAX_HUGE if (given.recipe or {}).get("period") else MAX_ELEMENTS, f"'size' in {where}")
+    if given.recipe is not None:
+        return Storage(dtype, size, _read_recipe(given.recipe, dtype, size, f"the recipe of {where}"))
     try:
-        packed = base64.b64decode("".join(fields.get("zlib", list)))
+        packed = base64.b64decode("".join(given.zlib or ()))
         raw = zlib.decompressobj().decompress(packed, size * dtype.itemsize + 1)
         return Storage.of(np.frombuffer(raw, dtype).reshape(size))
     except (TypeError, ValueError, zlib.error):
@@ -114,23 +137,23 @@ def _read_values(values: list[Any], dtype: DType, where: str) -> Array:
 
 
 def _read_recipe(value: Any, dtype: DType, size: int, where: str) -> Recipe:
-    fields = Fields(
-        value, where, "pattern", "low", "high", "seed", "scale", "sprinkle", "one_in", "sort", "period", "last"
+    given = checked(value, _Recipe, where)
+    for key, most in {"period": HUGE, "one_in": MAX_ELEMENTS, "seed": 2**53}.items():
+        within(getattr(given, key), most, f"{key!r} in {where}")
+    if given.pattern not in PATTERNS:
+        raise unknown("pattern", given.pattern, PATTERNS)
+    ends = float if given.pattern in ("uniform", "bell") else int
+    low, high, scale = (
+        read_number(*each, where) for each in ((given.low, ends), (given.high, ends), (given.scale, float))
     )
-    period = fields.count("period", HUGE, 0)
-    last = read_number(fields.get("last"), _kind(dtype), where) if "last" in fields else None
-    pattern = fields.get("pattern", str)
-    if pattern not in PATTERNS:
-        raise unknown("pattern", pattern, PATTERNS)
-    ends = float if pattern in ("uniform", "bell") else int
-    low, high = (read_number(fields.get(key, default=0), ends, where) for key in ("low", "high"))
-    sprinkle = tuple(read_number(item, _kind(dtype), where) for item in fields.get("sprinkle", list, []))
-    one_in, sort = fields.count("one_in", MAX_ELEMENTS, 1), None
-    if not low <= high or not one_in:
+    sprinkle = tuple(read_number(item, _kind(dtype), where) for item in given.sprinkle)
+    last = None if given.last is None else read_number(given.last, _kind(dtype), where)
+    if not low <= high or not given.one_in:
         raise UsageError(f"{where} needs low <= high and one_in >= 1")
-    if fields.get("sort", list, []):
-        start, length, step = sort = (*fields.counts("sort", MAX_ELEMENTS), 0, 0)[:3]
-        if period or not length * step or start > size or (size - start) % (length * step):
-            raise UsageError(f"'sort' in {where} does not divide the storage into runs")
-    scale = read_number(fields.get("scale", default=1), float, where)
-    return Recipe(pattern, low, high, fields.count("seed", 2**53, 0), scale, sprinkle, one_in, sort, period, last)  # type: ignore[arg-type]
+    start, length, step = (*given.sort, 0, 0, 0)[:3]
+    if given.sort and (
+        given.period or min(length, step) < 1 or not 0 <= start <= size or (size - start) % (length * step)
+    ):
+        raise UsageError(f"'sort' in {where} does not divide the storage into runs")
+    sort = (start, length, step) if given.sort else None
+    return Recipe(given.pattern, low, high, given.seed, scale, sprinkle, given.one_in, sort, given.period, last)

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from opsieve.case import Case
 from opsieve.corpus.causes import Cause, Severity
-from opsieve.reference.case import Case
 
 
 class Error(NamedTuple):
@@ -14,6 +14,9 @@ class Error(NamedTuple):
     ulps: float
     relative: float  # to the greatest magnitude in the right output
     elements: int  # how many are wrong
+
+
+End = Literal["", "first", "last"]
 
 
 class Variation(NamedTuple):
@@ -35,7 +38,7 @@ class Facts:
     told: tuple[str, ...] = ()  # for people only
     passes: frozenset[Variation] = frozenset()
     any_values: bool = False  # whether plain values fail too, so that a pass is not owed to the values
-    only_at: str = ""  # "first" or "last", if only that end of an axis is ever wrong
+    only_at: End = ""  # if only that end of an axis is ever wrong
 
 
 @dataclass(frozen=True)

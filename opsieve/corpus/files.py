@@ -6,10 +6,10 @@ import uuid
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from opsieve.case import Case
 from opsieve.corpus.entry import Entry
 from opsieve.corpus.format import read_entry, write_entry
 from opsieve.errors import UsageError
-from opsieve.reference.case import Case
 
 MAX_BYTES = 64 * 2**20
 _WIDTH = 100

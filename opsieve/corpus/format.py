@@ -2,25 +2,67 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from opsieve.case import Call, Case, Result, Storage, Tensor, dense_strides
+from opsieve.case.storage import MAX_HUGE
 from opsieve.corpus.contents import read_number, read_storage, write_number, write_storage
 from opsieve.corpus.entry import Entry, Settings
-from opsieve.corpus.fields import Fields, checked
 from opsieve.corpus.findings import read_acceptance, read_finding, write_acceptance, write_finding
 from opsieve.corpus.migrations import migrated
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
-from opsieve.reference import dtypes, ops
-from opsieve.reference.case import Call, Case, Result, Tensor
-from opsieve.reference.op import checked_name, is_catalogued
-from opsieve.reference.shapes import MAX_ELEMENTS, bounded, dense_strides
-from opsieve.reference.storage import MAX_HUGE, Storage
+from opsieve.reference import ops
+from opsieve.reference.op import checked_name, is_catalogued, named_dtype
+from opsieve.reference.shapes import MAX_ELEMENTS, bounded
+from opsieve.schema import Record, checked, within
 
 VERSION = 4
 MAX_CALLS = 64
 MAX_NESTING = 4
 MAX_TOTAL_ELEMENTS = 4 * MAX_ELEMENTS
+
+
+class _Settings(Record):
+    limits: str | None = None
+    accuracy: str = Settings.accuracy
+    invalid: bool = False
+    sanitize: bool = False
+    route: str = ""
+
+
+class _Call(Record):
+    op: str
+    args: dict[str, Any]
+    declared: bool = False  # by a backend, which is loaded only to run the case
+
+
+class _Document(Record):
+    version: int
+    calls: list[_Call]
+    storages: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies it
+    note: str = ""
+    finding: Any = None
+    accepted: dict[str, Any] = {}  # noqa: RUF012
+    settings: Any = None
+
+
+class _Tensor(Record):
+    storage: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None = None
+    offset: int = 0
+
+
+class _Tagged(Record):
+    """An argument that is no tensor, and that JSON has no form for."""
+
+    call: int | None = None
+    output: int = 0
+    dtype: str | None = None
+    real: Any = msgspec.field(default=None, name="float")
+    whole: Any = msgspec.field(default=None, name="int")
 
 
 def write_entry(entry: Entry) -> dict[str, Any]:
@@ -80,42 +122,30 @@ def read_entry(document: Any) -> Entry:
     if version < 1:
         raise UsageError(f"there is no format version {version}")
     document = migrated(document) if version < VERSION else document
-    fields = Fields(
-        document, "the case file", "version", "note", "finding", "accepted", "settings", "calls", "storages"
-    )
-    settings = _read_settings(fields.get("settings", default={}))
-    case = _read_case(fields)
-    finding = read_finding(fields.get("finding")) if "finding" in fields else None
+    given = checked(document, _Document, "the case file")
+    settings = Settings(**msgspec.structs.asdict(checked(given.settings or {}, _Settings, "'settings'")))
+    if settings.accuracy not in ACCURACIES:
+        raise unknown("accuracy", settings.accuracy, ACCURACIES)
+    case, finding = _read_case(given), None if given.finding is None else read_finding(given.finding)
     if finding and all(call.op != finding.cause.op for call in case.calls):
         ops.named(finding.cause.op)
-    accepted = {backend: read_acceptance(value) for backend, value in fields.get("accepted", dict, {}).items()}
-    return Entry(case, settings, finding, accepted, fields.get("note", str, ""))
+    accepted = {backend: read_acceptance(value) for backend, value in given.accepted.items()}
+    return Entry(case, settings, finding, accepted, given.note)
 
 
-def _read_settings(value: Any) -> Settings:
-    fields = Fields(value, "'settings'", "limits", "accuracy", "invalid", "sanitize", "route")
-    accuracy = fields.get("accuracy", str, Settings.accuracy)
-    if accuracy not in ACCURACIES:
-        raise unknown("accuracy", accuracy, ACCURACIES)
-    invalid, sanitize = (fields.get(name, bool, False) for name in ("invalid", "sanitize"))
-    return Settings(fields.get("limits", str, None), accuracy, invalid, sanitize, fields.get("route", str, ""))
-
-
-def _read_case(fields: Fields) -> Case:
-    listed = fields.get("calls", list)
-    if not 0 < len(listed) <= MAX_CALLS:
-        raise UsageError(f"a case has from 1 to a limit of {MAX_CALLS} calls, and this one has {len(listed):,}")
+def _read_case(given: _Document) -> Case:
+    if not 0 < len(given.calls) <= MAX_CALLS:
+        raise UsageError(f"a case has from 1 to a limit of {MAX_CALLS} calls, and this one has {len(given.calls):,}")
     storages, total = {}, 0
-    for name, value in fields.get("storages", dict, {}).items():
+    for name, value in given.storages.items():
         storages[name] = read_storage(value, f"storage {name!r}")
         total += 0 if storages[name].is_huge else storages[name].size
         if total > MAX_TOTAL_ELEMENTS:
             raise UsageError(f"the storages are past the limit of {MAX_TOTAL_ELEMENTS:,} elements in all")
     calls = []
-    for place, value in enumerate(listed):
-        call = Fields(value, f"call {place}", "op", "declared", "args")
-        op, args = call.get("op", str), call.get("args", dict)
-        if call.get("declared", bool, False):  # by a backend, which is loaded only to run the case
+    for place, call in enumerate(given.calls):
+        op, args = call.op, call.args
+        if call.declared:
             for name in (op, *args):
                 checked_name(name)
         else:
@@ -132,33 +162,29 @@ def _read_argument(value: Any, where: str, storages: dict[str, Storage], call: i
     if not isinstance(value, dict):
         return read_number(value, int, where) if type(value) is int else value
     if "storage" in value:
-        return _read_tensor(Fields(value, where, "storage", "shape", "strides", "offset"), storages)
-    if "call" in value:
-        fields = Fields(value, where, "call", "output")
-        result = Result(fields.count("call", MAX_CALLS), fields.count("output", MAX_ELEMENTS, 0))
-        if result.call >= call:
-            raise UsageError(f"{where} names call {result.call}, which is not an earlier one")
-        return result
-    fields = Fields(value, where, "storage", "call", "dtype", "float", "int")
-    if "dtype" in fields:
-        return dtypes.named(fields.get("dtype"))
-    kind = int if "int" in fields else float
-    return read_number(fields.get(kind.__name__), kind, where)
+        return _read_tensor(checked(value, _Tensor, where), where, storages)
+    given = checked(value, _Tagged, where)
+    if given.call is not None:
+        if not 0 <= given.call < call:
+            raise UsageError(f"{where} names call {given.call}, which is not an earlier one")
+        return Result(given.call, within(given.output, MAX_ELEMENTS, f"'output' in {where}"))
+    if given.dtype is not None:
+        return named_dtype(given.dtype)
+    return read_number(given.real, float, where) if given.whole is None else read_number(given.whole, int, where)
 
 
-def _read_tensor(fields: Fields, storages: dict[str, Storage]) -> Tensor:
-    name = fields.get("storage", str)
-    if name not in storages:
+def _read_tensor(given: _Tensor, where: str, storages: dict[str, Storage]) -> Tensor:
+    if (name := given.storage) not in storages:
         raise unknown("storage", name, storages)
     most = MAX_HUGE if storages[name].is_huge else MAX_ELEMENTS
-    shape = bounded(fields.counts("shape", most), most)
-    strides = fields.counts("strides", 2**40) if "strides" in fields else dense_strides(shape)
-    if len(strides) != len(shape):
-        raise UsageError(f"{fields.where} has {len(shape)} extents and {len(strides)} strides")
-    tensor = Tensor(storages[name], shape, strides, fields.count("offset", most, 0))
+    shape = bounded([within(extent, most, f"'shape' in {where}") for extent in given.shape], most)
+    strides = dense_strides(shape) if given.strides is None else given.strides
+    if len([within(stride, 2**40, f"'strides' in {where}") for stride in strides]) != len(shape):
+        raise UsageError(f"{where} has {len(shape)} extents and {len(strides)} strides")
+    tensor = Tensor(storages[name], shape, strides, within(given.offset, most, f"'offset' in {where}"))
     if tensor.end > tensor.storage.size:
         raise UsageError(
-            f"the strides and offset of {fields.where} reach outside its storage: "
+            f"the strides and offset of {where} reach outside its storage: "
             f"they need {tensor.end:,} elements, and {name!r} has {tensor.storage.size:,}"
         )
     return tensor

@@ -10,9 +10,9 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from opsieve.case.dtypes import NAMES
 from opsieve.corpus.causes import Feature, Particular, Topic, Trait, is_death
 from opsieve.corpus.entry import Variation
-from opsieve.reference.dtypes import NAMES
 
 _ANSWERS = re.compile(r"output\S*?(?:\[[\d, ]*\])?: expected (\S+), got (\S+); bound: .*?([\d,]+) of [\d,]+ wrong\)")
 _AXES = {"columns": "-1", "elements": "-1", "rows": "-2"}

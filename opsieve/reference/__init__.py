@@ -1,4 +1,4 @@
-"""What is right: dtypes, cases, accuracy rules and the ops. Nothing here imports torch.
+"""What is right: the ops, their bounds, and where torch departs from them. Nothing here imports torch.
 
 Public: `evaluate`, which gives an op's reference result from NumPy arrays.
 """
@@ -13,9 +13,10 @@ def evaluate(op: str, /, *args: Any, **kwargs: Any) -> Any:
 
     Where several answers are right, this is one of them. Raises ValueError for a call that has none.
     """
-    from opsieve.reference.case import Case
+    from opsieve.case import Case
+    from opsieve.reference.capture import capture
     from opsieve.reference.oracle import oracles
 
-    (oracle,) = oracles(Case.from_call(op, *args, **kwargs))
+    (oracle,) = oracles(Case((capture(op, args, kwargs),)))
     values = [value.copy() for value in oracle.values]
     return tuple(values) if oracle.context.several else values[0]

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Array, Call, Storage, Tensor, dtypes
 from opsieve.errors import UsageError
-from opsieve.reference import dtypes, ops
-from opsieve.reference.case import Call, Tensor
-from opsieve.reference.dtypes import Array
+from opsieve.reference import ops
+from opsieve.reference.op import named_dtype
 from opsieve.reference.shapes import MAX_ELEMENTS, bounded
-from opsieve.reference.storage import Storage
 
 _PLACEMENT = ("device", "layout", "memory_format", "pin_memory", "requires_grad")  # these change no value
 _IN_PLACE_OF_DIM: dict[type, str] = {Tensor: "other", bool: "unbiased"}  # torch's overloads max(x, y) and var(x, False)
@@ -51,13 +50,13 @@ class _Memory:
         if hasattr(value, "untyped_storage"):
             return self._from_torch(value)
         if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
-            return dtypes.named(np.dtype(value).name)
+            return named_dtype(np.dtype(value).name)
         if type(value).__name__ == "dtype":
             return _torch_dtype(value)
         raise UsageError(f"a case cannot hold an argument of type {type(value).__name__}")
 
     def _from_numpy(self, array: Array) -> Tensor:
-        dtype, width = dtypes.named(array.dtype.name), array.itemsize
+        dtype, width = named_dtype(array.dtype.name), array.itemsize
         bounded(array.shape)
         root: Any = array
         while (base := getattr(root, "base", None)) is not None:
@@ -89,4 +88,4 @@ class _Memory:
 
 
 def _torch_dtype(dtype: object) -> dtypes.DType:
-    return dtypes.named(str(dtype).removeprefix("torch."))
+    return named_dtype(str(dtype).removeprefix("torch."))

@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from opsieve.reference.dtypes import Array
+from opsieve.case import Array
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,17 +4,16 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Flag, auto
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
 
+from opsieve.case import Call, DType, Tensor, dtypes
 from opsieve.errors import Invalid, UsageError, unknown
-from opsieve.reference import dtypes
-from opsieve.reference.case import Call, Tensor
+from opsieve.reference.bounds.expected import Expected, expect
 from opsieve.reference.context import Context
-from opsieve.reference.dtypes import DType, listed_dtypes
-from opsieve.reference.expected import Expected, expect
 from opsieve.reference.sampler import Args, Sampler
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,7 +30,25 @@ _PARAMETERS = (
 OPS: dict[str, "Op"] = {}
 CATALOGUE: set[str] = set()  # the names of the built-in ones
 IN_PLACE: dict[str, "Op"] = {}  # such as add_
-TAKE_OUT: set[str] = set()  # the ops that torch gives an `out` keyword
+
+
+class Is(Flag):
+    """What an op is like. tests/oracle/test_properties.py holds each built-in op's claims against its reference."""
+
+    PLAIN = 0
+    POINTWISE = auto()  # each output element comes of the matching elements of broadcast operands
+    ALONG_DIM = auto()  # it works on each row along `dim` alone
+    REDUCTION = auto()  # the same, and those axes go unless `keepdim` is set
+    MONOTONE = auto()  # pointwise, and monotone in each operand on either side of zero
+    SIGN_SENSITIVE = auto()  # pointwise, and the sign of a zero operand changes more than the sign of a zero
+    PICKING = auto()  # its first output only holds elements of its data, and rises with them
+    ADDING = auto()  # its output is a sum or a mean of elements of its data
+    POSITION = auto()  # its output is the index of the extreme that `fold` names
+    VIEW = auto()  # its result may share memory with its input
+    BY_STRIDES = auto()  # a view whose answer depends on its input's layout
+    IN_PLACE = auto()  # torch also has it with a trailing underscore
+    WITH_OUT = auto()  # torch gives it an `out` keyword
+    WRITING = IN_PLACE | WITH_OUT
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,11 @@ class Op:
     auxiliary: Sequence[str] = ()  # index and mask arguments, which a limit on dtypes leaves alone
     composed: Callable[..., Any] | None = None  # where torch lacks the op; takes the torch module first
     shaped: Sequence[str] = ()  # the `main` arguments, where their names mislead
+    properties: Is = Is.PLAIN
+    batch: Callable[[Args], int] | None = None  # how many axes at the front of `input` only number its items
+    fold: Literal["", "sum", "mean", "cumsum", "max", "min", "any"] = ""  # how a long row's pieces are put together
+    destinations: Sequence[DType] = ()  # the dtypes of its in-place form, where they are fewer
+    home: Literal["torch", "F", "torch.Tensor"] = "torch"  # where torch has it with this signature
     in_place_of: str = ""  # the op whose result this one writes to its first argument
 
     @property
@@ -58,9 +80,28 @@ class Op:
     def is_in_torch(self) -> bool:
         return self.is_built_in or self.composed is not None
 
-    @property
+    @cached_property
     def takes_out(self) -> bool:
-        return self.name in TAKE_OUT
+        return Is.WITH_OUT in self.properties
+
+    @cached_property
+    def is_pointwise(self) -> bool:
+        return Is.POINTWISE in self.plain.properties
+
+    @property
+    def spelling(self) -> str:
+        """Its name in torch, with F for torch.nn.functional. Empty if torch lacks it."""
+        return f"{self.home}.{self.name}" if self.is_built_in and not self.composed else ""
+
+    def has(self, properties: Is) -> bool:
+        """Whether it has any of these."""
+        return bool(self.properties & properties)
+
+    def in_place(self) -> "Op":
+        home: Any = "F" if self.home == "F" else "torch.Tensor"
+        name, dtypes = f"{self.name}_", self.destinations or self.dtypes
+        alike: Any = {field: getattr(self, field) for field in ("reference", "sample", "auxiliary", "shaped")}
+        return Op(name, dtypes=dtypes, home=home, in_place_of=self.name, **alike)
 
     def written(self, call: Call) -> str:
         """The name of the argument that the call writes to, if any."""
@@ -155,6 +196,7 @@ class Op:
 
 def op(
     sample: Callable[[Sampler], Args],
+    properties: Is = Is.PLAIN,
     *,
     name: str = "",
     dtypes: Iterable[Any] = dtypes.ALL,
@@ -173,10 +215,22 @@ def op(
         if called in CATALOGUE:
             raise UsageError(f"{called} is a built-in op; give yours another name")
         details = {"aten": () if CATALOGUE else (called,), "auxiliary": auxiliary, "composed": composed, **internal}
-        OPS[called] = Op(called, reference, sample, listed_dtypes(dtypes), **details)
+        OPS[called] = Op(called, reference, sample, listed_dtypes(dtypes), properties=properties, **details)
         return reference
 
     return declare
+
+
+def named_dtype(name: object) -> DType:
+    if not isinstance(name, str) or name not in dtypes.BY_NAME:
+        raise unknown("dtype", name, dtypes.BY_NAME)
+    return dtypes.BY_NAME[name]
+
+
+def listed_dtypes(given: Iterable[Any]) -> tuple[DType, ...]:
+    """From names, or NumPy's or torch's dtypes."""
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(named_dtype(getattr(item, "__name__", str(item)).removeprefix("torch.")) for item in items)
 
 
 def is_catalogued(name: str) -> bool:

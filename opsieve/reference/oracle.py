@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Array, Call, Case, Shape, Tensor
 from opsieve.errors import Invalid
 from opsieve.reference import ops
+from opsieve.reference.bounds.expected import Between, Expected, Range, has_same_bits, scale_of
 from opsieve.reference.bounds.tolerance import tolerant
-from opsieve.reference.case import Call, Case, Tensor
 from opsieve.reference.context import Context, Rules
-from opsieve.reference.dtypes import Array
-from opsieve.reference.expected import Between, Range, has_same_bits, scale_of
-from opsieve.reference.parts import is_pointwise
-from opsieve.reference.shapes import Shape
 from opsieve.reference.state import State
 from opsieve.reference.writing import check_overlap, stored
 
@@ -22,24 +19,18 @@ def numpy_args(call: Call) -> dict[str, Any]:
     return call.mapped_args(lambda leaf: leaf.array if isinstance(leaf, Tensor) else leaf)
 
 
-class Oracle:
-    def __init__(self, call: Call, rules: Rules = Rules()) -> None:
-        self.call, self.op, self.context = call, ops.named(call.op), Context(rules)
-        self.args = numpy_args(call)
-        if written := self.op.written(call):
-            check_overlap(self.op, call, written)
-        self.expected = self.op.evaluate(self.args, self.context)
-        if written:
-            converts = written != "out" and is_pointwise(self.op.plain)
-            with np.errstate(all="ignore"):
-                self.expected = (stored(self.expected[0], call.args[written].array, converts),)
-        if rules.tolerance:
-            self.expected = tuple(tolerant(expected, rules.tolerance) for expected in self.expected)
-        self.values = [expected.value for expected in self.expected]
+class Answers:
+    """What each output of a call may be."""
 
-    def under(self, rules: Rules) -> "Oracle":
-        """For the same call, by other rules."""
-        return Oracle(self.call, rules)
+    def __init__(self, call: Call, context: Context, expected: Sequence[Expected]) -> None:
+        self.call, self.op, self.context = call, ops.named(call.op), context
+        tolerance = context.rules.tolerance
+        self.expected = [tolerant(each, tolerance) for each in expected] if tolerance else expected
+        self.values = [np.asarray(each.value) for each in expected]
+
+    def under(self, rules: Rules) -> "Answers":
+        """By other rules, where they can be had again."""
+        return self
 
     def wrong(self, outputs: Sequence[Array]) -> list[Array] | None:
         """For each output, which elements are outside their bounds. None if no element is."""
@@ -75,6 +66,23 @@ class Oracle:
     def ranges(self, output: int, index: Shape) -> list[Range]:
         """The values that pass for one element."""
         return list({repr(part): part for part in self.expected[output].ranges(index)}.values())
+
+
+class Oracle(Answers):
+    """The answers that an op's reference gives for one call."""
+
+    def __init__(self, call: Call, rules: Rules = Rules()) -> None:
+        op, context, args = ops.named(call.op), Context(rules), numpy_args(call)
+        if written := op.written(call):
+            check_overlap(op, call, written)
+        expected = op.evaluate(args, context)
+        if written:
+            with np.errstate(all="ignore"):
+                expected = (stored(expected[0], args[written], converts=written != "out" and op.is_pointwise),)
+        super().__init__(call, context, expected)
+
+    def under(self, rules: Rules) -> Answers:
+        return Oracle(self.call, rules)
 
 
 def is_known(case: Case) -> bool:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import DType, Scalar
-from opsieve.reference.shapes import Shape
+from opsieve.case import Shape, Tensor
+from opsieve.case.dtypes import DType, Scalar
 
 T = TypeVar("T")
 Args: TypeAlias = dict[str, Any]

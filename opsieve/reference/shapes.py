@@ -1,6 +1,5 @@
 """Axes and broadcasting, by torch's rules."""
 
-import functools
 import math
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,11 +7,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from opsieve.case import Array, Shape
 from opsieve.errors import Invalid, require
 from opsieve.reference.context import current
-from opsieve.reference.dtypes import Array
 
-Shape: TypeAlias = tuple[int, ...]
 Dims: TypeAlias = int | Sequence[int] | None
 
 MAX_RANK = 16
@@ -26,19 +24,6 @@ def bounded(shape: Sequence[int], most: int = MAX_ELEMENTS) -> Shape:
     if math.prod(max(extent, 1) for extent in shape) > most:
         raise Invalid(f"shape {list(shape)} is past the limit of {most:,} elements")
     return tuple(shape)
-
-
-def dense_strides(shape: Sequence[int]) -> Shape:
-    return _dense_strides(tuple(shape))
-
-
-@functools.lru_cache(1024)
-def _dense_strides(shape: Shape) -> Shape:
-    strides, step = [], 1
-    for extent in reversed(shape):
-        strides.append(step)
-        step *= int(extent) or 1  # a NumPy integer would be kept for every equal shape
-    return tuple(reversed(strides))
 
 
 def is_channels_last(batch: Array) -> bool:

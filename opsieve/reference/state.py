@@ -6,14 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Array, Call, Case, Result, Storage, Tensor
 from opsieve.errors import require
 from opsieve.reference import ops
-from opsieve.reference.case import Call, Case, Result, Tensor
-from opsieve.reference.dtypes import Array
-from opsieve.reference.storage import Storage
-
-VIEWS = ("diagonal", "expand", "index", "narrow", "permute", "select", "slice", "split", "squeeze", "to", "unsqueeze")
-BY_STRIDES = ("as_strided", "view")  # their answer depends on a layout, and that of a result is not specified
+from opsieve.reference.op import Is
 
 
 @dataclass
@@ -41,7 +37,7 @@ class State:
             is_stale = leaf.call in self.stale or (target and target.storage in self._viewed[leaf.call])
             require(not is_stale, f"the result of call {leaf.call} may view memory that is written")
             result = self.results[leaf.call][leaf.output]
-            return Tensor.of(result.array) if plain or call.op in BY_STRIDES else result
+            return Tensor.of(result.array) if plain or ops.named(call.op).has(Is.BY_STRIDES) else result
 
         return call.map(fill)
 
@@ -67,7 +63,7 @@ class State:
 
 
 def may_view(op: str) -> bool:
-    return op in VIEWS or op in BY_STRIDES or not ops.named(op).is_built_in
+    return ops.named(op).has(Is.VIEW | Is.BY_STRIDES) or not ops.named(op).is_built_in
 
 
 def destination(call: Call) -> Any:

@@ -2,12 +2,11 @@
 
 import numpy as np
 
+from opsieve.case import Call, Tensor
+from opsieve.case.dtypes import FLOAT64, Array, DType, can_hold, cast, comparable, is_float, is_narrow
 from opsieve.errors import Invalid, require
-from opsieve.reference.case import Call, Tensor
-from opsieve.reference.dtypes import FLOAT64, HALVES, Array, DType, can_hold, cast, comparable, is_float
-from opsieve.reference.expected import Between, Exact, Expected
+from opsieve.reference.bounds.expected import Between, Exact, Expected
 from opsieve.reference.op import Op
-from opsieve.reference.parts import is_pointwise
 
 
 def check_overlap(op: Op, call: Call, written: str) -> None:
@@ -17,8 +16,8 @@ def check_overlap(op: Op, call: Call, written: str) -> None:
     require(not overlaps_itself(destination), f"two elements of {written} share memory")
     for name, leaf in call.leaves():
         if name != written and isinstance(leaf, Tensor) and leaf.storage is destination.storage:
-            is_apart = not is_pointwise(op.plain) and not leaf.size * destination.size
-            if is_pointwise(op.plain) or op.name == "copy_":
+            is_apart = not op.is_pointwise and not leaf.size * destination.size
+            if op.is_pointwise or op.name == "copy_":
                 is_apart = leaf == destination or not np.shares_memory(leaf.array, destination.array)
             require(is_apart, f"{name} overlaps {written}")
 
@@ -53,4 +52,4 @@ def stored(expected: Expected, destination: Array, converts: bool) -> Expected:
 def _roundings(values: Array, dtype: DType) -> tuple[Array, Array]:
     """A 16-bit float may be reached directly, or through float32."""
     usual = comparable(cast(values, dtype))
-    return usual, comparable(np.asarray(values, FLOAT64).astype(dtype)) if dtype in HALVES else usual
+    return usual, comparable(np.asarray(values, FLOAT64).astype(dtype)) if is_narrow(dtype) else usual

@@ -6,7 +6,7 @@ from typing import Any
 
 from opsieve.corpus.files import write_atomically
 from opsieve.defaults import REPORTS
-from opsieve.fuzz.report import Report
+from opsieve.fuzz.campaign.report import Report
 
 
 def rendered(name: str, report: Report) -> str:

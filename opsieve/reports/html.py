@@ -11,12 +11,11 @@ from markupsafe import Markup
 
 from opsieve.backends.loading import label
 from opsieve.corpus.entry import Entry
+from opsieve.corpus.environment import environment
 from opsieve.errors import printable
-from opsieve.fuzz import wording
-from opsieve.fuzz.environment import environment
-from opsieve.fuzz.report import Report
+from opsieve.fuzz.campaign.report import Report
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.reports import matrix, outline, picture
+from opsieve.reports import matrix, outline, picture, wording
 
 
 def render(report: Report) -> str:

@@ -6,9 +6,9 @@ from collections import Counter
 from typing import Any
 
 from opsieve.corpus.causes import in_words
-from opsieve.fuzz import wording
-from opsieve.fuzz.report import COLUMNS, RARE_COLUMNS, Report
+from opsieve.fuzz.campaign.report import COLUMNS, RARE_COLUMNS, Report
 from opsieve.fuzz.triage.reported import Reported
+from opsieve.reports import wording
 
 _COLUMNS = (
     *COLUMNS,

@@ -7,10 +7,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from opsieve.errors import printable
-from opsieve.fuzz import wording
-from opsieve.fuzz.report import Report
+from opsieve.fuzz.campaign.report import Report
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.reports import matrix, outline
+from opsieve.reports import matrix, outline, wording
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from opsieve.errors import printable
-from opsieve.fuzz import wording
-from opsieve.fuzz.report import Report
+from opsieve.fuzz.campaign.report import Report
+from opsieve.fuzz.judge.verdict import OUTCOMES
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.fuzz.verdict import OUTCOMES
-from opsieve.reports import matrix, outline
+from opsieve.reports import matrix, outline, wording
 
 # GitHub drops a step's summary of over 1 MiB. These add up to under half, so a step can append two reports.
 _MOST_BYTES = {

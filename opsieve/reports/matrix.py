@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from opsieve.fuzz.combinations import UNKNOWN
-from opsieve.fuzz.report import Report, Tally
+from opsieve.case import dtypes
+from opsieve.fuzz.campaign.report import Report, Tally
+from opsieve.fuzz.execute.combinations import UNKNOWN
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.reference import dtypes, ops
+from opsieve.reference import ops
 
-DTYPES = [dtype.name for dtype in (*dtypes.HALVES, *dtypes.FLOATS[:2], *reversed(dtypes.INTEGERS), dtypes.BOOL)]
+DTYPES = [d.name for d in sorted(dtypes.ALL, key=lambda d: (-dtypes.FORMATS[d].category, d.itemsize, d.kind != "u"))]
 
 # A cell is of the first kind that any of its cases has.
 KINDS = {

@@ -5,12 +5,12 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from opsieve.fuzz import wording
-from opsieve.fuzz.report import NOT_JUDGED, Report
+from opsieve.fuzz.campaign.report import NOT_JUDGED, Report
+from opsieve.fuzz.judge.verdict import OUTCOMES
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.fuzz.verdict import OUTCOMES
-from opsieve.fuzz.wording import counted
 from opsieve.reference.op import is_catalogued
+from opsieve.reports import wording
+from opsieve.reports.wording import counted
 
 
 def command(report: Report) -> str:

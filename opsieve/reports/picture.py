@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsieve.fuzz.verdict import Wrong
+from opsieve.fuzz.judge.verdict import Wrong
 
 _SIDE, _LARGEST_CELL, _THINNEST, _SMALLEST_RULED = 192, 22, 16, 6  # pixels
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import torch
 
+from opsieve import Case
 from opsieve.backends import eager
+from opsieve.backends.buffers import DeviceBuffers
 from opsieve.backends.kernel import Backend, collecting, implements
-from opsieve.backends.live import Live
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.judge import judge
-from opsieve.fuzz.text import show_case
+from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge.judge import judge
 from opsieve.reference import disputes
-from opsieve.reference.case import Case
+from opsieve.reference.source import show_case
 
 torch.set_num_threads(1)
 TORCH = Backend(eager.kernels())
@@ -42,7 +42,7 @@ def kills_torch(case):
 
 
 def outputs_of(kernel, *calls):
-    return kernel.run(calls, Live(kernel.arrays))
+    return kernel.run(calls, DeviceBuffers(kernel.arrays))
 
 
 def kernel_for(backend, call, route=""):
@@ -51,7 +51,7 @@ def kernel_for(backend, call, route=""):
 
 def fuzz(backend, op, cases, *, seed=0, size="mixed", relaxed=False, until_failure=False):
     """Cases that kill torch need a worker process, so they are left to the command-line tests."""
-    stream, tally = Stream(op, backend.scopes[op], size, seed), Tally()
+    stream, tally = Stream(op, backend.contracts[op], size, seed), Tally()
     for index in range(cases):
         case = stream.case(index)
         if kills_torch(case):

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from opsieve.backends.kernel import Backend, Kernel
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.judge import judge
-from opsieve.reference.case import mapped
-from opsieve.reference.expected import same
+from opsieve.case import mapped
+from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge.judge import judge
+from opsieve.reference.bounds.expected import same
 from opsieve.reference.ops import OPS
 from tests.oracle.harness import TORCH, kills_torch, outputs_of
 
@@ -95,7 +95,7 @@ def hunt(op, mutate, cases=2000, seed=0, patience=2000):
         except Exception:
             return real.function(*args, **kwargs)
 
-    kernel, stream, result = Kernel(real.op, mutant, real.arrays, real.scope), Stream(op, seed=seed), Hunt()
+    kernel, stream, result = Kernel(real.op, mutant, real.arrays, real.contract), Stream(op, seed=seed), Hunt()
     for index in range(cases):
         if index == patience and not result.changed:
             break

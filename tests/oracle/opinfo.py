@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 import opsieve
+from opsieve.case import dtypes
 from opsieve.errors import UsageError
-from opsieve.fuzz.judge import judge
-from opsieve.fuzz.text import show_case
-from opsieve.reference import dtypes
+from opsieve.fuzz.judge.judge import judge
 from opsieve.reference.ops import OPS
 from opsieve.reference.oracle import oracles
+from opsieve.reference.source import show_case
 from tests.oracle.harness import TORCH, kills_torch
 
 # Samples that no case can hold; docs/measurements.md says why.

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from mpmath import mpf
 
+from opsieve.case.dtypes import FLOAT32, FLOAT64
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import dot, summed
 from opsieve.reference.context import Context, Rules
-from opsieve.reference.dtypes import FLOAT32, FLOAT64
 from opsieve.reference.ops.functions import FUNCTIONS, special
 
 COUNT = 100

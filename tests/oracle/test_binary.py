@@ -10,7 +10,7 @@ from torch import bfloat16, float16, float32, float64, int8, int32, int64, uint8
 from opsieve import Case
 from opsieve.errors import Invalid
 from opsieve.reference import disputes
-from opsieve.reference.expected import same
+from opsieve.reference.bounds.expected import same
 from opsieve.reference.oracle import oracles
 from tests.oracle.harness import TORCH, kills_torch, verdict_on
 

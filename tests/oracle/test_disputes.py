@@ -8,11 +8,11 @@ from torch import bfloat16, float16, float64, int8, int32, int64, ones, tensor, 
 
 from opsieve import Case
 from opsieve.backends.arrays import library
-from opsieve.backends.live import Live
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.judge import judge
-from opsieve.reference import disputes, dtypes
-from opsieve.reference.case import Tensor
+from opsieve.backends.buffers import DeviceBuffers
+from opsieve.case import Tensor, dtypes
+from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge.judge import judge
+from opsieve.reference import disputes
 from opsieve.reference.disputes.table import DISPUTES
 from opsieve.reference.oracle import Oracle
 from tests.oracle.harness import TORCH, backend_of, verdict_on
@@ -99,7 +99,7 @@ def _garbage(value, filler):
 
 def _returning(case, arrays, outputs):
     def kernel(*args, out=None, **kwargs):
-        given = tuple(Live(library(arrays)).view(Tensor.of(output)) for output in outputs)
+        given = tuple(DeviceBuffers(library(arrays)).view(Tensor.of(output)) for output in outputs)
         if out is not None:
             out[...] = given[0]
         return given if len(given) > 1 else given[0]

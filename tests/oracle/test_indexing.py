@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from opsieve import Case
 from opsieve.errors import Invalid
-from opsieve.fuzz.compare import compare
-from opsieve.fuzz.opinion import torch_kernel
-from opsieve.reference.case import Case
+from opsieve.fuzz.judge.compare import compare
+from opsieve.fuzz.judge.opinion import torch_kernel
 from opsieve.reference.oracle import oracles
 from tests.oracle.harness import TORCH, backend_of, kills_torch, outputs_of, verdict_on
 

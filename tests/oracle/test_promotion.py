@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import torch
 
-from opsieve.reference import dtypes
+from opsieve.case import dtypes
 
 SCALARS = [True, 1, 1.0]
 TENSORS = [np.ones(shape, dtype) for dtype in dtypes.ALL for shape in ((1,), ())]

@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from opsieve import Case
 from opsieve.errors import Invalid
 from opsieve.reference import evaluate
-from opsieve.reference.case import Case
-from opsieve.reference.expected import same
+from opsieve.reference.bounds.expected import same
 from opsieve.reference.oracle import oracles
 from tests.oracle.harness import TORCH, backend_of, verdict_on
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from opsieve.case.dtypes import FLOAT32, FLOAT64, finfo
+from opsieve.reference.bounds.expected import expect
 from opsieve.reference.bounds.real import real
 from opsieve.reference.bounds.sums import dot, summed
 from opsieve.reference.context import Context, Rules
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, finfo
-from opsieve.reference.expected import expect
 
 
 @pytest.fixture(autouse=True)

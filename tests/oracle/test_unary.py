@@ -3,11 +3,11 @@ from math import inf, nan
 import numpy as np
 import pytest
 
+from opsieve import Case
+from opsieve.case.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8
 from opsieve.errors import Invalid
-from opsieve.reference.case import Case
+from opsieve.reference.bounds.expected import same
 from opsieve.reference.context import Rules
-from opsieve.reference.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8
-from opsieve.reference.expected import same
 from opsieve.reference.oracle import oracles
 from tests.oracle.harness import TORCH, backend_of, kernel_for, kills_torch, outputs_of, verdict_on
 

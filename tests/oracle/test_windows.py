@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from opsieve import Case
+from opsieve.case.dtypes import BFLOAT16
 from opsieve.errors import Invalid
-from opsieve.reference.dtypes import BFLOAT16
 from tests.oracle.harness import TORCH, backend_of, kills_torch, verdict_on
 from tests.oracle.test_linalg import nan, passes
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from benchmarks.detection.fault import fault
 from benchmarks.detection.faults.rows import wide
-from opsieve.reference.dtypes import FLOATS, INTEGERS
+from opsieve.case.dtypes import FLOATS, INTEGERS
 
 
 @fault("round", dtypes=FLOATS)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.detection.fault import fault
-from opsieve.reference.dtypes import FLOATS
+from opsieve.case.dtypes import FLOATS
 
 
 @fault("scatter_reduce", dtypes=["float32", "float64"])

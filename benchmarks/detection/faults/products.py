@@ -9,8 +9,8 @@ from torch import Tensor
 
 from benchmarks.detection.fault import fault
 from benchmarks.detection.faults.rows import wide
-from opsieve.backends.opencl.limits import PROFILES
-from opsieve.reference.dtypes import FLOATS
+from opsieve.backends.limits import PROFILES
+from opsieve.case.dtypes import FLOATS
 
 _ATTENTION = "scaled_dot_product_attention"
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from benchmarks.detection.fault import fault
 from benchmarks.detection.faults.rows import blocks, reducing, wide
-from opsieve.reference.dtypes import FLOATS, INTEGERS
+from opsieve.case.dtypes import FLOATS, INTEGERS
 
 
 @fault("sum", reducing, is_small=False)

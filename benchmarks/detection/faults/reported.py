@@ -11,8 +11,8 @@ from torch import Tensor
 from benchmarks.detection.fault import CACHES, fault
 from benchmarks.detection.faults.rows import along, blocks, reducing, wide
 from opsieve.backends.arrays import library
-from opsieve.backends.opencl.limits import PROFILES
-from opsieve.reference.dtypes import FLOATS, INTEGERS
+from opsieve.backends.limits import PROFILES
+from opsieve.case.dtypes import FLOATS, INTEGERS
 from opsieve.reference.ops.indexing import torch_index
 
 

@@ -1,13 +1,11 @@
 """`opsieve.compiler`: a user's own compiler, which gets whole programs."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 
-from opsieve.backends.arrays import library
-from opsieve.backends.compilers.route import Route
-from opsieve.backends.declaration import Declaration, scope_of
-from opsieve.backends.kernel import Compiled, collect
+from opsieve.backends.compilers.route import Compiled, Route
+from opsieve.backends.declaration import Declaration, contract_of
+from opsieve.backends.kernel import collect
 from opsieve.errors import UsageError
 from opsieve.reference.ops import every_op, named
 
@@ -31,15 +29,15 @@ def compiler(
         raise UsageError("ops is empty")
     if foreign := [op.name for op in chosen if not op.is_built_in]:
         raise UsageError(f"a compiler takes only built-in ops, not {foreign[0]}")
-    extra: dict[str, Any] = {"route": "static shapes", "out": "optionally" * writes}
-    scopes = [(op, replace(scope_of(op, declared | {"arrays": "torch"}), **extra)) for op in chosen]
+    contracts = [contract_of(op, declared | {"arrays": "torch"}) for op in chosen]
+    contracts = [contract.taking(out="optionally" * writes).calling(route="static shapes") for contract in contracts]
 
     def declare(function: F) -> F:
         from opsieve.backends.compilers.torch_ops import TORCH_IN_PLACE
 
-        first = scopes[0][1]
-        route = Route(first.device or "cpu", first, TORCH_IN_PLACE, [("compile", function)], is_declared=True)
-        collect(Compiled(op, route.run, library("torch", first.device), scope, route=route) for op, scope in scopes)
+        first = contracts[0]
+        route = Route(first.called.device or "cpu", first, TORCH_IN_PLACE, [("compile", function)], is_declared=True)
+        collect(Compiled.of(op, route, contract) for op, contract in zip(chosen, contracts, strict=True))
         return function
 
     return declare

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from opsieve.case import Call, Tensor
+from opsieve.case.printer import Printer, show_call
 from opsieve.reference import ops
-from opsieve.reference.case import Call, Result, Tensor
 from opsieve.reference.state import destination, returned
 
 
@@ -38,27 +37,18 @@ class Program:
         shared = {s: Tensor(s, (s.size,), (1,)) for s in written if sum(t.storage is s for t in tensors) > 1}
         inputs: list[Tensor | float] = [*dict.fromkeys(shared.get(tensor.storage, tensor) for tensor in tensors)]
 
-        def text(value: Any) -> str:
-            """Whatever comes from a case file enters through `repr`, so it stays data."""
-            if isinstance(value, tuple):
-                return f"({', '.join(map(text, value))}{',' * (len(value) == 1)})"
-            if isinstance(value, Tensor):
-                cut = f".as_strided{value.shape, value.strides, value.offset}" * (value.storage in shared)
-                return f"x{inputs.index(shared.get(value.storage, value))}{cut}"
-            if isinstance(value, Result):
-                return f"out{value.call}[{value.output}]"
-            return dialect.dtype.format(value.name) if isinstance(value, np.dtype) else repr(value)
+        def text(tensor: Tensor, _: str) -> str:
+            cut = f".as_strided{tensor.shape, tensor.strides, tensor.offset}" * (tensor.storage in shared)
+            return f"x{inputs.index(shared.get(tensor.storage, tensor))}{cut}"
 
         lines = []
         for place, call in enumerate(calls):
-            op, texts = ops.named(call.op), {name: text(value) for name, value in call.args.items()}
+            op, texts = ops.named(call.op), Printer(text, dialect.dtype).arguments(call)
             for name in op.scalars if lifts_floats else ():
                 if type(call.args.get(name)) is float:
                     texts[name] = f"x{len(inputs)}"
                     inputs.append(call.args[name])
-            positional, keywords = op.split(texts)
-            arguments = [*positional, *(f"{name}={value}" for name, value in keywords.items())]
-            lines.append(f"out{place} = tupled({dialect.spellings[call.op]}({', '.join(arguments)}))")
+            lines.append(f"out{place} = tupled({show_call(dialect.spellings[call.op], *op.split(texts))})")
         lines.append(f"return {' + '.join(f'out{place}' for place in returned(calls)) or '()'}")
         head = f"def program({', '.join(f'x{place}' for place in range(len(inputs)))}):"
         return cls("\n    ".join([head, *lines]), inputs, dialect)

@@ -1,34 +1,28 @@
 """One way through a compiler, and the programs that have gone it."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from opsieve.backends.arrays import library
+from opsieve.backends.buffers import DeviceBuffers, downloaded
 from opsieve.backends.compilers.program import Dialect, Program
-from opsieve.backends.compiling import stage
-from opsieve.backends.opencl.limits import profile_in_use
-from opsieve.backends.scope import Scope
+from opsieve.backends.contract import Contract, Convention
+from opsieve.backends.instrumentation import stage
+from opsieve.backends.kernel import Kernel
+from opsieve.backends.limits import profile_in_use
+from opsieve.case import Array, Call, Tensor
 from opsieve.errors import CompiledOnly, LaunchError, StageError, Unsupported
-from opsieve.reference.case import Call, Tensor
-from opsieve.reference.sampler import Args
+from opsieve.reference.op import Op
+from opsieve.reference.state import destination
 
 _MOST_KEPT = 64  # compiled programs
 
 
-@dataclass(frozen=True)
-class Convention:
-    """Where a project documents another answer than torch's. Such a call is unsupported."""
-
-    ops: Collection[str]  # empty for all
-    says: str
-    source: str
-    applies: Callable[[Args], bool]  # given the arguments with their defaults, tensors as in a case
-
-
 @dataclass
-class _Compiled:
+class _Built:
     traced: Any = None  # what the first step gave
     run: Callable[..., Sequence[Any]] | None = None
     error: Exception | None = None
@@ -43,7 +37,7 @@ class Route:
     """
 
     device: str  # with the compiler's version
-    scope: Scope  # whose `route` names this one
+    contract: Contract  # whose calling has the route's name
     dialect: Dialect
     steps: Sequence[tuple[str, Callable[..., Any]]]  # each with its stage
     declines: str = "(?!)"
@@ -55,7 +49,7 @@ class Route:
     lifts_floats: bool = False  # whether Python floats are inputs of a program, and not part of its text
 
     compiles: ClassVar[int] = 0  # so far in this process
-    _kept: dict[object, list[_Compiled]] = field(default_factory=dict)
+    _kept: dict[object, list[_Built]] = field(default_factory=dict)
 
     def program(self, calls: Sequence[Call]) -> Program:
         return Program.of(calls, self.dialect, self.lifts_floats)
@@ -71,9 +65,9 @@ class Route:
             raise CompiledOnly
         return outputs
 
-    def _compiled(self, program: Program, inputs: Sequence[Any]) -> _Compiled:
+    def _compiled(self, program: Program, inputs: Sequence[Any]) -> _Built:
         tensors = [x for x in program.inputs if isinstance(x, Tensor)]
-        key = program.source, self.scope.form(tensors), profile_in_use()  # a compiler may plan for the limits
+        key = program.source, self.contract.form(tensors), profile_in_use()  # a compiler may plan for the limits
         self._kept[key] = alike = self._kept.pop(key, [])
         shapes = [tensor.shape for tensor in tensors] + [x for x in program.inputs if isinstance(x, float)]
         for compiled in alike:
@@ -85,14 +79,14 @@ class Route:
             for name, step in self.steps:
                 with self._stage(name):
                     made.append(step(made[-1]) if made else step(program.function(), inputs))
-            alike.append(_Compiled(made[0], made[-1]))
+            alike.append(_Built(made[0], made[-1]))
         except (Unsupported, StageError) as error:
-            alike.append(_Compiled(shapes, error=error))
+            alike.append(_Built(shapes, error=error))
         while sum(map(len, self._kept.values())) > _MOST_KEPT and len(self._kept) > 1:
             del self._kept[next(iter(self._kept))]
         return alike[-1]
 
-    def _fit(self, compiled: _Compiled, inputs: Sequence[Any]) -> bool:
+    def _fit(self, compiled: _Built, inputs: Sequence[Any]) -> bool:
         with self._stage("export"):
             return self.fits(compiled.traced, inputs)
 
@@ -115,3 +109,30 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
         error = getattr(error, "inner_exception", None) or error.__cause__
+
+
+@dataclass(frozen=True)
+class Compiled(Kernel):
+    """An op on one route through a compiler."""
+
+    route: Route = field(kw_only=True)
+
+    @classmethod
+    def of(cls, op: Op, route: Route, contract: Contract, is_eager_torch: bool = False) -> "Compiled":
+        arrays = library(contract.called.arrays, contract.called.device)
+        return cls(op, route.run, arrays, contract, is_eager_torch, route.conventions, route=route)
+
+    def run(self, calls: Sequence[Call], buffers: DeviceBuffers) -> list[Array]:
+        """Several calls run as one program. After its outputs come the storages that it writes."""
+        if len(calls) == 1:
+            return super().run(calls, buffers)
+        buffers.returned = self._program(calls, buffers)
+        written = dict.fromkeys(target.storage for call in calls if (target := destination(call)))
+        return downloaded((*buffers.returned, *map(buffers.flat, written)), self.arrays)
+
+    def _call(self, call: Call, buffers: DeviceBuffers) -> Any:
+        return self._program([call], buffers)
+
+    def _program(self, calls: Sequence[Call], buffers: DeviceBuffers) -> tuple[Any, ...]:
+        program = self.route.program(calls)
+        return self.route.run(program, [buffers.native(value) for value in program.inputs])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opsieve.backends.compilers.program import Program, tupled
 from opsieve.backends.compilers.route import Route
-from opsieve.backends.opencl.limits import PROFILES
+from opsieve.backends.limits import PROFILES
 
 _STAND_IN = "_alone"  # a module with this suffix takes the place of one that needs opsieve
 

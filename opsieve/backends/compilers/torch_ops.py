@@ -2,8 +2,8 @@
 
 from functools import partial  # noqa: F401 - these are for programs
 
-import torch
-import torch.nn.functional as F
+import torch  # noqa: F401
+import torch.nn.functional as F  # noqa: F401
 
 from opsieve.backends.compilers.program import Dialect
 from opsieve.reference.op import Op
@@ -15,10 +15,7 @@ from opsieve.reference.ops.views import torch_slice  # noqa: F401
 
 
 def _spelling(op: Op) -> str:
-    if composed := op.composed:
-        return f"partial({composed.__name__}, torch)"
-    homes = {"F": F, "torch": torch, "torch.Tensor": torch.Tensor}
-    return next(f"{name}.{op.name}" for name, home in homes.items() if hasattr(home, op.name))
+    return f"partial({op.composed.__name__}, torch)" if op.composed else op.spelling
 
 
 _BUILT_IN = [op for op in every_op() if op.is_built_in]

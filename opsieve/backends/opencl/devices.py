@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pyopencl as cl
 
+from opsieve.backends.instrumentation import current_trial
 from opsieve.backends.opencl import sanitizer
-from opsieve.backends.opencl.trials import current_trial
 from opsieve.errors import UsageError
 
 _PROBE = "kernel void probe(global int *x) { x[get_global_id(0)] = 3 * (int)get_global_id(0) + 1; }"

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from opsieve.backends.instrumentation import POISON, Trial, current_trial
 from opsieve.backends.opencl import pages, sanitizer
 from opsieve.backends.opencl.devices import queue
-from opsieve.backends.opencl.pages import POISON, Arena
-from opsieve.backends.opencl.trials import Trial, current_trial
+from opsieve.backends.opencl.pages import Arena
+from opsieve.case import Array
 from opsieve.errors import Unsupported
-from opsieve.reference.dtypes import Array
 
 CANARY = 1024  # poisoned bytes at an end that has no guard page
 _LONGEST_TAIL = 2**20

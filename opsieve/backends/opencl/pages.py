@@ -14,11 +14,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsieve.backends.opencl.trials import FULL_ALIGNMENT, MISALIGNED, current_trial
+from opsieve.backends.instrumentation import FULL_ALIGNMENT, MISALIGNED, POISON, current_trial
 
 AVAILABLE = sys.platform == "linux"
 # An unwritten element then reads 123, 61280.0 or 1.3e36: no plausible answer in any dtype.
-POISON = 0x7B
+
 
 _LEAST_GUARD = 2**20  # bytes. A larger arena gets its own size, which is how far a wrapped 32-bit offset goes
 _WINDOW = 2**16  # bytes opened at a fault

@@ -11,8 +11,8 @@ from opsieve.backends.opencl.devices import queue
 from opsieve.backends.opencl.program import KERNELS, Program, limits
 from opsieve.backends.opencl.program import lanes as suggested_lanes
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, upload
+from opsieve.case.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, NAMES, DType
 from opsieve.errors import Unsupported
-from opsieve.reference.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, NAMES, DType
 
 MAX_LANES = 64  # as in kernels/common.h
 _DEFINES = {

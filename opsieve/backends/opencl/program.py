@@ -15,16 +15,14 @@ import pyopencl as cl
 from numpy.typing import DTypeLike
 
 from opsieve.backends import sources
-from opsieve.backends.compiling import stage
+from opsieve.backends.instrumentation import Watch, current_trial, current_watch, stage
+from opsieve.backends.limits import PROFILES, Limits, profile_in_use
 from opsieve.backends.opencl import pages, sanitizer
 from opsieve.backends.opencl.devices import queue
-from opsieve.backends.opencl.limits import PROFILES, Limits, profile_in_use
 from opsieve.backends.opencl.memory import Stray
 from opsieve.backends.opencl.tensor import MAX_RANK, Tensor
-from opsieve.backends.opencl.trials import Watch, current_trial, current_watch
-from opsieve.encoding import decoded
-from opsieve.errors import DeviceFault, Unsupported
-from opsieve.reference import dtypes
+from opsieve.case import dtypes
+from opsieve.errors import DeviceFault, Unsupported, UsageError
 
 KERNELS = Path(__file__).with_name("kernels")
 
@@ -73,7 +71,7 @@ class BuildError(Exception):
 
 
 class Program:
-    """The kernels of a .cl file. They may use `Layout` and `locate`, and are built on first use."""
+    """The kernels of a .cl file. They may use `Block` and `locate`, and are built on first use."""
 
     # PoCL compiles a kernel in its first launch unless made to earlier, and then a hang looks like compiling.
     _trusted_to_end = False
@@ -142,7 +140,10 @@ class Program:
     def _read(self, path: Path, within: Sequence[Path] = ()) -> str:
         """The text, with the files that it includes: drivers differ on search paths, and on caching them."""
         name = "".join(char if char.isalnum() or char in "._-" else "_" for char in path.name)
-        self._lines[name] = lines = re.split(r"\r\n?|\n", decoded(sources.read(path), "replace"))
+        try:
+            self._lines[name] = lines = re.split(r"\r\n?|\n", sources.read(path).decode("utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise UsageError(f"{path} is not UTF-8 text: {error}") from None
         parts = [f'#line 1 "{name}"']
         for number, line in enumerate(lines, 1):
             included = (match := _INCLUDE.match(line)) and path.parent / match[1]

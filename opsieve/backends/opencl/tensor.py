@@ -10,15 +10,13 @@ import pyopencl as cl
 from numpy.typing import DTypeLike
 
 from opsieve.backends.opencl.memory import Block, allocate
+from opsieve.case import Array, DType, Shape, dense_strides, dtypes
 from opsieve.errors import Unsupported
-from opsieve.reference import dtypes
-from opsieve.reference.dtypes import Array, DType
-from opsieve.reference.shapes import Shape, dense_strides
 
 MAX_RANK = 8
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.ALL)}
 
-_LAYOUT = struct.Struct(f"=iiq{2 * MAX_RANK}q")  # `Layout` in kernels/layout.h
+_LAYOUT = struct.Struct(f"=iiq{2 * MAX_RANK}q")  # `Block` in kernels/layout.h
 
 
 @dataclass(slots=True)
@@ -45,7 +43,7 @@ class Tensor:
 
     @property
     def layout(self) -> bytes:
-        """The value for a kernel's `Layout` parameter."""
+        """The value for a kernel's `Block` parameter."""
         rank = len(self.shape)
         if rank > MAX_RANK:
             raise Unsupported(f"OpenCL kernels take at most {MAX_RANK} axes")

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from opsieve.fuzz.minimize.edits import Style, with_tensors
-from opsieve.fuzz.verdict import Failure
+from opsieve.case import Call, Case, Result, Tensor
+from opsieve.case.edits import Layout, with_tensors
+from opsieve.fuzz.judge.verdict import Failure
 from opsieve.reference import ops
-from opsieve.reference.case import Call, Case, Result, Tensor
 from opsieve.reference.oracle import invalidity, oracles
 
 
@@ -47,7 +47,7 @@ def each_alone(case: Case) -> Iterator[Case]:
         yield alone
         if made:
             yield with_tensors(alone, {tensor: Tensor.of(tensor.array) for tensor in made})
-            yield with_tensors(alone, {t: replace(Style.of(t), offset=1).lay_out(t.array) for t in made})
+            yield with_tensors(alone, {t: replace(Layout.of(t), offset=1).lay_out(t.array) for t in made})
 
 
 def one_fewer(case: Case) -> Iterator[Case]:

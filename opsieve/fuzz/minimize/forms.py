@@ -6,19 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.fuzz.minimize.edits import (
-    Style,
-    data_storages,
-    index_tensors,
-    with_args,
-    with_contents,
-    with_tensors,
-)
+from opsieve.case import Case, Storage, Tensor, dtypes
+from opsieve.case.dtypes import BOOL, INT32, INT64, cast
+from opsieve.case.edits import Layout, with_args, with_contents, with_tensors
 from opsieve.fuzz.minimize.gaps import without_gaps
-from opsieve.reference import dtypes, ops
-from opsieve.reference.case import Case, Tensor
-from opsieve.reference.dtypes import BOOL, INT32, INT64, DType, cast
-from opsieve.reference.storage import Storage
+from opsieve.reference import ops
+from opsieve.reference.edits import data_storages, index_tensors, recast, with_dtype_keyword
 
 
 def plainer_arguments(case: Case) -> Iterator[Case]:
@@ -66,38 +59,19 @@ def plainer_dtypes(case: Case) -> Iterator[Case]:
             yield from (with_contents(case, {storage: cast(storage.data, dtype)}) for storage in storages)
         if any("dtype" in call.args for call in case.calls):
             yield with_contents(case, {storage: cast(storage.data, dtype) for storage in storages})
-            yield _with_dtype_keyword(case, dtype)
+            yield with_dtype_keyword(case, dtype)
     if narrow := {t.storage: cast(t.storage.data, INT64) for t in index_tensors(case) if t.dtype == INT32}:
         yield with_contents(case, narrow)
         yield from (with_contents(case, {storage: data}) for storage, data in narrow.items())
 
 
-def recast(case: Case, dtype: DType) -> Case:
-    """The case with all of its data in one dtype."""
-    converted = with_contents(case, {storage: cast(storage.data, dtype) for storage in data_storages(case)})
-    return _with_dtype_keyword(converted, dtype)
-
-
-def _with_dtype_keyword(case: Case, dtype: DType) -> Case:
-    for place, call in enumerate(case.calls):
-        if "dtype" not in ops.named(call.op).auxiliary:
-            case = with_args(case, place, {"dtype": dtype})
-    return case
-
-
 def plainer_layouts(case: Case) -> Iterator[Case]:
     yield case.map(lambda leaf: Tensor.of(leaf.array) if isinstance(leaf, Tensor) else leaf)
-    yield case.map(lambda leaf: Style.of(leaf).lay_out(leaf.array) if isinstance(leaf, Tensor) else leaf)  # unaliased
+    yield case.map(lambda leaf: Layout.of(leaf).lay_out(leaf.array) if isinstance(leaf, Tensor) else leaf)  # unaliased
     for tensor in dict.fromkeys(case.tensors):
-        style = Style.of(tensor)
-        parts = [
-            Style(),
-            Style(step=2),
-            Style(offset=1),
-            Style(order=style.order),
-            Style(repeated=style.repeated),
-        ]
-        for simpler in dict.fromkeys([*parts, replace(style, offset=0), style] if style != Style() else parts[:1]):
+        layout = Layout.of(tensor)
+        parts = [Layout(), Layout(step=2), Layout(offset=1), Layout(layout.order), Layout(repeated=layout.repeated)]
+        for simpler in dict.fromkeys([*parts, replace(layout, offset=0), layout] if layout != Layout() else parts[:1]):
             yield with_tensors(case, {tensor: simpler.lay_out(tensor.array)})
     for storage in case.storages:  # drop what no view reaches
         views = [tensor for tensor in case.tensors if tensor.storage is storage]

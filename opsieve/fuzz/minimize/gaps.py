@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opsieve.fuzz.minimize.edits import with_tensors
-from opsieve.reference.case import Case, Tensor
-from opsieve.reference.storage import HUGE, Storage
+from opsieve.case import Case, Storage, Tensor
+from opsieve.case.edits import with_tensors
+from opsieve.case.storage import HUGE
 
 
 def without_gaps(case: Case) -> Iterator[Case]:

@@ -3,24 +3,24 @@
 import contextlib
 from collections.abc import Iterator
 
-from opsieve.backends.scope import Scope
+from opsieve.backends.contract import Constraints, Contract
+from opsieve.case import Case
 from opsieve.errors import Unsupported
-from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.minimize.values import with_rising_values
 from opsieve.reference import ops
-from opsieve.reference.case import Case
 
 _SMALL_ENOUGH = 16  # elements
 _DRAWN = 80
 
 
-def smaller_kin(case: Case) -> Iterator[Case]:
+def smaller_redrawn(case: Case) -> Iterator[Case]:
     """Small calls from the op's own sampler, with this one's dtypes, keywords and modes, and plain values."""
     call, op = case.calls[0], ops.named(case.calls[0].op)
     if len(case.calls) > 1 or case.elements <= _SMALL_ENOUGH or not (dtypes := op.data_dtypes(call)):
         return
     given = frozenset(name for name in op.defaults if call.args.get(name) is not None)
-    scope = Scope(
+    takes = Constraints(
         frozenset(dtypes),
         absent=frozenset(op.defaults) - given,
         present=given,
@@ -31,7 +31,7 @@ def smaller_kin(case: Case) -> Iterator[Case]:
     )
     drawn: list[Case] = []
     with contextlib.suppress(Unsupported):
-        drawn.extend(map(Stream(op.name, [scope], "small").case, range(_DRAWN)))
+        drawn.extend(map(Stream(op.name, [Contract(takes)], "small").case, range(_DRAWN)))
     for other in sorted(drawn, key=lambda other: other.elements):
         if other.elements < case.elements:
             yield with_rising_values(other)

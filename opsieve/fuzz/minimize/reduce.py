@@ -6,11 +6,11 @@ from itertools import chain
 
 import numpy as np
 
+from opsieve.case import Case
 from opsieve.fuzz.minimize import calls, forms, shapes, values
-from opsieve.fuzz.minimize.edits import miniature
-from opsieve.fuzz.minimize.redraw import smaller_kin
+from opsieve.fuzz.minimize.redraw import smaller_redrawn
 from opsieve.fuzz.minimize.search import Search
-from opsieve.reference.case import Case
+from opsieve.reference.edits import miniature
 
 Move = Callable[[Case], Iterator[Case]]
 
@@ -38,7 +38,7 @@ def reduce(search: Search, frugal: bool = False) -> None:
             _sweep(search, moves)
             or _sweep(search, [values.plainer_elements])
             or _with_other_values(search)
-            or (not frugal and any(map(search.offer, smaller_kin(search.best))))
+            or (not frugal and any(map(search.offer, smaller_redrawn(search.best))))
         ):
             pass
 

@@ -3,22 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opsieve.fuzz.minimize.edits import (
-    Style,
-    index_tensors,
-    miniature,
-    remade,
-    with_args,
-    with_counts_cut,
-    with_tensors,
-    without_dim,
-)
+from opsieve.case import Case, Recipe, Storage, dtypes
+from opsieve.case.edits import Layout, remade, with_args, with_tensors, without_dim
 from opsieve.fuzz.minimize.search import Search
 from opsieve.fuzz.minimize.shapes import Group, groups_of, merged_views, squeezes
-from opsieve.reference import dtypes, ops
-from opsieve.reference.case import Case
+from opsieve.reference import ops
+from opsieve.reference.edits import index_tensors, miniature, with_counts_cut
 from opsieve.reference.oracle import invalidity
-from opsieve.reference.storage import Recipe, Storage
 
 # Elements, from where the usual reducer is quick. It tries many shapes, and a compiler takes long over each.
 USUALLY_UNTIL, COMPILED_UNTIL = 2**12, 16
@@ -86,7 +77,7 @@ def _bisect(search: Search, extent: int) -> None:
 
 def _flattened(case: Case) -> Case:
     first = max(case.tensors, key=lambda tensor: tensor.size)
-    flat = with_tensors(case, {t: remade(t, (t.size,), Style()) for t in case.tensors if t.shape == first.shape})
+    flat = with_tensors(case, {t: remade(t, (t.size,), Layout()) for t in case.tensors if t.shape == first.shape})
     for rank in range(first.ndim, 1, -1):
         flat = without_dim(flat, rank, 0)
     return case if invalidity(miniature(flat)) else flat
@@ -95,7 +86,7 @@ def _flattened(case: Case) -> Case:
 def _in_rows(flat: Case) -> Case:
     """A grid that a long row's blocks overflow is often one that far fewer elements do, each in a row of its own."""
     long = max(flat.tensors, key=lambda tensor: tensor.size)
-    rows = with_tensors(flat, {t: remade(t, (_MANY_ROWS, 1), Style()) for t in flat.tensors if t.shape == long.shape})
+    rows = with_tensors(flat, {t: remade(t, (_MANY_ROWS, 1), Layout()) for t in flat.tensors if t.shape == long.shape})
     if flat.calls[0].args.get("dim") is not None:
         rows = with_args(rows, 0, {"dim": 1})
     return flat if long.ndim != 1 or invalidity(miniature(rows)) else rows
@@ -110,7 +101,7 @@ def _plainer(case: Case) -> Iterator[Case]:
     elif isinstance(dim, int):
         candidates.append(with_args(case, 0, {"dim": dim % (tensors[0].ndim or 1)}))
     candidates += [*squeezes(case), *merged_views(case)]
-    candidates.append(with_tensors(case, {tensor: remade(tensor, tensor.shape, Style()) for tensor in tensors}))
+    candidates.append(with_tensors(case, {tensor: remade(tensor, tensor.shape, Layout()) for tensor in tensors}))
     data = [t for t in tensors if t not in index_tensors(case) and t.storage.recipe and not t.storage.recipe.sort]
 
     def refilled(recipe: Recipe | None, dtype: dtypes.DType | None) -> Case:

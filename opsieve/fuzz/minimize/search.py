@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.corpus.causes import Features, Trait
-from opsieve.fuzz.minimize.edits import with_fitting_out
-from opsieve.fuzz.triage.features import LARGE, OF_VALUES, SMALL, of_case
-from opsieve.reference import dtypes, ops
-from opsieve.reference.case import Case, Tensor
-from opsieve.reference.dtypes import FLOAT64, INT64, Array
+from opsieve.case import Case, Tensor, dtypes
+from opsieve.case.dtypes import FLOAT64, INT64, Array
+from opsieve.corpus.causes import LARGE, OF_VALUES, SMALL, Features, Trait
+from opsieve.reference import ops
+from opsieve.reference.edits import with_fitting_out
 
 Predicate = Callable[[Case], bool]  # whether a case still fails
 _MOST_LISTED = 2**14  # elements, past which a recipe is worth more than plainer values: it keeps the file small
@@ -21,16 +20,20 @@ class Search:
         self,
         case: Case,
         fails: Predicate,
+        describe: Callable[[Case], Features],
         fit: Callable[[Case], Case | None] = lambda case: case,
         lengths: Sequence[int] = (),
         rescue: Callable[[Case], Iterable[Case]] = lambda case: (),
     ) -> None:
-        """`fit` brings a candidate into the kernel's scope, or gives None; it may raise to end the search.
+        """`describe` gives what is unusual about a case, which is shed first.
+
+        `fit` brings a candidate into the kernel's contract, or gives None; it may raise to end the search.
 
         `lengths` are the shortest that the kernel allows an axis, if it is particular. `rescue` gives others to
         try in place of a candidate that did not fail.
         """
-        self.best, self.features, self.lengths = case, of_case(case), lengths
+        self.best, self.features, self.lengths = case, describe(case), lengths
+        self._describe = describe
         self._key, self._fails, self._fit, self._rescue = simplicity(case, self.features), fails, fit, rescue
         self._verdicts: dict[int, bool] = {}
         self._offered: set[int] = set()
@@ -56,7 +59,7 @@ class Search:
     def _ready(self, candidate: Case) -> tuple[Case, Features] | None:
         if (fitted := self._fit(with_fitting_out(candidate))) is None:
             return None
-        found = of_case(fitted)
+        found = self._describe(fitted)
         return (fitted, found) if (Trait.INVALID in found) == (Trait.INVALID in self.features) else None
 
     def _try(self, candidate: Case, found: Features) -> bool:

@@ -6,10 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
-from opsieve.fuzz.minimize.edits import Style, index_tensors, with_args, with_counts_cut, with_tensors, without_dim
+from opsieve.case import Case, Tensor
+from opsieve.case.dtypes import BOOL, Array, comparable
+from opsieve.case.edits import Layout, with_args, with_tensors, without_dim
 from opsieve.fuzz.minimize.gaps import without_gaps
-from opsieve.reference.case import Case, Tensor
-from opsieve.reference.dtypes import BOOL, Array, comparable
+from opsieve.reference.edits import index_tensors, with_counts_cut
 from opsieve.reference.oracle import invalidity, oracles
 from opsieve.reference.state import destination
 
@@ -47,7 +48,7 @@ def taken(case: Case, group: Group, keep: Array) -> Case:
     arrays = {tensor: tensor.array for tensor, _ in group}
     for tensor, axis in group:
         arrays[tensor] = arrays[tensor].take(keep, axis)
-    return with_tensors(case, {tensor: Style.of(tensor).lay_out(array) for tensor, array in arrays.items()})
+    return with_tensors(case, {tensor: Layout.of(tensor).lay_out(array) for tensor, array in arrays.items()})
 
 
 def _narrowed(case: Case, group: Group, start: int, length: int) -> Case:
@@ -66,11 +67,11 @@ def refitted(case: Case, extent: int, keep: Array) -> Iterator[Case]:
     length = len(keep)
     indices = [tensor for tensor in index_tensors(case) if tensor.dtype != BOOL]
     if wrapped := {
-        t: Style.of(t).lay_out(np.asarray(t.array % length)) for t in indices if (abs(t.array) >= length).any()
+        t: Layout.of(t).lay_out(np.asarray(t.array % length)) for t in indices if (abs(t.array) >= length).any()
     }:
         yield with_tensors(case, wrapped)
         followed = {t: np.searchsorted(keep, t.array % extent).clip(max=length - 1).astype(t.dtype) for t in wrapped}
-        yield with_tensors(case, {t: Style.of(t).lay_out(np.asarray(array)) for t, array in followed.items()})
+        yield with_tensors(case, {t: Layout.of(t).lay_out(np.asarray(array)) for t, array in followed.items()})
         first = case.tensors[0]
         if first.ndim and first.shape == indices[0].shape:  # it may be a permutation that sorts the data
             order = np.argsort(comparable(first.array), kind="stable").astype(indices[0].dtype)

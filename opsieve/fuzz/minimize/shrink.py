@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, configuration, given, sett
 from hypothesis import strategies as st
 from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
 
-from opsieve.fuzz.generate import Stream
+from opsieve.case import Case
 from opsieve.fuzz.minimize.search import Search
 
 MAX_CANDIDATES = 200  # the structural reducer is quicker at what is left by then
@@ -56,11 +56,10 @@ class _Leave(BaseException):
     """Gets past Hypothesis, which would take an Exception for another failure."""
 
 
-def shrink(search: Search, stream: Stream, index: int) -> None:
-    """Improves `search`, which starts at this case of the stream."""
-    draws, tried = stream.draws(index), 0
-    room = stream.draw(draws).elements
-    AVAILABLE_PROVIDERS[_BACKEND] = type("Recorded", (_Recorded,), {"record": draws.record})
+def shrink(search: Search, draw: Callable[[HypothesisDraws], Case], record: Sequence[int]) -> None:
+    """Improves `search`, which starts at the case that `draw` makes of the recorded answers."""
+    room, tried = search.best.elements, 0
+    AVAILABLE_PROVIDERS[_BACKEND] = type("Recorded", (_Recorded,), {"record": record})
     allowed = search.features
 
     @settings(
@@ -78,7 +77,7 @@ def shrink(search: Search, stream: Stream, index: int) -> None:
     def attempt(data: st.DataObject) -> None:
         nonlocal tried
         tried += 1
-        candidate = stream.draw(HypothesisDraws(data.draw))
+        candidate = draw(HypothesisDraws(data.draw))
         try:
             fails = candidate.elements <= room and search.test(candidate, allowed)
         except Exception as error:

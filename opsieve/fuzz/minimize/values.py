@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from opsieve.fuzz.minimize.edits import data_storages, index_tensors, with_args, with_contents, with_tensors
+from opsieve.case import Case, Recipe, Storage, dtypes
+from opsieve.case.dtypes import BOOL, FLOAT64, Array, DType, Scalar, cast, is_float
+from opsieve.case.edits import with_args, with_contents, with_tensors
+from opsieve.case.storage import PERIOD
+from opsieve.corpus.causes import LARGE
 from opsieve.fuzz.minimize.search import oddness
-from opsieve.fuzz.triage.features import LARGE
-from opsieve.reference import dtypes, ops
-from opsieve.reference.case import Case
-from opsieve.reference.dtypes import BOOL, FLOAT64, Array, DType, Scalar, cast, is_float
-from opsieve.reference.storage import PERIOD, Recipe, Storage
+from opsieve.reference import ops
+from opsieve.reference.edits import data_storages, index_tensors
 
 _MOST_EDITED = 24  # elements of a storage, and distinct values of a case, that are tried one by one
 

@@ -22,7 +22,7 @@ def objection(acceptance: Acceptance, symptom: Symptom, severity: Severity) -> s
     """Why the acceptance does not cover this failure of its own case, or "" if it does."""
     failure, then = symptom.failure, acceptance.error
     # A race or a stray access shows on some runs only as the wrong value that it causes.
-    if acceptance.kind not in (failure.kind, failure.beneath, failure.signature[0]):
+    if acceptance.kind not in (failure.kind, failure.underlying_kind, failure.signature[0]):
         return f"it was accepted as a failure of the kind {acceptance.kind}"
     if failure.is_death and not acceptance.died:
         return "it was accepted as an exception, and now the process dies"

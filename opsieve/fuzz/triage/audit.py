@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from opsieve.case import Case
+from opsieve.case.dtypes import FLOAT64, Array, cast
 from opsieve.corpus.causes import Severity
 from opsieve.corpus.entry import Survey
-from opsieve.fuzz.minimize.edits import data_storages
 from opsieve.fuzz.triage.causes import Known, Symptom
-from opsieve.fuzz.triage.diagnose import Diagnoser, Diagnosis
+from opsieve.fuzz.triage.diagnosis.diagnoser import Diagnoser, Diagnosis
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.triage.survey import Mark, Surveyed
-from opsieve.reference.case import Case
-from opsieve.reference.dtypes import FLOAT64, Array, cast
+from opsieve.reference.edits import data_storages
 
 
 def is_comparable(taken: Surveyed, survey: Survey) -> bool:

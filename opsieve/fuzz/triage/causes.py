@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
+from opsieve.case import Case
+from opsieve.case.dtypes import BOOL, DType, is_float
 from opsieve.corpus.causes import Cause, Features, Severity, Trait
 from opsieve.corpus.entry import Entry, Facts, Variation
+from opsieve.fuzz.judge.verdict import Failure
 from opsieve.fuzz.triage import features, variations
 from opsieve.fuzz.triage.severity import is_ordinary, severity
-from opsieve.fuzz.verdict import Failure
-from opsieve.reference.case import Case
-from opsieve.reference.dtypes import BOOL, DType, is_float
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from opsieve.case import Case
 from opsieve.corpus.causes import Features, Trait
 from opsieve.corpus.entry import Settings
 from opsieve.corpus.store import Stored
 from opsieve.errors import UsageError
-from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.execute.executor import Deadline, Executor, OutOfTime
+from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge.verdict import EXHAUSTED, Failure
 from opsieve.fuzz.triage import features, variations
 from opsieve.fuzz.triage.causes import Known, Symptom
-from opsieve.fuzz.triage.diagnose import Diagnoser, Diagnosis
+from opsieve.fuzz.triage.diagnosis.diagnoser import Diagnoser, Diagnosis
+from opsieve.fuzz.triage.diagnosis.history import hangs_again, with_history
 from opsieve.fuzz.triage.filing import Filing
-from opsieve.fuzz.triage.history import hangs_again, with_history
 from opsieve.fuzz.triage.ledger import Ledger
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.triage.survey import Origin
-from opsieve.fuzz.verdict import EXHAUSTED, Failure
-from opsieve.fuzz.workers.worker import Deadline, OutOfTime, Worker
 from opsieve.reference import ops
-from opsieve.reference.case import Case
 from opsieve.reference.oracle import oracles
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
@@ -34,10 +34,12 @@ _MOST_AHEAD = 3  # failures of the survey that are examined before one of the ru
 
 
 class Triage:
-    def __init__(self, worker: Worker, stream: Stream, settings: Settings, filing: Filing, budget: float = 0) -> None:
-        self._diagnoser = functools.partial(Diagnoser, worker, budget=budget)
-        self.worker, self._stream, self._settings, self._filing = worker, stream, settings, filing
-        self.ledger = Ledger(worker, stream, settings, filing, self._diagnoser)
+    def __init__(
+        self, executor: Executor, stream: Stream, settings: Settings, filing: Filing, budget: float = 0
+    ) -> None:
+        self._diagnoser = functools.partial(Diagnoser, executor, budget=budget)
+        self.executor, self._stream, self._settings, self._filing = executor, stream, settings, filing
+        self.ledger = Ledger(executor, stream, settings, filing, self._diagnoser)
         self._seen = Counter[object]()
         self._misses = Counter[object]()
         self._examined: set[int] = set()  # indices in the survey
@@ -99,7 +101,7 @@ class Triage:
                 return False
             self._misses[failure.signature, symptom.severity] += not self.ledger.record(diagnoser, diagnosis, draft)
         except (KeyboardInterrupt, OutOfTime, UsageError) as stop:
-            self.worker.deadline.at = 0
+            self.executor.deadline.at = 0
             if draft:
                 self.ledger.record(diagnoser, diagnoser.so_far(), draft)
             if not isinstance(stop, OutOfTime):
@@ -123,7 +125,7 @@ class Triage:
                     other.severity > symptom.severity
                     or (other.severity == symptom.severity and failure.is_like(other.failure))
                 )
-                and any(scope.holds(op, other.case.calls[0]) for scope in self._stream.scopes)
+                and any(contract.takes.holds(op, other.case.calls[0]) for contract in self._stream.contracts)
                 and not self.ledger.explaining(other)
             )
             if not (first := min(waiting, key=lambda other: other.priority, default=None)):
@@ -139,10 +141,13 @@ class Triage:
             # A busy machine, a slow leak or someone's kill is no fault of this case. A wrong answer always is.
             return None if failure.kind == "timeout" or failure.detail in ("SIGKILL", EXHAUSTED) else diagnoser.so_far()
         # Hypothesis takes many small steps: too slow when the cause is likely known, or each step is many draws.
-        is_expensive = stream.size == "huge" or any(scope.is_narrow or scope.route for scope in stream.scopes)
+        is_expensive = stream.size == "huge" or any(
+            contract.takes.is_narrow or contract.called.route for contract in stream.contracts
+        )
         if self._misses[failure.signature, symptom.severity] or is_expensive or stream.chain > 1:
             return diagnoser.minimize()
-        return diagnoser.minimize(functools.partial(shrink, stream=stream, index=origin.index))
+        stream.draw(draws := stream.draws(origin.index))
+        return diagnoser.minimize(functools.partial(shrink, draw=stream.draw, record=draws.record))
 
     def _after_stall(self, diagnoser: Diagnoser, raw: Diagnosis, origin: Origin) -> tuple[Diagnoser, Diagnosis | None]:
         """For a case that hung or ran out of memory, and does not alone. Earlier calls may be needed, or luck."""
@@ -151,7 +156,7 @@ class Triage:
         if failure.kind != "timeout":
             return diagnoser, None
         ran = [*origin.before, (origin.stream, range(origin.index, origin.index + 1))]
-        if count := hangs_again(self.worker, settings, ran, Deadline(time.monotonic() + diagnoser.budget)):
+        if count := hangs_again(self.executor, settings, ran, Deadline(time.monotonic() + diagnoser.budget)):
             if afresh := self._behind_history(diagnoser, origin):
                 return afresh, afresh.minimize()
             return diagnoser, _now_and_then(raw, 1 / count)
@@ -162,7 +167,7 @@ class Triage:
         failure = diagnosis.failure
         if diagnoser.is_random or diagnoser.is_afresh or failure.is_slow or diagnosis.case.is_huge:
             return None
-        if self.worker.deadline.passed or self.ledger.covers(diagnosis):
+        if self.executor.deadline.passed or self.ledger.covers(diagnosis):
             return None
         if failure.is_like(diagnoser.in_new_process(diagnosis.case)):
             return None
@@ -171,7 +176,7 @@ class Triage:
     def _behind_history(self, diagnoser: Diagnoser, origin: Origin) -> Diagnoser | None:
         settings = replace(self._settings, route=origin.failure.route)
         until = Deadline(time.monotonic() + diagnoser.budget)
-        if not (found := with_history(self.worker, settings, origin.before, origin.case, origin.failure, until)):
+        if not (found := with_history(self.executor, settings, origin.before, origin.case, origin.failure, until)):
             return None
         afresh = self._diagnoser(settings, *found)
         afresh.is_afresh = True

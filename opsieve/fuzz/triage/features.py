@@ -8,22 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.corpus.causes import Feature, Features, Particular, Topic, Trait
+from opsieve.case import Case, Tensor, dtypes
+from opsieve.case.dtypes import FLOAT64, Array, DType
+from opsieve.corpus.causes import LARGE, SMALL, Feature, Features, Particular, Topic, Trait
 from opsieve.errors import Invalid
-from opsieve.fuzz.minimize.edits import index_tensors, miniature
-from opsieve.fuzz.verdict import Failure, Nature
-from opsieve.reference import dtypes
-from opsieve.reference.case import Case, Tensor
-from opsieve.reference.dtypes import FLOAT64, Array, DType
+from opsieve.fuzz.judge.verdict import Failure, Nature
+from opsieve.reference.edits import index_tensors, miniature
 from opsieve.reference.oracle import Oracle, invalidity, oracles
-
-LARGE = 64  # the greatest magnitude that is plain
-SMALL = 2.0**-10  # and the least
 
 _DTYPES = {
     dtypes.FLOAT64: Trait.FLOAT64,
     dtypes.BOOL: Trait.BOOLS,
-    **dict.fromkeys(dtypes.HALVES, Trait.HALVES),
+    **dict.fromkeys(filter(dtypes.is_narrow, dtypes.FLOATS), Trait.HALVES),
     **dict.fromkeys(dtypes.INTEGERS, Trait.INTEGERS),
 }
 _VALUES: dict[Trait, Callable[[Array], Array]] = {
@@ -37,7 +33,6 @@ _VALUES: dict[Trait, Callable[[Array], Array]] = {
 _RANKS = {2: Trait.RANK_2, 3: Trait.RANK_3}
 
 OF_DTYPES: Features = frozenset([*_DTYPES.values(), Trait.FLOATS])
-OF_VALUES: Features = frozenset(_VALUES)
 OF_CHANCE: Features = frozenset([Trait.FLAKY, Trait.STATE])  # one run of the case may pass
 
 

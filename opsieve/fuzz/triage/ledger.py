@@ -6,20 +6,21 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from opsieve.case import Case
 from opsieve.corpus.causes import Features, Severity, Trait
 from opsieve.corpus.entry import Entry, Settings
 from opsieve.corpus.store import Stored
-from opsieve.fuzz.generate import Stream
-from opsieve.fuzz.triage import audit, features, migration, survey
+from opsieve.fuzz.execute.executor import Executor, OutOfTime
+from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge.verdict import Failure
+from opsieve.fuzz.triage import audit, features, survey
 from opsieve.fuzz.triage.causes import Known, Symptom, sole_dtype
-from opsieve.fuzz.triage.diagnose import Diagnoser, Diagnosis
+from opsieve.fuzz.triage.diagnosis import migration
+from opsieve.fuzz.triage.diagnosis.diagnoser import Diagnoser, Diagnosis
 from opsieve.fuzz.triage.filing import Filing
 from opsieve.fuzz.triage.reported import Reported, remarks_on
 from opsieve.fuzz.triage.survey import Surveyed
-from opsieve.fuzz.verdict import Failure
-from opsieve.fuzz.workers.worker import OutOfTime, Worker
 from opsieve.reference import ops
-from opsieve.reference.case import Case
 from opsieve.reference.oracle import invalidity
 
 _MOST_REGRESSIONS = 3  # that are minimized for one acceptance
@@ -28,13 +29,13 @@ _MOST_REGRESSIONS = 3  # that are minimized for one acceptance
 class Ledger:
     def __init__(
         self,
-        worker: Worker,
+        executor: Executor,
         stream: Stream,
         settings: Settings,
         filing: Filing,
         diagnoser: Callable[[Settings, Case, Failure], Diagnoser],
     ) -> None:
-        self._worker, self._stream, self._settings, self._filing = worker, stream, settings, filing
+        self._executor, self._stream, self._settings, self._filing = executor, stream, settings, filing
         self._diagnoser = diagnoser
         self._known: list[tuple[Known, Reported]] = []
         self._surveys: dict[tuple[str, Settings], Surveyed] = {}
@@ -74,10 +75,10 @@ class Ledger:
         """Each is taken once in a run. None where calls are too slow to make hundreds of."""
         settings = replace(settings or self._settings, invalid=False)
         size = size or ("small" if self._stream.size == "small" else "mixed")
-        if not survey.is_possible(self._stream.scopes, settings):
+        if not survey.is_possible(self._stream.contracts, settings):
             return None
         if (size, settings) not in self._surveys:
-            self._surveys[size, settings] = survey.take(self._worker, self._stream.op, size, settings)
+            self._surveys[size, settings] = survey.take(self._executor, self._stream.op, size, settings)
         return self._surveys[size, settings]
 
     def record(self, diagnoser: Diagnoser, diagnosis: Diagnosis, draft: Stored | None = None) -> bool:
@@ -98,7 +99,7 @@ class Ledger:
         """Takes up a finding of the run that this one resumes. One that was cut short is finished under its name."""
         entry, finding = stored.entry, stored.entry.finding
         assert finding
-        self._worker.stop()
+        self._executor.stop()
         found = self._as_it_is_now(stored) or self._on_trust(stored)
         with contextlib.suppress(OutOfTime):
             diagnoser = self._diagnoser(entry.settings, entry.case, found[1].failure)
@@ -113,14 +114,14 @@ class Ledger:
         for stored in self._accepted:
             entry = stored.entry
             is_quick = _is_repeatable(stored) and not (_needs(stored) & features.OF_CHANCE or entry.case.is_huge)
-            if is_quick and self._worker.judge(entry.case, entry.settings).outcome == "passed":
+            if is_quick and self._executor.judge(entry.case, entry.settings).outcome == "passed":
                 yield stored
 
     def entry(self, diagnosis: Diagnosis, diagnoser: Diagnoser | None = None) -> Entry:
         """With a diagnoser, it has all that further runs of the backend can tell."""
         settings = replace(self._settings, route=diagnosis.failure.route)
         settings = replace(settings, invalid=settings.invalid and bool(invalidity(diagnosis.case)))
-        finding = diagnosis.finding(self._filing.backend, self._worker.device, seed=str(self._stream.seed))
+        finding = diagnosis.finding(self._filing.backend, self._executor.device, seed=str(self._stream.seed))
         if not diagnoser:
             return Entry(diagnosis.case, settings, finding)
         taken = None
@@ -133,7 +134,9 @@ class Ledger:
             self._known.append((known, reported))
 
     def _reported(self, stored: Stored, failure: Failure) -> Reported:
-        return Reported(stored, self._worker.backend, failure, remarks=remarks_on(stored, failure, self._worker.scopes))
+        return Reported(
+            stored, self._executor.backend, failure, remarks=remarks_on(stored, failure, self._executor.contracts)
+        )
 
     def _new(self, diagnoser: Diagnoser, diagnosis: Diagnosis, draft: Stored | None) -> tuple[Known, Reported]:
         entry = self.entry(diagnosis, diagnoser)
@@ -176,8 +179,8 @@ class Ledger:
         entry, finding = stored.entry, stored.entry.finding
         assert finding
         if Trait.STATE in finding.cause.needs:
-            self._worker.stop()
-        failure = self._worker.judge(entry.case, entry.settings).failure
+            self._executor.stop()
+        failure = self._executor.judge(entry.case, entry.settings).failure
         if not failure or failure.signature != finding.cause.signature:
             return None
         reported = self._reported(stored, failure)
@@ -229,7 +232,11 @@ class Ledger:
             diagnoser = self._diagnoser(entry.settings, entry.case, reported.failure)
             others = [other for other, each in live if each.stored.path != reported.stored.path]
             worse += audit.in_variations(diagnoser, known, reported, others)
-            in_run = [s for s in worse if any(scope.holds(op, s.case.calls[0]) for scope in self._stream.scopes)]
+            in_run = [
+                s
+                for s in worse
+                if any(contract.takes.holds(op, s.case.calls[0]) for contract in self._stream.contracts)
+            ]
             for _ in range(_MOST_REGRESSIONS):
                 waiting = (s for s in in_run if all(each.acceptance for _, each in self.explaining(s)))
                 if not (first := min(waiting, key=lambda symptom: symptom.priority, default=None)):

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from opsieve.backends.contract import Contract
 from opsieve.backends.loading import label
-from opsieve.backends.scope import Scope
 from opsieve.corpus.causes import Severity, Trait
 from opsieve.corpus.entry import Acceptance
 from opsieve.corpus.store import Stored
+from opsieve.fuzz.judge.verdict import Failure
 from opsieve.fuzz.triage.acceptance import objection
 from opsieve.fuzz.triage.causes import Symptom
-from opsieve.fuzz.verdict import Failure
 from opsieve.reference import ops
 
 
@@ -60,19 +60,19 @@ class Reported:
         return None if self.objection else self.stored.entry.accepted.get(label(self.backend))
 
 
-def remarks_on(stored: Stored, failure: Failure, scopes: Mapping[str, Sequence[Scope]]) -> tuple[str, ...]:
+def remarks_on(stored: Stored, failure: Failure, contracts: Mapping[str, Sequence[Contract]]) -> tuple[str, ...]:
     """The kernel's own defaults that the failing call relied on."""
     call = stored.entry.case.calls[failure.call]
     return tuple(
-        remark for name, remark in own_defaults(call.op, scopes.get(call.op, ())).items() if name not in call.args
+        remark for name, remark in own_defaults(call.op, contracts.get(call.op, ())).items() if name not in call.args
     )
 
 
-def own_defaults(op: str, scopes: Sequence[Scope]) -> dict[str, str]:
+def own_defaults(op: str, contracts: Sequence[Contract]) -> dict[str, str]:
     """By keyword, a remark for each default of these kernels that is not the op's."""
     whose = "torch's" if ops.named(op).is_built_in else "the reference's"
     return {
         name: f"the kernel's default for {name} is {own!r}, and {whose} is {ops.named(op).defaults[name]!r}"
-        for scope in scopes
-        for name, own in scope.defaults
+        for contract in contracts
+        for name, own in contract.called.defaults
     }

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from opsieve.case import Call, Case, Tensor
+from opsieve.case.dtypes import FLOAT64, Array, cast, finfo, is_float
 from opsieve.corpus.causes import Severity
-from opsieve.fuzz.measure import EXTREME
-from opsieve.fuzz.verdict import Failure, Nature
+from opsieve.fuzz.judge.measure import EXTREME
+from opsieve.fuzz.judge.verdict import Failure, Nature
 from opsieve.reference import ops
-from opsieve.reference.case import Call, Case, Tensor
-from opsieve.reference.dtypes import FLOAT64, Array, cast, finfo, is_float
 
 
 def severity(case: Case, failure: Failure) -> Severity:

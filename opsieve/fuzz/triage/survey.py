@@ -13,14 +13,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from opsieve.backends.scope import Scope
+from opsieve.backends.contract import Contract
+from opsieve.case import Tensor
 from opsieve.corpus.causes import Severity, digest
 from opsieve.corpus.entry import Settings, Survey
 from opsieve.errors import Unsupported
-from opsieve.fuzz.generate import Stream
+from opsieve.fuzz.execute.executor import Executor, Ran, Request
+from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.triage.causes import Symptom
-from opsieve.fuzz.workers.worker import Ran, Worker
-from opsieve.reference.case import Tensor
 
 CALLS = 400
 PASSED, UNJUDGED = "..", "--"
@@ -98,16 +98,16 @@ class Surveyed:
         return digest("".join(self._texts[:count]))
 
 
-def is_possible(scopes: Sequence[Scope], settings: Settings) -> bool:
+def is_possible(contracts: Sequence[Contract], settings: Settings) -> bool:
     """Not on a compiler or in the sanitizer, where hundreds of calls take too long."""
-    return not (settings.sanitize or scopes[0].route)
+    return not (settings.sanitize or contracts[0].called.route)
 
 
-def take(worker: Worker, op: str, size: str, settings: Settings) -> Surveyed:
+def take(executor: Executor, op: str, size: str, settings: Settings) -> Surveyed:
     """It ends early where the backend hangs, keeps dying or is slow."""
-    taken = Surveyed(stream := Stream(op, worker.scopes[op], size, _SEED))
+    taken = Surveyed(stream := Stream(op, executor.contracts[op], size, _SEED))
     until, deaths = time.monotonic() + _MOST_SECONDS, 0
-    for progress in worker.run(stream, range(CALLS), settings, min(worker.timeout, _TIMEOUT)):
+    for progress in executor.run(Request(stream, range(CALLS), settings, min(executor.timeout, _TIMEOUT))):
         taken.marks += [PASSED] * progress.passed
         if not (verdict := progress.verdict):
             continue
@@ -120,9 +120,9 @@ def take(worker: Worker, op: str, size: str, settings: Settings) -> Surveyed:
             deaths += failure.is_death
         if (failure and failure.is_slow) or deaths >= _MOST_DEATHS or time.monotonic() > until:
             break
-    worker.stop()  # it may be in the middle of the list, and the repeats need a new process
+    executor.stop()  # it may be in the middle of the list, and the repeats need a new process
     values = [origin for origin in taken.failures if origin.failure.kind == "value"][: -_REPEATED - 1 : -1]
-    repeats = ((origin.failure, worker.judge(origin.case, settings).failure) for origin in values)
+    repeats = ((origin.failure, executor.judge(origin.case, settings).failure) for origin in values)
     taken.is_steady = all(again and (again.kind != "value" or again.error == first.error) for first, again in repeats)
     return taken
 

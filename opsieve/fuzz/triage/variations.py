@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opsieve.fuzz.minimize.edits import Style, data_storages, with_args, with_contents, with_tensors
-from opsieve.fuzz.minimize.forms import recast
+from opsieve.case import Case, Tensor, dtypes
+from opsieve.case.dtypes import FLOAT64, DType, cast
+from opsieve.case.edits import Layout, with_args, with_contents, with_tensors
 from opsieve.fuzz.minimize.scale import shortened
 from opsieve.fuzz.minimize.shapes import groups_of, refitted, taken
-from opsieve.reference import dtypes, ops
-from opsieve.reference.case import Case, Tensor
-from opsieve.reference.dtypes import FLOAT64, DType, cast
+from opsieve.reference import ops
+from opsieve.reference.edits import data_storages, recast
 
 POWERS = tuple(2**power for power in range(1, 11))
 LENGTHS = sorted({*POWERS, *(power + 1 for power in POWERS), 7, 23, 100, 1000})
@@ -62,22 +62,22 @@ def with_plain_values(case: Case, step: int = 1, start: int = 0) -> Case:
     return with_contents(case, {storage: cast(values, storage.dtype) for storage, values in fills.items()})
 
 
-def twists(rank: int) -> dict[str, Style]:
+def layouts(rank: int) -> dict[str, Layout]:
     axes = tuple(range(rank))
-    turned = {"transposed": Style(order=(*axes[:-2], *axes[:-3:-1])), "padded": Style(padding=1)} if rank > 1 else {}
+    turned = {"transposed": Layout(order=(*axes[:-2], *axes[:-3:-1])), "padded": Layout(padding=1)} if rank > 1 else {}
     return {
         **turned,
-        "strided": Style(step=2),
-        "expanded": Style(repeated=frozenset(axes[-1:])),
-        "offset": Style(offset=1),
+        "strided": Layout(step=2),
+        "expanded": Layout(repeated=frozenset(axes[-1:])),
+        "offset": Layout(offset=1),
     }
 
 
-def twists_of(tensor: Tensor) -> list[str]:
-    style = Style.of(tensor)
-    moving = [axis for axis in style.order if tensor.shape[axis] > 1 and axis not in style.repeated]
-    has = moving != sorted(moving), style.padding, style.step > 1, style.repeated, style.offset
-    return [name for name, holds in zip(twists(2), has, strict=True) if holds]
+def layouts_of(tensor: Tensor) -> list[str]:
+    layout = Layout.of(tensor)
+    moving = [axis for axis in layout.order if tensor.shape[axis] > 1 and axis not in layout.repeated]
+    has = moving != sorted(moving), layout.padding, layout.step > 1, layout.repeated, layout.offset
+    return [name for name, holds in zip(layouts(2), has, strict=True) if holds]
 
 
 def dtypes_of(case: Case) -> set[DType]:

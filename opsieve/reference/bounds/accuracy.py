@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT64, Array, is_narrow
 from opsieve.reference.bounds.precision import Precision
-from opsieve.reference.dtypes import FLOAT64, HALVES, Array
 
 Allowance = Callable[[Precision, Array, Array], Any]  # an absolute error, at an argument x with the result y
 
@@ -126,7 +126,7 @@ def is_cuda_float32(work: Precision) -> bool:
 
 
 def ulps(function: str, work: Precision) -> float:
-    if work.dtype in HALVES:  # it is computed in float32, whose ULPs are smaller, and then rounded
+    if is_narrow(work.dtype):  # it is computed in float32, whose ULPs are smaller, and then rounded
         return ulps(function, work.library) * work.library.unit / work.unit
     if work.relaxed and function in RELAXED_ULPS:
         return RELAXED_ULPS[function]

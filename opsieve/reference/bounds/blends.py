@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Shape
+from opsieve.case.dtypes import FLOAT32, Array, comparable
+from opsieve.reference.bounds.expected import Between, Expected, Range, points, same
 from opsieve.reference.bounds.real import Real
-from opsieve.reference.dtypes import FLOAT32, Array, comparable
-from opsieve.reference.expected import Between, Expected, Range, points, same
-from opsieve.reference.shapes import Shape
 
 Mix = Callable[[Sequence[Array], Array], Array]  # applies one array of weights per axis to a tensor
 

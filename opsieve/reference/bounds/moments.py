@@ -14,11 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Array, Shape
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.real import Real
 from opsieve.reference.bounds.sums import summed
-from opsieve.reference.dtypes import Array
-from opsieve.reference.shapes import Shape
 
 
 def mean_and_variance(x: Real, axes: Shape, correction: float) -> tuple[Real, Real]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Shape
+from opsieve.case.dtypes import Array, DType, comparable
+from opsieve.reference.bounds.expected import Between, Range, closest, expect, points
 from opsieve.reference.bounds.precision import Precision
 from opsieve.reference.bounds.real import Real
-from opsieve.reference.dtypes import Array, DType, comparable
-from opsieve.reference.expected import Between, Range, closest, expect, points
-from opsieve.reference.shapes import Shape
 
 
 class _Boundless(Precision):

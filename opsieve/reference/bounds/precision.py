@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, DType, finfo, widened
 from opsieve.reference.context import Rules, current
-from opsieve.reference.dtypes import BFLOAT16, FLOAT32, FLOAT64, HALVES, Array, DType, finfo
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ def precision(dtype: DType, rules: Rules | None = None) -> Precision:
     flushes = rules.accuracy == "relaxed" or rules.flush
     if rules.coarse:
         return _precision(BFLOAT16, FLOAT32, rules.accuracy, flushes)
-    accumulator = FLOAT32 if dtype in HALVES and not rules.narrow_sums else dtype
+    accumulator = dtype if rules.narrow_sums else widened(dtype)
     step = dtype if rules.narrow_steps else accumulator
     return _precision(step, accumulator, rules.accuracy, flushes)
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT64, Array, finfo
 from opsieve.reference.bounds.real import Real
-from opsieve.reference.dtypes import FLOAT64, Array, finfo
 
 Fold = Callable[[np.ufunc, Array], Array]
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opsieve.case import Shape
+from opsieve.case.dtypes import Array, DType, Operand, cast
+from opsieve.reference.bounds.expected import Expected, Range, closest, expect
 from opsieve.reference.bounds.real import Real, converted
-from opsieve.reference.dtypes import Array, DType, Operand, cast
-from opsieve.reference.expected import Expected, Range, closest, expect
-from opsieve.reference.shapes import Shape
 
 
 @dataclass(slots=True)

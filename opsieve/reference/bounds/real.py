@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT32, FLOAT64, Array, DType, Operand, cast, finfo, is_narrow
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.precision import Precision, precision
 from opsieve.reference.context import current
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, Array, DType, Operand, cast, finfo
 
 
 @dataclass(slots=True)
@@ -256,7 +256,7 @@ def real(operand: Operand, dtype: DType) -> Real:
 
 def factor(operand: Operand, dtype: DType) -> Real:
     """A multiplier or divisor. torch keeps a Python scalar in float32 even when the result has 16 bits."""
-    if dtype in HALVES and not isinstance(operand, np.ndarray):
+    if is_narrow(dtype) and not isinstance(operand, np.ndarray):
         return replace(real(operand, FLOAT32), dtype=dtype, work=precision(dtype))
     return real(operand, dtype)
 
@@ -265,7 +265,7 @@ def converted(operand: Operand, dtype: DType) -> Real:
     """An operand that must be rounded to `dtype`: directly, or through float32 as torch does."""
     array = np.asarray(operand)
     x = _point(cast(array, dtype), dtype)
-    if dtype in HALVES and array.itemsize >= 4 and array.dtype != FLOAT32:
+    if is_narrow(dtype) and array.itemsize >= 4 and array.dtype != FLOAT32:
         return x.hull(_point(array.astype(FLOAT64).astype(dtype), dtype))
     return x
 

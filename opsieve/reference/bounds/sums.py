@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT32, FLOAT64, INT64, Array
 from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real
 from opsieve.reference.context import Rules, current
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, INT64, Array
 
 Linear = Callable[[Array], Array]
 Bilinear = Callable[[Array, Array], Array]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT64, Array, cast, comparable, is_float
+from opsieve.reference.bounds.expected import Between, Expected
 from opsieve.reference.bounds.readings import OneOf
-from opsieve.reference.dtypes import FLOAT64, Array, cast, comparable, is_float
-from opsieve.reference.expected import Between, Expected
 
 
 @np.errstate(all="ignore")

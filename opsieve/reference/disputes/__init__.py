@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from opsieve.reference.case import Call
+from opsieve.case import Call
 from opsieve.reference.disputes.table import DISPUTES, Dispute
 from opsieve.reference.ops import named
 from opsieve.reference.oracle import numpy_args

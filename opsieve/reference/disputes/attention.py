@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT32, FLOAT64, limits
 from opsieve.reference.disputes.table import Dispute, listed
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, limits
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 

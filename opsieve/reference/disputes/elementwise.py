@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import (
+from opsieve.case.dtypes import (
     FLOAT32,
     FLOAT64,
     INDICES,
@@ -19,6 +18,7 @@ from opsieve.reference.dtypes import (
     limits,
     result_type,
 )
+from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, in_16_bits, listed
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 

@@ -3,8 +3,8 @@
 import math
 from itertools import pairwise
 
+from opsieve.case.dtypes import FLOAT32, FLOAT64, INT32, INT64, is_float
 from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, has_nan, in_16_bits, listed
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, INT32, INT64, is_float
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import axis

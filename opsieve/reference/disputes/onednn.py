@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from opsieve.case.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, comparable, is_float
 from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, comparable, is_float
 from opsieve.reference.op import Op
+from opsieve.reference.ops.windows import per_axis, slide
 from opsieve.reference.sampler import Args
-from opsieve.reference.windows import per_axis, slide
 
 _MATRIX_PRODUCTS = ["addmm", "bmm", "linear", "matmul", "mm"]
 _CONVOLUTIONS = ["conv1d", "conv2d", "conv3d"]

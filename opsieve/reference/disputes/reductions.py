@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from opsieve.case.dtypes import comparable, is_narrow
 from opsieve.reference.disputes.table import Dispute, has_nan, in_16_bits, listed
-from opsieve.reference.dtypes import HALVES, comparable
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import axes, axis, is_channels_last
@@ -13,7 +13,7 @@ from opsieve.reference.shapes import axes, axis, is_channels_last
 
 def _converts_over_several_axes(op: Op, args: Args) -> bool:
     input, dtype = args["input"], args["dtype"]
-    return dtype is not None and dtype in HALVES and input.dtype != dtype and len(axes(args["dim"], input.ndim)) > 1
+    return dtype is not None and is_narrow(dtype) and input.dtype != dtype and len(axes(args["dim"], input.ndim)) > 1
 
 
 def _along_expanded_axis(op: Op, args: Args) -> bool:
@@ -75,7 +75,7 @@ listed(
         "Without float32 parameters, torch holds each channel's statistics in float16 or bfloat16: the mean, the "
         "count, the sum of squares and the steps to the inverse deviation. If a tensor is not contiguous, it also "
         "rounds each step of applying them.",
-        lambda op, args: all(value.dtype in HALVES for value in args.values() if isinstance(value, np.ndarray)),
+        lambda op, args: all(is_narrow(value.dtype) for value in args.values() if isinstance(value, np.ndarray)),
     ),
     Dispute(
         "one-pass variance for channels-last",

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT32, FLOAT64, UINT8, finfo, is_narrow
 from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, HALVES, UINT8, finfo
 from opsieve.reference.op import Op
 from opsieve.reference.ops.resizing import FILTERED, Axis, spatial_axes
 from opsieve.reference.sampler import Args
@@ -46,12 +46,12 @@ def _floors_in_float32(op: Op, args: Args) -> bool:
 
 def _extent_rounds(op: Op, args: Args) -> bool:
     input = args["input"]
-    return input.dtype in HALVES and max(input.shape[2:]) > 2 ** (finfo(input.dtype).nmant + 1)
+    return is_narrow(input.dtype) and max(input.shape[2:]) > 2 ** (finfo(input.dtype).nmant + 1)
 
 
 def _index_overflows(op: Op, args: Args) -> bool:
     input, grid = args["input"], args["grid"]
-    if input.dtype not in HALVES or args["padding_mode"] != "zeros":
+    if not is_narrow(input.dtype) or args["padding_mode"] != "zeros":
         return False
     # An index is half of this, which leaves room for its rounding.
     reach = abs(grid.astype(FLOAT64)) * input.shape[:1:-1]
@@ -60,7 +60,7 @@ def _index_overflows(op: Op, args: Args) -> bool:
 
 def _offset_overflows(op: Op, args: Args) -> bool:
     input, grid = args["input"], args["grid"]
-    if input.dtype not in HALVES or input.ndim != 4:
+    if not is_narrow(input.dtype) or input.ndim != 4:
         return False
     spans = (
         np.dot(np.subtract(x.shape[axes], 1), x.strides[axes]) for x, axes in ((input, np.s_[2:]), (grid, np.s_[1:3]))

@@ -6,7 +6,8 @@ from signal import SIGABRT, SIGBUS, SIGSEGV, Signals
 
 import numpy as np
 
-from opsieve.reference.dtypes import HALVES, Array
+from opsieve.case import Array
+from opsieve.case.dtypes import is_narrow
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 
@@ -40,7 +41,7 @@ def listed(*disputes: Dispute) -> None:
 def in_16_bits(op: Op, args: Args) -> bool:
     """Whether a tensor or the `dtype` argument is float16 or bfloat16."""
     dtypes = (value.dtype if isinstance(value, np.ndarray) else value for value in args.values())
-    return any(isinstance(dtype, np.dtype) and dtype in HALVES for dtype in dtypes)
+    return any(isinstance(dtype, np.dtype) and is_narrow(dtype) for dtype in dtypes)
 
 
 def has_nan(values: Array) -> bool:

@@ -5,8 +5,8 @@ from signal import SIGFPE
 
 import numpy as np
 
+from opsieve.case.dtypes import INT64, INTEGERS, is_float, limits
 from opsieve.reference.disputes.table import Dispute, in_16_bits, listed
-from opsieve.reference.dtypes import INT64, INTEGERS, is_float, limits
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import is_channels_last

@@ -6,11 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from opsieve.errors import require
-from opsieve.reference.bounds import accuracy
-from opsieve.reference.bounds.precision import precision
-from opsieve.reference.bounds.real import Real, choose, converted, factor, real
-from opsieve.reference.dtypes import (
+from opsieve.case.dtypes import (
     BOOL,
     FLOAT32,
     FLOAT64,
@@ -26,7 +22,11 @@ from opsieve.reference.dtypes import (
     limits,
     promote,
 )
-from opsieve.reference.op import op
+from opsieve.errors import require
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.real import Real, choose, converted, factor, real
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.elementwise import unary
 from opsieve.reference.ops.functions import FUNCTIONS, special
 from opsieve.reference.sampler import Args, Sampler
@@ -69,7 +69,7 @@ def _sampling(*keywords: str) -> Callable[[Sampler], Args]:
     return sample
 
 
-@op(unary, dtypes=NUMBERS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE, dtypes=NUMBERS)
 def relu(input: Array) -> Array | Real:
     """NaN stays NaN. -0 may give either zero, as a maximum of the two may."""
     require(input.dtype != BOOL, "the input must not be a bool tensor")
@@ -78,13 +78,13 @@ def relu(input: Array) -> Array | Real:
     return _floats(input).map(lambda v: np.where(v < 0, 0, v))
 
 
-@op(_sampling("negative_slope"), dtypes=FLOATS)
+@op(_sampling("negative_slope"), Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE, dtypes=FLOATS, home="F")
 def leaky_relu(input: Array, negative_slope: Scalar = 0.01) -> Real:
     x = _floats(input)
     return _rectified(x, x * _parameter(negative_slope, x))
 
 
-@op(_sampling("alpha"), dtypes=FLOATS)
+@op(_sampling("alpha"), Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE, dtypes=FLOATS, home="F")
 def elu(input: Array, alpha: Scalar = 1.0) -> Real:
     x = _floats(input)
     return _rectified(x, FUNCTIONS["expm1"](x) * _parameter(alpha, x))
@@ -104,7 +104,12 @@ def sample_hardtanh(g: Sampler) -> Args:
 
 
 # uint8 is not listed, since it is valid only with a min_val, which a backend may lack.
-@op(sample_hardtanh, dtypes=[dtype for dtype in NUMBERS if dtype != UINT8])
+@op(
+    sample_hardtanh,
+    Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE,
+    dtypes=[dtype for dtype in NUMBERS if dtype != UINT8],
+    home="F",
+)
 def hardtanh(input: Array, min_val: Scalar = -1.0, max_val: Scalar = 1.0) -> Array | Real:
     """Unlike clamp, keeps the dtype: the bounds of an integer tensor are truncated."""
     dtype = input.dtype
@@ -123,19 +128,19 @@ def _logistic(x: Real) -> Real:
     return choose(x.high < 0, plain.hull(e.times_reciprocal(1 + e)), plain)
 
 
-@op(unary)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE, destinations=FLOATS)
 def sigmoid(input: Array) -> Real:
     return _logistic(real(input, floating(input.dtype)))
 
 
-@op(unary, dtypes=FLOATS, aten=[])
+@op(unary, Is.POINTWISE, dtypes=FLOATS, aten=[], home="F")
 def silu(input: Array) -> Real:
     """As one quotient, or as a product with a sigmoid that may come from a kernel of its own."""
     x = _floats(input)
     return (x / (1 + (-x).exp())).hull(x * _logistic(x).or_stored())
 
 
-@op(_sampling("beta", "threshold"), dtypes=FLOATS, aten=[])
+@op(_sampling("beta", "threshold"), Is.POINTWISE, dtypes=FLOATS, aten=[], home="F")
 def softplus(input: Array, beta: Scalar = 1.0, threshold: Scalar = 20.0) -> Real:
     x = _floats(input)
     scale, limit = _parameter(beta, x), _parameter(threshold, x)
@@ -150,7 +155,7 @@ def sample_gelu(g: Sampler) -> Args:
     return unary(g) | g.options(approximate=lambda: g.choice(["tanh", "tanh", "none"]))
 
 
-@op(sample_gelu, dtypes=FLOATS)
+@op(sample_gelu, Is.POINTWISE, dtypes=FLOATS, home="F")
 def gelu(input: Array, approximate: Literal["none", "tanh"] = "none") -> Real:
     """x (1 + erf(z)) / 2, or the same with tanh. The sum cancels for negative x, so some kernels avoid it."""
     require(approximate in ("none", "tanh"), "approximate must be 'none' or 'tanh'")

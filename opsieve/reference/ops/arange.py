@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from opsieve.case.dtypes import BOOL, FLOAT32, INT64, NUMBERS, Array, DType, Scalar, cast, is_float, limits, widened
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, factor
-from opsieve.reference.dtypes import BOOL, FLOAT32, INT64, NUMBERS, Array, DType, Scalar, cast, is_float, limits
 from opsieve.reference.op import op
-from opsieve.reference.operands import requested_dtype
+from opsieve.reference.ops.operands import requested_dtype
+from opsieve.reference.ops.scalars import require_fit
 from opsieve.reference.sampler import Args, Domain, Sampler
-from opsieve.reference.scalars import require_fit, working_dtype
 from opsieve.reference.shapes import bounded
 
 
@@ -45,7 +45,7 @@ def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: DT
     index = np.arange(*bounded([_length(start, end, step, dtype)]))
     if is_float(dtype):
         for number in (start, end, step):
-            require_fit("an argument", number, working_dtype(dtype))
+            require_fit("an argument", number, widened(dtype))
         return _steps(factor(start, dtype), factor(step, dtype), index)
     return cast(int(start) + index * int(step), dtype)
 

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from opsieve.errors import require
-from opsieve.reference.bounds.real import Real, factor, real
-from opsieve.reference.dtypes import (
+from opsieve.case.dtypes import (
     BOOL,
     FLOATS,
     INT64,
@@ -17,12 +15,15 @@ from opsieve.reference.dtypes import (
     is_float,
     limits,
     result_type,
+    widened,
 )
-from opsieve.reference.op import op
-from opsieve.reference.operands import tensors
+from opsieve.errors import require
+from opsieve.reference.bounds.real import Real, factor, real
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.elementwise import add, binary
+from opsieve.reference.ops.operands import tensors
+from opsieve.reference.ops.scalars import number_for, require_fit
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
-from opsieve.reference.scalars import number_for, require_fit, working_dtype
 from opsieve.reference.shapes import broadcast
 
 
@@ -35,7 +36,7 @@ def sample_sub(g: Sampler) -> Args:
     return args | g.options(alpha=lambda: g.scalar(dtype, ANY if is_float(dtype) else Domain((-high, high))))
 
 
-@op(sample_sub, dtypes=NUMBERS)
+@op(sample_sub, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS)
 def sub(input: Array, other: Operand, alpha: Scalar = 1) -> Array | Real:
     require(BOOL not in (result_type(input), result_type(other), result_type(alpha)), "bools cannot be subtracted")
     dtype = result_type(input, other)
@@ -51,12 +52,12 @@ def sample_lerp(g: Sampler) -> Args:
     args: Args = {name: g.tensor(g.broadcastable(shape), dtype) for name in ("input", "end")}
     domain = Domain((0, 1)) if g.flag() else ANY
     if g.flag():
-        return args | {"weight": g.scalar(working_dtype(dtype), domain)}
+        return args | {"weight": g.scalar(widened(dtype), domain)}
     extents = g.broadcastable(shape)
     return args | {"weight": g.tensor(extents, dtype if extents else g.dtype(), domain)}
 
 
-@op(sample_lerp, dtypes=FLOATS, aten=[])
+@op(sample_lerp, Is.POINTWISE | Is.WRITING, dtypes=FLOATS, aten=[])
 def lerp(input: Array, end: Array, weight: Operand) -> Real:
     broadcast(input, end, weight)
     require(end.dtype == input.dtype, "input and end must have the same dtype")
@@ -65,7 +66,7 @@ def lerp(input: Array, end: Array, weight: Operand) -> Real:
         dtype = result_type(input, end, weight)
     else:
         dtype = input.dtype
-        require_fit("weight", weight, working_dtype(dtype))
+        require_fit("weight", weight, widened(dtype))
     require(is_float(dtype), "the result must be a float")
     a, b, w = real(input, dtype), real(end, dtype), factor(weight, dtype)
     span, rest = b - a, 1 - w
@@ -74,7 +75,7 @@ def lerp(input: Array, end: Array, weight: Operand) -> Real:
 
 
 def _with_value(g: Sampler, args: Args) -> Args:
-    dtype = working_dtype(result_type(*args.values()))
+    dtype = widened(result_type(*args.values()))
     return args | g.options(value=lambda: number_for(g, dtype))
 
 
@@ -86,11 +87,11 @@ def _checked_dtype(value: Scalar, *operands: Array) -> DType:
     require(all(isinstance(operand, np.ndarray) for operand in operands), "the operands must be tensors")
     broadcast(*operands)
     dtype = result_type(*operands)
-    require_fit("value", value, working_dtype(dtype))
+    require_fit("value", value, widened(dtype))
     return dtype
 
 
-@op(sample_addcmul, dtypes=NUMBERS, aten=[])
+@op(sample_addcmul, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS, aten=[])
 def addcmul(input: Array, tensor1: Array, tensor2: Array, value: Scalar = 1) -> Array | Real:
     dtype = _checked_dtype(value, input, tensor1, tensor2)
     require(dtype != BOOL, "the result must not be a bool")
@@ -109,7 +110,7 @@ def sample_addcdiv(g: Sampler) -> Args:
     return _with_value(g, args)
 
 
-@op(sample_addcdiv, dtypes=FLOATS, aten=[])
+@op(sample_addcdiv, Is.POINTWISE | Is.SIGN_SENSITIVE | Is.WRITING, dtypes=FLOATS, aten=[])
 def addcdiv(input: Array, tensor1: Array, tensor2: Array, value: Scalar = 1) -> Real:
     dtype = _checked_dtype(value, input, tensor1, tensor2)
     require(is_float(result_type(tensor1, tensor2)), "tensor1 or tensor2 must be a float")

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from opsieve.case import Shape, Tensor
+from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, Array
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.blends import Blend, Weights, finite_part, opened, with_non_finite
 from opsieve.reference.bounds.precision import stored_precision
 from opsieve.reference.bounds.real import Real, factor, real
 from opsieve.reference.bounds.sums import dot
-from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import BOOL, FLOAT32, FLOATS, Array
 from opsieve.reference.op import op
 from opsieve.reference.ops.linalg import MAX_PRODUCTS
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
-from opsieve.reference.shapes import Shape, bounded, common_shape, stretch
+from opsieve.reference.shapes import bounded, common_shape, stretch
 
 HEAD_WIDTHS = (16, 32, 40, 64, 80, 96, 128, 256)  # fused kernels are built for each
 LOG2_E = math.log2(math.e)  # kernels fold this into the scale, to use exp2
@@ -76,7 +76,7 @@ def sample_attention(g: Sampler) -> Args:
     }
 
 
-@op(sample_attention, dtypes=FLOATS, aten=[], auxiliary=["attn_mask"], shaped=["query", "key", "value"])
+@op(sample_attention, dtypes=FLOATS, aten=[], auxiliary=["attn_mask"], shaped=["query", "key", "value"], home="F")
 def scaled_dot_product_attention(
     query: Array,
     key: Array,

@@ -2,14 +2,10 @@
 
 import numpy as np
 
-from opsieve.errors import require
-from opsieve.reference.bounds.accuracy import is_cuda_float32
-from opsieve.reference.bounds.readings import OneOf, over_readings
-from opsieve.reference.bounds.real import Real, choose, converted, real
-from opsieve.reference.dtypes import (
+from opsieve.case.dtypes import (
     BOOL,
     FLOAT32,
-    HALVES,
+    FLOATS,
     INT64,
     NUMBERS,
     Array,
@@ -17,21 +13,26 @@ from opsieve.reference.dtypes import (
     cast,
     floating,
     is_float,
+    is_narrow,
     limits,
     result_type,
 )
-from opsieve.reference.expected import Expected, expect
-from opsieve.reference.op import op
-from opsieve.reference.operands import redrawn, tensors
+from opsieve.errors import require
+from opsieve.reference.bounds.accuracy import is_cuda_float32
+from opsieve.reference.bounds.expected import Expected, expect
+from opsieve.reference.bounds.readings import OneOf, over_readings
+from opsieve.reference.bounds.real import Real, choose, converted, real
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.elementwise import binary
+from opsieve.reference.ops.operands import redrawn, tensors
+from opsieve.reference.ops.scalars import require_fit
 from opsieve.reference.sampler import Args, Domain, Sampler
-from opsieve.reference.scalars import require_fit
 from opsieve.reference.shapes import broadcast
 
 _SHORTCUTS = (2.0, 0.5, 3.0, -1.0, -0.5, -2.0, 1.0, 0.0)  # exponents that kernels treat apart
 
 
-@op(tensors)
+@op(tensors, Is.POINTWISE | Is.SIGN_SENSITIVE | Is.WRITING, destinations=FLOATS)
 def atan2(input: Array, other: Array) -> Real:
     require(isinstance(other, np.ndarray), "other must be a tensor")
     broadcast(input, other)
@@ -40,14 +41,14 @@ def atan2(input: Array, other: Array) -> Real:
     return real(input, dtype).corners(np.arctan2, real(other, dtype)).rounded("atan2").with_signed_zero()
 
 
-@op(binary, aten=[])
+@op(binary, Is.POINTWISE | Is.SIGN_SENSITIVE | Is.WRITING, aten=[], destinations=FLOATS)
 def copysign(input: Array, other: Operand) -> Real | OneOf:
     """Converting a NaN to another format may lose its sign, as torch's conversion to bfloat16 does."""
     broadcast(input, other)
     dtype, signs = floating(result_type(input, other)), np.asarray(other)
     size, negative, unsure = abs(converted(input, dtype)), np.signbit(cast(other, FLOAT32)), signs != signs
     result = choose(negative, -size, size).with_signed_zero()
-    if (signs.dtype == dtype and dtype not in HALVES) or not unsure.any():
+    if (signs.dtype == dtype and not is_narrow(dtype)) or not unsure.any():
         return result
     answers = [expect(result), expect(choose(negative ^ unsure, -size, size).with_signed_zero())]
     return OneOf(answers[0].value, answers)
@@ -73,7 +74,7 @@ def sample_pow(g: Sampler) -> Args:
     return {"input": input, "exponent": int(exponent) if as_int else exponent}
 
 
-@op(sample_pow, name="pow", dtypes=NUMBERS)
+@op(sample_pow, Is.POINTWISE | Is.SIGN_SENSITIVE | Is.WRITING, name="pow", dtypes=NUMBERS)
 def power(input: Operand, exponent: Operand) -> Array | Expected:
     broadcast(input, exponent)
     dtype = result_type(input, exponent)

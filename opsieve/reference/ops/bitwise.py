@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from opsieve.case.dtypes import BOOL, INT64, INTEGERS, Array, Operand, cast, is_float, result_type
 from opsieve.errors import require
-from opsieve.reference.dtypes import BOOL, INT64, INTEGERS, Array, Operand, cast, is_float, result_type
-from opsieve.reference.op import op
-from opsieve.reference.operands import either_scalar, redrawn
+from opsieve.reference.op import Is, op
+from opsieve.reference.ops.operands import either_scalar, redrawn
 from opsieve.reference.sampler import Args, Domain, Sampler
 from opsieve.reference.shapes import broadcast
 
@@ -24,17 +24,17 @@ def _promoted(input: Operand, other: Operand) -> tuple[Array, Array]:
     return cast(input, dtype), cast(other, dtype)
 
 
-@op(sample_bits, dtypes=_BITS)
+@op(sample_bits, Is.POINTWISE | Is.WRITING, dtypes=_BITS)
 def bitwise_and(input: Operand, other: Operand) -> Array:
     return np.bitwise_and(*_promoted(input, other))
 
 
-@op(sample_bits, dtypes=_BITS)
+@op(sample_bits, Is.POINTWISE | Is.WRITING, dtypes=_BITS)
 def bitwise_or(input: Operand, other: Operand) -> Array:
     return np.bitwise_or(*_promoted(input, other))
 
 
-@op(sample_bits, dtypes=_BITS)
+@op(sample_bits, Is.POINTWISE | Is.WRITING, dtypes=_BITS)
 def bitwise_xor(input: Operand, other: Operand) -> Array:
     return np.bitwise_xor(*_promoted(input, other))
 
@@ -55,12 +55,12 @@ def _shifted(shift: np.ufunc, input: Operand, other: Operand) -> Array:
     return np.asarray(shift(a, b))
 
 
-@op(sample_shift, dtypes=INTEGERS, aten=[])
+@op(sample_shift, Is.POINTWISE | Is.WRITING, dtypes=INTEGERS, aten=[])
 def bitwise_left_shift(input: Operand, other: Operand) -> Array:
     return _shifted(np.left_shift, input, other)
 
 
-@op(sample_shift, dtypes=INTEGERS, aten=[])
+@op(sample_shift, Is.POINTWISE | Is.WRITING, dtypes=INTEGERS, aten=[])
 def bitwise_right_shift(input: Operand, other: Operand) -> Array:
     """Copies the sign bit."""
     return _shifted(np.right_shift, input, other)

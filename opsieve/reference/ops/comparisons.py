@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opsieve.case.dtypes import Array, Operand, cast, is_float, result_type
 from opsieve.errors import require
+from opsieve.reference.bounds.expected import Between, Exact, Expected
 from opsieve.reference.bounds.real import converted
-from opsieve.reference.dtypes import Array, Operand, cast, is_float, result_type
-from opsieve.reference.expected import Between, Exact, Expected
-from opsieve.reference.op import op
-from opsieve.reference.operands import tensors
+from opsieve.reference.op import Is, op
+from opsieve.reference.ops.operands import tensors
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import broadcast
 
@@ -44,8 +44,8 @@ def _any_of(outcomes: Sequence[Array]) -> Expected:
     return Between(usual, np.asarray(np.all(outcomes, axis=0)), np.asarray(np.any(outcomes, axis=0)))
 
 
-def _declare_comparison(name: str, relation: np.ufunc) -> None:
-    @op(sample_comparison, name=name)
+def _declare_comparison(name: str, relation: np.ufunc, order: Is = Is.MONOTONE) -> None:
+    @op(sample_comparison, Is.POINTWISE | Is.WRITING | order, name=name)
     def compare(input: Array, other: Operand) -> Expected:
         require(isinstance(input, np.ndarray), "input must be a tensor")
         broadcast(input, other)
@@ -53,7 +53,7 @@ def _declare_comparison(name: str, relation: np.ufunc) -> None:
 
 
 def _declare_connective(connective: np.ufunc) -> None:
-    @op(tensors, name=connective.__name__)
+    @op(tensors, Is.POINTWISE | Is.MONOTONE | Is.WRITING, name=connective.__name__)
     def connect(input: Array, other: Array) -> Expected:
         """Everything but zero is true, NaN included."""
         require(isinstance(input, np.ndarray) and isinstance(other, np.ndarray), "the operands must be tensors")
@@ -62,8 +62,8 @@ def _declare_connective(connective: np.ufunc) -> None:
         return _any_of([connective(a, b) for a, b in itertools.product(*truths)])
 
 
-_declare_comparison("eq", np.equal)
-_declare_comparison("ne", np.not_equal)
+_declare_comparison("eq", np.equal, Is.PLAIN)
+_declare_comparison("ne", np.not_equal, Is.PLAIN)
 _declare_comparison("lt", np.less)
 _declare_comparison("le", np.less_equal)
 _declare_comparison("gt", np.greater)

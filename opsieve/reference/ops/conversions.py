@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from opsieve.case import dtypes
+from opsieve.case.dtypes import BOOL, FLOAT64, INTEGERS, Array, DType, cast, finfo, is_float, limits
 from opsieve.errors import require
-from opsieve.reference import dtypes
+from opsieve.reference.bounds.expected import Between
 from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real, converted
-from opsieve.reference.dtypes import BOOL, FLOAT64, INTEGERS, Array, DType, cast, finfo, is_float, limits
-from opsieve.reference.expected import Between
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.elementwise import unary
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 
@@ -23,7 +23,7 @@ def sample_to(g: Sampler) -> Args:
     return {"input": g.tensor(g.shape(), source, domain), "dtype": target}
 
 
-@op(sample_to, aten=["_to_copy"])
+@op(sample_to, Is.POINTWISE | Is.MONOTONE | Is.PICKING | Is.VIEW, aten=["_to_copy"], home="torch.Tensor")
 def to(input: Array, dtype: DType | Array, non_blocking: bool = False, copy: bool = False) -> Array | Real | Between:
     """`dtype` may be a tensor, whose dtype is then meant. The flags change no value."""
     target = dtype.dtype if isinstance(dtype, np.ndarray) else dtype
@@ -38,7 +38,7 @@ def to(input: Array, dtype: DType | Array, non_blocking: bool = False, copy: boo
     return _truncated(input, target) if is_float(input.dtype) else cast(input, target)
 
 
-@op(unary)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING)
 def logical_not(input: Array) -> Array | Between:
     falsity, flushed = np.asarray(~cast(input, BOOL)), _flushed(input)
     return falsity if flushed is input else Between(falsity, falsity, ~cast(flushed, BOOL))

@@ -6,15 +6,14 @@ from typing import Literal
 
 import numpy as np
 
+from opsieve.case import Shape
+from opsieve.case.dtypes import FLOATS, INT64, NUMBERS, Array, DType
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import dot
-from opsieve.reference.dtypes import FLOATS, INT64, NUMBERS, Array, DType
 from opsieve.reference.op import op
 from opsieve.reference.ops.linalg import affordable, products
-from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.shapes import Shape
-from opsieve.reference.windows import (
+from opsieve.reference.ops.windows import (
     MAX_DRAWN_TAPS,
     Sizes,
     Windows,
@@ -26,6 +25,7 @@ from opsieve.reference.windows import (
     span,
     split_shape,
 )
+from opsieve.reference.sampler import Args, Sampler
 
 WIDE = (*FLOATS, INT64)  # the dtypes that torch dilates and transposes
 

@@ -7,12 +7,12 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT32, FLOAT64, FLOATS, Array, is_narrow
 from opsieve.errors import require
+from opsieve.reference.bounds.expected import Between
 from opsieve.reference.bounds.overflow import or_overflowed
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import dot, summed
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, Array
-from opsieve.reference.expected import Between
 from opsieve.reference.op import op
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded, common_shape
@@ -73,7 +73,7 @@ def sample_cdist(g: Sampler) -> Args:
     size = math.prod(n or 1 for n in (*batch, rows, width))
     (others,) = g.shape(1, 1, beside=size if size > 256 else size // max(min(rows, 4), 1))
     dtype = g.dtype(WIDE_FLOATS if g.allowed(WIDE_FLOATS) and not g.rarely() else FLOATS)
-    if dtype in HALVES:  # torch has them only in the matrix product
+    if is_narrow(dtype):  # torch has them only in the matrix product
         options = g.options(compute_mode=lambda: MODES[1])
         if not options and max(rows, others) <= FEW_ROWS:
             batch, rows, width = [], FEW_ROWS + 1, min(width, 9)

@@ -4,13 +4,25 @@ from typing import Literal
 
 import numpy as np
 
+from opsieve.case.dtypes import (
+    BOOL,
+    FLOATS,
+    NUMBERS,
+    Array,
+    DType,
+    Operand,
+    Scalar,
+    cast,
+    floating,
+    is_float,
+    result_type,
+)
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, choose, converted, factor, real
-from opsieve.reference.dtypes import BOOL, Array, DType, Operand, Scalar, cast, floating, is_float, result_type
-from opsieve.reference.op import op
-from opsieve.reference.operands import with_divisor
+from opsieve.reference.op import Is, op
+from opsieve.reference.ops.operands import with_divisor
+from opsieve.reference.ops.scalars import require_fill, require_fit
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
-from opsieve.reference.scalars import require_fill, require_fit
 from opsieve.reference.shapes import broadcast
 
 
@@ -31,7 +43,7 @@ def sample_add(g: Sampler) -> Args:
     return args | g.options(alpha=lambda: g.scalar(result_type(*args.values())))
 
 
-@op(sample_add)
+@op(sample_add, Is.POINTWISE | Is.MONOTONE | Is.WRITING)
 def add(input: Array, other: Operand, alpha: Scalar = 1) -> Array | Real:
     broadcast(input, other)
     dtype = result_type(input, other)
@@ -45,7 +57,7 @@ def add(input: Array, other: Operand, alpha: Scalar = 1) -> Array | Real:
     return real(input, dtype) + (real(alpha, dtype) * real(other, dtype)).or_stored()
 
 
-@op(binary)
+@op(binary, Is.POINTWISE | Is.MONOTONE | Is.WRITING)
 def mul(input: Array, other: Operand) -> Array | Real:
     broadcast(input, other)
     dtype = result_type(input, other)
@@ -62,7 +74,7 @@ def sample_div(g: Sampler) -> Args:
     return (with_divisor(g, args) if options.get("rounding_mode") else args) | options
 
 
-@op(sample_div)
+@op(sample_div, Is.POINTWISE | Is.MONOTONE | Is.SIGN_SENSITIVE | Is.WRITING, destinations=NUMBERS)
 def div(input: Array, other: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> Array | Real:
     require(rounding_mode in ("floor", "trunc", None), "rounding_mode must be 'floor', 'trunc' or None")
     if rounding_mode:
@@ -108,7 +120,7 @@ def _exact_trunc(a: Array, b: Array) -> Array:
     return np.where(np.isfinite(quotient), np.copysign(abs(a) // abs(b), quotient), quotient)
 
 
-@op(unary)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, destinations=FLOATS)
 def exp(input: Array) -> Real:
     return real(input, floating(input.dtype)).exp()
 
@@ -124,7 +136,7 @@ def sample_where(g: Sampler) -> Args:
     return {"condition": condition, "input": input, "other": other}
 
 
-@op(sample_where, auxiliary=["condition"])
+@op(sample_where, Is.POINTWISE | Is.MONOTONE, auxiliary=["condition"])
 def where(condition: Array, input: Operand, other: Operand) -> Array | Real:
     require(condition.dtype == BOOL, "the condition must be a bool tensor")
     broadcast(condition, input, other)

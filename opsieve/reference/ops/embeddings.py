@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOATS, INDICES, Array, DType
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, real
-from opsieve.reference.dtypes import FLOATS, INDICES, Array, DType
 from opsieve.reference.op import op
 from opsieve.reference.ops.moves import Reduction, combined
 from opsieve.reference.ops.scattering import require_positions, sample_positions
@@ -35,7 +35,7 @@ def sample_embedding(g: Sampler) -> Args:
     return _sample_lookup(g, g.dtype(), 0, 4)
 
 
-@op(sample_embedding, auxiliary=["input"])
+@op(sample_embedding, auxiliary=["input"], home="F", batch=lambda args: args["input"].ndim)
 def embedding(
     input: Array,
     weight: Array,
@@ -83,7 +83,7 @@ def _bounds(input: Array, offsets: Array | None, include_last_offset: bool) -> A
     return bounds
 
 
-@op(sample_embedding_bag, dtypes=FLOATS, aten=["_embedding_bag"], auxiliary=["input", "offsets"])
+@op(sample_embedding_bag, dtypes=FLOATS, aten=["_embedding_bag"], auxiliary=["input", "offsets"], home="F")
 def embedding_bag(
     input: Array,
     weight: Array,

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case.dtypes import BOOL, INT64, Array, Operand, cast, floating, is_float, result_type
 from opsieve.errors import require
+from opsieve.reference.bounds.expected import Between, Exact, Expected, expect
 from opsieve.reference.bounds.real import converted
-from opsieve.reference.dtypes import BOOL, INT64, Array, Operand, cast, floating, is_float, result_type
-from opsieve.reference.expected import Between, Exact, Expected, expect
-from opsieve.reference.op import op
-from opsieve.reference.operands import insisting, tensors
+from opsieve.reference.op import Is, op
+from opsieve.reference.ops.operands import insisting, tensors
+from opsieve.reference.ops.scalars import number_for, require_fit
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.scalars import number_for, require_fit
 from opsieve.reference.shapes import broadcast
 
 
@@ -37,13 +37,13 @@ def _picked(input: Array, *steps: tuple[Callable[[Array, Array], Array], Operand
     return replace(bounds, signed=bounds.signed & ~tied)
 
 
-@op(tensors)
+@op(tensors, Is.POINTWISE | Is.MONOTONE | Is.WITH_OUT)
 def maximum(input: Array, other: Array) -> Expected:
     require(isinstance(other, np.ndarray), "other must be a tensor")
     return _picked(input, (np.maximum, other))
 
 
-@op(tensors)
+@op(tensors, Is.POINTWISE | Is.MONOTONE | Is.WITH_OUT)
 def minimum(input: Array, other: Array) -> Expected:
     require(isinstance(other, np.ndarray), "other must be a tensor")
     return _picked(input, (np.minimum, other))
@@ -66,7 +66,7 @@ def sample_clamp(g: Sampler) -> Args:
     return {"input": input} | bounds
 
 
-@op(sample_clamp)
+@op(sample_clamp, Is.POINTWISE | Is.MONOTONE | Is.WRITING)
 def clamp(input: Array, min: Operand | None = None, max: Operand | None = None) -> Expected:
     """Where the bounds cross, `max` wins."""
     steps = [(pick, bound) for pick, bound in ((np.maximum, min), (np.minimum, max)) if bound is not None]

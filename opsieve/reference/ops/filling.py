@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Shape
+from opsieve.case.dtypes import BOOL, FLOAT32, INT64, Array, DType, Operand, Scalar, cast, is_float, result_type
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, choose, converted
-from opsieve.reference.dtypes import BOOL, FLOAT32, INT64, Array, DType, Operand, Scalar, cast, is_float, result_type
-from opsieve.reference.op import op
-from opsieve.reference.operands import requested_dtype
+from opsieve.reference.op import Is, op
+from opsieve.reference.ops.operands import requested_dtype
+from opsieve.reference.ops.scalars import fitting, number_for, require_fill, require_fit
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.scalars import fitting, number_for, require_fill, require_fit
-from opsieve.reference.shapes import Shape, bounded, broadcast
+from opsieve.reference.shapes import bounded, broadcast
 
 
 def _filled(shape: Shape, value: Operand, dtype: DType) -> Array | Real:
@@ -52,7 +53,7 @@ def sample_full_like(g: Sampler) -> Args:
     return {"input": input, "fill_value": number_for(g, options.get("dtype", input.dtype))} | options
 
 
-@op(sample_full_like)
+@op(sample_full_like, Is.POINTWISE | Is.MONOTONE)
 def full_like(input: Array, fill_value: Scalar, dtype: DType | None = None) -> Array | Real:
     return full(input.shape, fill_value, input.dtype if dtype is None else dtype)
 
@@ -73,7 +74,7 @@ def sample_fill(g: Sampler) -> Args:
     return {"input": input, "value": _value_for(g, input.dtype)}
 
 
-@op(sample_fill)
+@op(sample_fill, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE)
 def fill(input: Array, value: Operand) -> Array | Real:
     """A tensor value is converted unchecked, which is undefined only for a float outside an integer dtype."""
     number = _number(value)
@@ -88,7 +89,7 @@ def sample_masked_fill(g: Sampler) -> Args:
     return {"input": input, "mask": g.tensor(g.broadcastable(shape), BOOL), "value": _value_for(g, input.dtype)}
 
 
-@op(sample_masked_fill, aten=[], auxiliary=["mask"])
+@op(sample_masked_fill, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE, aten=[], auxiliary=["mask"])
 def masked_fill(input: Array, mask: Array, value: Operand) -> Array | Real:
     require(mask.dtype == BOOL, "the mask must be a bool tensor")
     broadcast(input, mask)

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from opsieve.case.dtypes import BOOL, FLOATS, INT64, Array
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import summed
-from opsieve.reference.dtypes import BOOL, FLOATS, INT64, Array
 from opsieve.reference.op import op
+from opsieve.reference.ops.windows import Sizes, Windows, draw_image, draw_sizes, per_axis, slide, span, split_shape
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded
-from opsieve.reference.windows import Sizes, Windows, draw_image, draw_sizes, per_axis, slide, span, split_shape
 
 DTYPES = (*FLOATS, BOOL)
 
@@ -30,7 +30,7 @@ def sample_fold(g: Sampler) -> Args:
     return {"input": input, **sizes, **options}
 
 
-@op(sample_fold, dtypes=DTYPES, aten=["col2im"])
+@op(sample_fold, dtypes=DTYPES, aten=["col2im"], home="F")
 def fold(
     input: Array, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Array | Real:

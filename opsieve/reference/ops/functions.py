@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT64, FLOATS, Array, floating
 from opsieve.reference.bounds.real import Real, real
-from opsieve.reference.dtypes import FLOAT64, Array, floating
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.elementwise import unary
 from opsieve.reference.sampler import Args, Domain, Sampler
 
@@ -62,7 +62,12 @@ def _sample_near_zero(g: Sampler) -> Args:
 
 
 def _declare(name: str, function: Callable[[Real], Real]) -> None:
-    @op(_sample_near_zero if name in ("acos", "asin", "atanh") else unary, name=name)
+    properties = Is.POINTWISE | (Is.IN_PLACE if name == "tanh" else Is.WRITING)
+    properties |= Is.PLAIN if name in ("cos", "sin", "tan") else Is.MONOTONE
+    properties |= Is.SIGN_SENSITIVE if name in ("reciprocal", "rsqrt") else Is.PLAIN
+    sample = _sample_near_zero if name in ("acos", "asin", "atanh") else unary
+
+    @op(sample, properties, name=name, destinations=FLOATS)
     def reference(input: Array) -> Real:
         return function(real(input, floating(input.dtype))).with_signed_zero()
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Shape, Tensor
+from opsieve.case.dtypes import BOOL, INDICES, UINT8, Array, comparable
 from opsieve.errors import require
+from opsieve.reference.bounds.expected import AnyWrite
 from opsieve.reference.bounds.real import Real
-from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import BOOL, INDICES, UINT8, Array, comparable
-from opsieve.reference.expected import AnyWrite
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.moves import combined
 from opsieve.reference.ops.views import select
 from opsieve.reference.sampler import Args, Domain, Sampler
-from opsieve.reference.shapes import Shape, bounded, broadcast, common_shape, stretch
+from opsieve.reference.shapes import bounded, broadcast, common_shape, stretch
 
 
 def _sample_indices(g: Sampler, shape: Shape) -> tuple[tuple[Tensor, ...], Shape]:
@@ -63,7 +63,7 @@ def _positions(shape: Shape, indices: Sequence[Array]) -> Array:
     return np.asarray(np.arange(math.prod(shape)).reshape(shape)[tuple(lists)])
 
 
-@op(sample_index_put, auxiliary=["indices"])
+@op(sample_index_put, Is.IN_PLACE, auxiliary=["indices"])
 def index_put(
     input: Array, indices: Sequence[Array], values: Array, accumulate: bool = False
 ) -> Array | Real | AnyWrite:
@@ -110,7 +110,7 @@ def torch_index(torch: Any, input: Any, indices: Any) -> Any:
     return input[tuple(slice(None) if item is None else item for item in indices)]
 
 
-@op(sample_index, auxiliary=["indices"], composed=torch_index)
+@op(sample_index, Is.PICKING | Is.VIEW, auxiliary=["indices"], composed=torch_index)
 def index(input: Array, indices: Sequence[Array | int | None]) -> Array:
     """index(input, indices) is `input[indices]`, where None stands for a whole axis, as `:` does.
 
@@ -151,7 +151,7 @@ def sample_masked_scatter(g: Sampler) -> Args:
     return {"input": input, "mask": mask, "source": source}
 
 
-@op(sample_masked_scatter, auxiliary=["mask"])
+@op(sample_masked_scatter, Is.PICKING | Is.IN_PLACE, auxiliary=["mask"])
 def masked_scatter(input: Array, mask: Array, source: Array) -> Array:
     require(mask.dtype == BOOL and source.dtype == input.dtype, "the mask must be bool, and source of input's dtype")
     shape = broadcast(input, mask)

@@ -4,13 +4,25 @@ import math
 
 import numpy as np
 
+from opsieve.case import Shape
+from opsieve.case.dtypes import (
+    INT64,
+    NUMBERS,
+    Array,
+    DType,
+    Scalar,
+    cast,
+    is_float,
+    is_narrow,
+    limits,
+    widened,
+)
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, factor, real
 from opsieve.reference.bounds.sums import Bilinear, dot
-from opsieve.reference.dtypes import FLOAT32, HALVES, INT64, NUMBERS, Array, DType, Scalar, cast, is_float, limits
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.shapes import Shape, bounded, common_shape, stretch
+from opsieve.reference.shapes import bounded, common_shape, stretch
 
 MAX_PRODUCTS = 2**31
 
@@ -39,7 +51,7 @@ def products(contract: Bilinear, a: Array, b: Array, count: int, bias: Array | N
 
 def _biased(contract: Bilinear, a: Real, b: Real, count: int, bias: Real | None) -> Real:
     fused = dot(contract, a, b, count, bias)
-    if bias is None or a.dtype not in HALVES:
+    if bias is None or not is_narrow(a.dtype):
         return fused
     return fused.hull(dot(contract, a, b, count).or_stored() + bias)  # a second kernel may add the bias
 
@@ -62,7 +74,7 @@ def sample_matmul(g: Sampler) -> Args:
     return {"input": g.tensor(left, dtype), "other": g.tensor(right, dtype)}
 
 
-@op(sample_matmul, dtypes=NUMBERS, aten=[])
+@op(sample_matmul, dtypes=NUMBERS, aten=[], batch=lambda args: (args["input"].ndim - 1) * (args["other"].ndim <= 2))
 def matmul(input: Array, other: Array) -> Array | Real:
     require(input.ndim and other.ndim, "a 0-d tensor is no matrix")
     inner = input.shape[-1]
@@ -86,13 +98,13 @@ def _product_shape(a: Array, b: Array, rank: int) -> Shape:
     return affordable(a.shape[:-1] + b.shape[-1:], a.shape[-1])
 
 
-@op(lambda g: _sample_matrices(g, 2), dtypes=NUMBERS)
+@op(lambda g: _sample_matrices(g, 2), Is.WITH_OUT, dtypes=NUMBERS, batch=lambda args: args["input"].ndim - 1)
 def mm(input: Array, mat2: Array) -> Array | Real:
     _product_shape(input, mat2, 2)
     return products(np.matmul, input, mat2, input.shape[-1])
 
 
-@op(lambda g: _sample_matrices(g, 3), dtypes=NUMBERS)
+@op(lambda g: _sample_matrices(g, 3), Is.WITH_OUT, dtypes=NUMBERS)
 def bmm(input: Array, mat2: Array) -> Array | Real:
     _product_shape(input, mat2, 3)
     return products(np.matmul, input, mat2, input.shape[-1])
@@ -109,11 +121,11 @@ def sample_addmm(g: Sampler) -> Args:
     return {"input": input, "mat1": mat1, "mat2": mat2, **options}
 
 
-@op(sample_addmm, dtypes=NUMBERS)
+@op(sample_addmm, Is.WRITING, dtypes=NUMBERS)
 def addmm(input: Array, mat1: Array, mat2: Array, beta: Scalar = 1, alpha: Scalar = 1) -> Array | Real:
     dtype, inner = shared_dtype(input, mat1, mat2), mat1.shape[-1]
     input = stretch(input, _product_shape(mat1, mat2, 2))
-    held = FLOAT32 if dtype in HALVES else dtype
+    held = widened(dtype)
     low, high = limits(held)
     for scale in (beta, alpha):
         require(is_float(dtype) or isinstance(scale, int), "integer tensors take integers for beta and alpha")
@@ -152,7 +164,7 @@ def sample_linear(g: Sampler) -> Args:
     return args | g.options(bias=lambda: g.tensor(g.broadcastable(spread) if g.rarely() else outputs, dtype))
 
 
-@op(sample_linear, dtypes=NUMBERS, aten=[])
+@op(sample_linear, dtypes=NUMBERS, aten=[], home="F", batch=lambda args: args["input"].ndim - 1)
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array | Real:
     require(input.ndim and weight.ndim in (1, 2), "the input needs an axis, and the weight one or two")
     inner = input.shape[-1]

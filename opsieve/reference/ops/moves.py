@@ -6,13 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opsieve.errors import require
-from opsieve.reference.bounds.precision import precision
-from opsieve.reference.bounds.real import Real, choose, converted, real
-from opsieve.reference.bounds.sums import summed
-from opsieve.reference.dtypes import (
+from opsieve.case import Shape
+from opsieve.case.dtypes import (
     BOOL,
-    HALVES,
     INT64,
     INTEGERS,
     UINT8,
@@ -23,10 +19,14 @@ from opsieve.reference.dtypes import (
     cast,
     finfo,
     is_float,
+    is_narrow,
     limits,
 )
+from opsieve.errors import require
+from opsieve.reference.bounds.precision import precision
+from opsieve.reference.bounds.real import Real, choose, converted, real
+from opsieve.reference.bounds.sums import summed
 from opsieve.reference.sampler import ANY, Domain, Sampler
-from opsieve.reference.shapes import Shape
 
 Reduction = Literal["sum", "prod", "mean", "amax", "amin"]
 
@@ -68,7 +68,7 @@ def moved(arrange: Callable[..., Array], dtype: DType, *operands: Operand) -> Ar
             (low, high), whole = limits(dtype), np.trunc(array.astype(np.longdouble))
             require(((low <= whole) & (whole <= high)).all(), f"a value is outside the range of {dtype}")
     # A conversion has one answer, unless it may round twice or flush.
-    if foreign and is_float(dtype) and (dtype in HALVES or precision(dtype).flushes):
+    if foreign and is_float(dtype) and (is_narrow(dtype) or precision(dtype).flushes):
         return arranged(arrange, *(converted(operand, dtype) for operand in operands)).with_signed_zero()
     return arrange(*(cast(operand, dtype) for operand in operands))
 

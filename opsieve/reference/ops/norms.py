@@ -6,24 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from opsieve.case import Shape, Tensor
+from opsieve.case.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, Array, DType, finfo, is_narrow, limits
 from opsieve.errors import Invalid, require
+from opsieve.reference.bounds.expected import Between
 from opsieve.reference.bounds.moments import mean_and_variance
 from opsieve.reference.bounds.overflow import or_overflowed
 from opsieve.reference.bounds.real import Real, choose, factor, real
 from opsieve.reference.bounds.sums import summed
-from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, Array, DType, finfo, limits
-from opsieve.reference.expected import Between
 from opsieve.reference.op import op
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
-from opsieve.reference.shapes import Shape
 
 EPSILONS = (1e-5, 1e-6, 1e-3, 0.5, 2.0)
 LONG_GROUP = 4096  # elements
 
 
 def _parameter_dtype(g: Sampler, dtype: DType) -> DType:
-    return g.choice(g.allowed((dtype, FLOAT32))) if dtype in HALVES and g.rarely() else dtype
+    return g.choice(g.allowed((dtype, FLOAT32))) if is_narrow(dtype) and g.rarely() else dtype
 
 
 def _options(g: Sampler, shape: Shape, dtype: DType, *names: str, zero: bool = True) -> Args:
@@ -76,7 +75,7 @@ def parameters(input: Array, shape: Sequence[int], view: Shape, *tensors: Array 
     dtypes = {tensor.dtype for tensor in tensors if tensor is not None}
     require(input.dtype in FLOATS, "the input must hold floats")
     require(
-        dtypes <= {input.dtype} or (dtypes == {FLOAT32} and input.dtype in HALVES),
+        dtypes <= {input.dtype} or (dtypes == {FLOAT32} and is_narrow(input.dtype)),
         "all parameters must have the input's dtype, or be float32 beside a 16-bit input",
     )
     require(all(t is None or t.shape == tuple(shape) for t in tensors), f"parameters need the shape {list(shape)}")
@@ -139,7 +138,11 @@ def sample_rms_norm(g: Sampler) -> Args:
     return {"input": input, "normalized_shape": shape, **_options(g, shape, _parameter_dtype(g, input.dtype), "weight")}
 
 
-@op(sample_rms_norm, dtypes=FLOATS, aten=[])
+def _leading_axes(args: Args) -> int:
+    return int(args["input"].ndim - len(args["normalized_shape"]))
+
+
+@op(sample_rms_norm, dtypes=FLOATS, aten=[], home="F", batch=_leading_axes)
 def rms_norm(
     input: Array, normalized_shape: Sequence[int], weight: Array | None = None, eps: float | None = None
 ) -> Real:
@@ -166,7 +169,7 @@ def sample_layer_norm(g: Sampler) -> Args:
     return {"input": input, "normalized_shape": shape, **options}
 
 
-@op(sample_layer_norm, dtypes=FLOATS, aten=["native_layer_norm"])
+@op(sample_layer_norm, dtypes=FLOATS, aten=["native_layer_norm"], home="F", batch=_leading_axes)
 def layer_norm(
     input: Array,
     normalized_shape: Sequence[int],
@@ -190,7 +193,7 @@ def sample_group_norm(g: Sampler) -> Args:
     return {"input": input, "num_groups": groups, **options}
 
 
-@op(sample_group_norm, dtypes=FLOATS, aten=["native_group_norm"])
+@op(sample_group_norm, dtypes=FLOATS, aten=["native_group_norm"], home="F")
 def group_norm(
     input: Array, num_groups: int, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
 ) -> Real | Between:
@@ -221,7 +224,12 @@ def sample_batch_norm(g: Sampler) -> Args:
     }
 
 
-@op(sample_batch_norm, dtypes=FLOATS, aten=["_native_batch_norm_legit", "_native_batch_norm_legit_no_training"])
+@op(
+    sample_batch_norm,
+    dtypes=FLOATS,
+    aten=["_native_batch_norm_legit", "_native_batch_norm_legit_no_training"],
+    home="F",
+)
 def batch_norm(
     input: Array,
     running_mean: Array | None,

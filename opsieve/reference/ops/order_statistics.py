@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opsieve.case import Shape, Tensor
+from opsieve.case.dtypes import BOOL, INT64, NUMBERS, Array, cast, comparable, is_float
 from opsieve.errors import require
-from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import BOOL, INT64, NUMBERS, Array, cast, comparable, is_float
-from opsieve.reference.expected import Exact, Expected, Range, points, same
-from opsieve.reference.op import op
-from opsieve.reference.operands import tensors
+from opsieve.reference.bounds.expected import Exact, Expected, Range, points, same
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.extrema import maximum, minimum
+from opsieve.reference.ops.operands import tensors
 from opsieve.reference.ops.reductions import one_or_all, sample_axis, sample_dims
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.shapes import Dims, Shape, axes, axis
+from opsieve.reference.shapes import Dims, axes, axis
 
 Picked = Expected | tuple[Expected, Array | Expected]
 
@@ -46,12 +46,12 @@ def sample_amax(g: Sampler) -> Args:
     return {"input": _filled(g, shape, options.get("dim")), **options}
 
 
-@op(sample_amax)
+@op(sample_amax, Is.REDUCTION | Is.PICKING | Is.WITH_OUT, fold="max")
 def amax(input: Array, dim: Dims = (), keepdim: bool = False) -> Exact:
     return _extreme(np.maximum, input, axes(dim, input.ndim), keepdim)
 
 
-@op(sample_amax)
+@op(sample_amax, Is.REDUCTION | Is.PICKING | Is.WITH_OUT, fold="min")
 def amin(input: Array, dim: Dims = (), keepdim: bool = False) -> Exact:
     return _extreme(np.minimum, input, axes(dim, input.ndim), keepdim)
 
@@ -62,14 +62,14 @@ def sample_argmax(g: Sampler) -> Args:
     return {"input": _filled(g, shape, options.get("dim")), **options}
 
 
-@op(sample_argmax, dtypes=NUMBERS)
+@op(sample_argmax, Is.REDUCTION | Is.POSITION, dtypes=NUMBERS, fold="max")
 def argmax(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     """The first of tied positions. Without `dim`, in the flattened input."""
     require(input.dtype != BOOL, "argmax takes no bools")
     return _first(np.argmax, input, dim, keepdim)
 
 
-@op(sample_argmax, dtypes=NUMBERS)
+@op(sample_argmax, Is.REDUCTION | Is.POSITION, dtypes=NUMBERS, fold="min")
 def argmin(input: Array, dim: int | None = None, keepdim: bool = False) -> Array:
     """The first of tied positions. Without `dim`, in the flattened input."""
     require(input.dtype != BOOL, "argmin takes no bools")
@@ -90,7 +90,7 @@ def _with_position(pick: np.ufunc, find: Callable[..., Array], input: Array, dim
     return values if dim is None else (values, _first(find, input, dim, keepdim))
 
 
-@op(sample_max, name="max")
+@op(sample_max, Is.REDUCTION | Is.PICKING, name="max", fold="max")
 def greatest(input: Array, dim: int | None = None, keepdim: bool = False, other: Array | None = None) -> Picked:
     """Of the whole input; or along `dim`, with the first position of each; or of each element and `other`'s."""
     if other is None:
@@ -99,7 +99,7 @@ def greatest(input: Array, dim: int | None = None, keepdim: bool = False, other:
     return maximum(input, other)
 
 
-@op(sample_max, name="min")
+@op(sample_max, Is.REDUCTION | Is.PICKING, name="min", fold="min")
 def least(input: Array, dim: int | None = None, keepdim: bool = False, other: Array | None = None) -> Picked:
     """Of the whole input; or along `dim`, with the first position of each; or of each element and `other`'s."""
     if other is None:
@@ -130,7 +130,7 @@ def sample_median(g: Sampler) -> Args:
     return {"input": _filled(g, shape, options.get("dim")), **options}
 
 
-@op(sample_median, dtypes=NUMBERS, aten=[])
+@op(sample_median, Is.REDUCTION, dtypes=NUMBERS, aten=[])
 def median(input: Array, dim: int | None = None, keepdim: bool = False) -> Picked:
     """The lower of two middle values. With `dim`, also any position of each."""
     require(input.dtype != BOOL, "median takes no bools")
@@ -164,13 +164,13 @@ def _running(pick: np.ufunc, input: Array, dim: int) -> tuple[Exact, Array]:
     return Exact(cast(best.reshape(input.shape), input.dtype), signed_zero=False), latest.reshape(input.shape)
 
 
-@op(sample_cummax, aten=[])
+@op(sample_cummax, Is.ALONG_DIM, aten=[])
 def cummax(input: Array, dim: int) -> tuple[Exact, Array]:
     """The greatest element so far, and the last of its positions."""
     return _running(np.maximum, input, dim)
 
 
-@op(sample_cummax, aten=[])
+@op(sample_cummax, Is.ALONG_DIM, aten=[])
 def cummin(input: Array, dim: int) -> tuple[Exact, Array]:
     """The least element so far, and the last of its positions."""
     return _running(np.minimum, input, dim)

@@ -4,13 +4,14 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from opsieve.case import Shape
+from opsieve.case.dtypes import BOOL, UINT8, Array, Scalar
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real
-from opsieve.reference.dtypes import BOOL, UINT8, Array, Scalar
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.moves import moved, require_fits, sample_fill
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.shapes import Shape, bounded
+from opsieve.reference.shapes import bounded
 
 Mode = Literal["constant", "reflect", "replicate", "circular"]
 _MODES: tuple[Mode, ...] = get_args(Mode)
@@ -74,6 +75,7 @@ def _sources(mode: Mode, extent: int, before: int, after: int) -> Array:
 
 @op(
     sample_pad,
+    Is.PICKING,
     aten=[
         "constant_pad_nd",
         "reflection_pad1d",
@@ -82,6 +84,7 @@ def _sources(mode: Mode, extent: int, before: int, after: int) -> Array:
         "replication_pad2d",
         "replication_pad3d",
     ],
+    home="F",
 )
 def pad(input: Array, pad: Shape, mode: Mode = "constant", value: Scalar | None = None) -> Array | Real:
     count, odd = divmod(len(pad), 2)

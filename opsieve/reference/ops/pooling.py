@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Shape
+from opsieve.case.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, NUMBERS, Array, cast, comparable, is_float, limits
 from opsieve.errors import require
+from opsieve.reference.bounds.expected import Exact, Expected, Range, points, same
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import dot, summed
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, NUMBERS, Array, cast, comparable, is_float, limits
-from opsieve.reference.expected import Exact, Expected, Range, points, same
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
+from opsieve.reference.ops.windows import Sizes, Windows, draw_image, draw_sizes, per_axis, slide, span, split_shape
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.shapes import Shape, bounded
-from opsieve.reference.windows import Sizes, Windows, draw_image, draw_sizes, per_axis, slide, span, split_shape
+from opsieve.reference.shapes import bounded
 
 AVERAGED = {1: (*FLOATS, INT64), 2: (*FLOATS, INT64), 3: (FLOAT32, FLOAT64, INT64)}
 
@@ -105,7 +106,7 @@ def _avg_pool(
     return summed(windows.add_up, x).times_reciprocal(divisor).hull(scaled)
 
 
-@op(partial(_sample_avg_pool, 1), dtypes=AVERAGED[1])
+@op(partial(_sample_avg_pool, 1), Is.ADDING, dtypes=AVERAGED[1])
 def avg_pool1d(
     input: Array,
     kernel_size: Sizes,
@@ -212,17 +213,23 @@ def _max_pool(
 
 
 for _rank in (2, 3):
-    op(partial(_sample_avg_pool, _rank), name=f"avg_pool{_rank}d", dtypes=AVERAGED[_rank])(partial(_avg_pool, _rank))
+    op(partial(_sample_avg_pool, _rank), Is.ADDING, name=f"avg_pool{_rank}d", dtypes=AVERAGED[_rank], home="F")(
+        partial(_avg_pool, _rank)
+    )
 
 for _rank in (1, 2, 3):
     op(
         partial(_sample_adaptive_avg_pool, _rank),
+        Is.ADDING,
+        home="F",
         name=f"adaptive_avg_pool{_rank}d",
         dtypes=FLOATS,
         aten=["adaptive_avg_pool1d" if _rank == 1 else f"_adaptive_avg_pool{_rank}d"],
     )(partial(_adaptive_avg_pool, _rank))
     op(
         partial(_sample_max_pool, _rank),
+        Is.PICKING,
+        home="F",
         name=f"max_pool{_rank}d",
         dtypes=FLOATS if _rank == 1 else NUMBERS,
         aten=[] if _rank == 1 else [f"max_pool{_rank}d_with_indices"],

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opsieve.case import Shape, Tensor, dtypes
+from opsieve.case.dtypes import BOOL, FLOATS, INT64, NUMBERS, UINT8, Array, DType, cast, is_float
 from opsieve.errors import require
-from opsieve.reference import dtypes
+from opsieve.reference.bounds.expected import Between
 from opsieve.reference.bounds.overflow import or_overflowed
 from opsieve.reference.bounds.products import Fold, multiplied
 from opsieve.reference.bounds.real import Real, converted, real
 from opsieve.reference.bounds.sums import Linear, summed
-from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import BOOL, FLOATS, INT64, UINT8, Array, DType, cast, is_float
-from opsieve.reference.expected import Between
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
-from opsieve.reference.shapes import Dims, Shape, axes, axis
+from opsieve.reference.shapes import Dims, axes, axis
 
 LONG_PRODUCT = 32  # factors
 
@@ -92,7 +91,7 @@ def sample_sum(g: Sampler) -> Args:
     return {"input": input, **sample_axes(g, input.ndim), **dtype}
 
 
-@op(sample_sum)
+@op(sample_sum, Is.REDUCTION | Is.ADDING, fold="sum")
 def sum(input: Array, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Array | Real:
     over = axes(dim, input.ndim)
     return _added(lambda x: np.sum(x, over, keepdims=keepdim), input, dtype)
@@ -103,7 +102,7 @@ def sample_cumsum(g: Sampler) -> Args:
     return {"input": input, "dim": g.dim(input.ndim), **dtype}
 
 
-@op(sample_cumsum)
+@op(sample_cumsum, Is.ALONG_DIM | Is.ADDING | Is.WRITING, destinations=NUMBERS, fold="cumsum")
 def cumsum(input: Array, dim: int, dtype: DType | None = None) -> Array | Real:
     along = axis(dim, input.ndim)
     require(dtype is None or dtype != BOOL, "cumsum cannot give bools")
@@ -116,7 +115,7 @@ def sample_mean(g: Sampler) -> Args:
     return {"input": input, **sample_axes(g, input.ndim), **dtype}
 
 
-@op(sample_mean, dtypes=FLOATS)
+@op(sample_mean, Is.REDUCTION | Is.ADDING, dtypes=FLOATS, fold="mean")
 def mean(input: Array, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Real | Between:
     over, dtype = axes(dim, input.ndim), _result_dtype(input, dtype)
     require(is_float(dtype), "mean needs floats")
@@ -146,7 +145,7 @@ def sample_prod(g: Sampler) -> Args:
     return _factors(g, shape, options.get("dim"), dtypes.ALL) | options
 
 
-@op(sample_prod)
+@op(sample_prod, Is.REDUCTION)
 def prod(input: Array, dim: int | None = None, keepdim: bool = False, dtype: DType | None = None) -> Array | Real:
     require(dim is not None or not keepdim, "keepdim needs a dim")
     over = one_or_all(dim, input.ndim)
@@ -159,7 +158,7 @@ def sample_cumprod(g: Sampler) -> Args:
     return _factors(g, shape, dim, dtypes.NUMBERS) | {"dim": dim}
 
 
-@op(sample_cumprod, aten=[])
+@op(sample_cumprod, Is.ALONG_DIM | Is.WRITING, aten=[], destinations=NUMBERS)
 def cumprod(input: Array, dim: int, dtype: DType | None = None) -> Array | Real:
     along = axis(dim, input.ndim)
     require(dtype is None or dtype != BOOL, "cumprod cannot give bools")
@@ -177,7 +176,7 @@ def sample_any(g: Sampler) -> Args:
     return {"input": g.holding(sparse), **options}
 
 
-@op(sample_any, name="any")
+@op(sample_any, Is.REDUCTION, name="any", fold="any")
 def any_of(input: Array, dim: Dims = None, keepdim: bool = False) -> Array:
     """Unlike in other reductions, an empty list of dims means none. uint8 gives uint8."""
     over = () if dim == () else axes(dim, input.ndim)

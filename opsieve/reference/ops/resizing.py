@@ -8,17 +8,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, UINT8, Array, DType, is_narrow
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.blends import Nearest, Weights, blended, with_non_finite
+from opsieve.reference.bounds.expected import Between, Expected, expect
 from opsieve.reference.bounds.precision import precision, stored_precision
 from opsieve.reference.bounds.readings import OneOf
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import summed
-from opsieve.reference.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, INT64, UINT8, Array, DType
-from opsieve.reference.expected import Between, Expected, expect
-from opsieve.reference.filters import CUBIC, LANCZOS, LINEAR, keys, only
 from opsieve.reference.op import op
+from opsieve.reference.ops.filters import CUBIC, LANCZOS, LINEAR, keys, only
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded
 
@@ -50,7 +50,7 @@ def sample_interpolate(g: Sampler) -> Args:
     dtype = g.dtype()
     modes = [*NEAREST, "bilinear", "bicubic"] + ([] if dtype == UINT8 else ["linear", "bilinear", "trilinear", "area"])
     options = g.options(mode=lambda: g.choice(modes))
-    if options.get("mode") in PLANAR and dtype not in HALVES:
+    if options.get("mode") in PLANAR and not is_narrow(dtype):
         options |= g.options(antialias=g.flag)
     if options.get("antialias") and g.rarely():
         options["mode"] = "lanczos"
@@ -83,7 +83,7 @@ def sample_interpolate(g: Sampler) -> Args:
     return {"input": g.tensor((batch, channels, *extents), dtype), **options}
 
 
-@op(sample_interpolate, dtypes=(*FLOATS, UINT8), aten=["upsample_nearest2d", "upsample_bilinear2d"])
+@op(sample_interpolate, dtypes=(*FLOATS, UINT8), aten=["upsample_nearest2d", "upsample_bilinear2d"], home="F")
 def interpolate(
     input: Array,
     size: int | Sequence[int] | None = None,
@@ -100,7 +100,7 @@ def interpolate(
     require(align_corners is None or mode in FILTERED, "align_corners needs a linear or cubic mode")
     require(not antialias or mode in PLANAR, "antialias needs bilinear, bicubic or lanczos mode")
     require(mode != "lanczos" or (antialias and not align_corners), "lanczos needs antialias, without align_corners")
-    require(not antialias or input.dtype not in HALVES, "antialias lacks 16-bit floats")
+    require(not antialias or not is_narrow(input.dtype), "antialias lacks 16-bit floats")
     axes = spatial_axes(input, size, scale_factor, recompute_scale_factor)
     # Where a factor keeps an extent, or doubles it in nearest mode, some of torch's kernels mean to ignore it.
     multiples = (1, 2) if mode == "nearest" else (1,)
@@ -144,7 +144,7 @@ def _resized(input: Array, axes: Sequence[Axis], mode: str, corners: bool, antia
     indices, weights = zip(*(_taps(axis, dtype, mode, corners, antialias) for axis in axes), strict=True)
     if input.dtype == UINT8:
         return _in_bytes(input, indices, weights)
-    if dtype in HALVES:  # each weight may be rounded to it; a linear one, before 1 - w too
+    if is_narrow(dtype):  # each weight may be rounded to it; a linear one, before 1 - w too
         half = stored_precision(dtype)
         weights = tuple(
             _rougher(w, half.unit * (1 if mode != "bicubic" else abs(w.value)) + half.tiny) for w in weights

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opsieve.case.dtypes import BOOL, INTEGERS, NUMBERS, Array, comparable, is_float
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, real
-from opsieve.reference.dtypes import BOOL, INTEGERS, NUMBERS, Array, comparable, is_float
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.elementwise import unary
 from opsieve.reference.sampler import Args, Sampler
 
@@ -21,18 +21,18 @@ def _whole(input: Array, function: Callable[[Array], Array]) -> Array | Real:
     return _numeric(input, lambda x: x.map(function), np.copy)
 
 
-@op(unary, dtypes=NUMBERS, name="abs")
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS, name="abs")
 def absolute(input: Array) -> Array | Real:
     """The least integer wraps to itself."""
     return _numeric(input, abs, np.abs)
 
 
-@op(unary, dtypes=NUMBERS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS)
 def neg(input: Array) -> Array | Real:
     return _numeric(input, Real.__neg__, np.negative)
 
 
-@op(unary)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING)
 def sign(input: Array) -> Array | Real:
     """The sign of NaN is 0. A zero result may have either sign: OpenCL's `sign` keeps that of -0."""
     if not is_float(input.dtype):
@@ -40,17 +40,17 @@ def sign(input: Array) -> Array | Real:
     return real(np.where(isnan(input), np.zeros_like(input), input), input.dtype).map(np.sign)
 
 
-@op(unary, dtypes=NUMBERS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS)
 def ceil(input: Array) -> Array | Real:
     return _whole(input, np.ceil)
 
 
-@op(unary, dtypes=NUMBERS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS)
 def floor(input: Array) -> Array | Real:
     return _whole(input, np.floor)
 
 
-@op(unary, dtypes=NUMBERS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS)
 def trunc(input: Array) -> Array | Real:
     return _whole(input, np.trunc)
 
@@ -69,7 +69,7 @@ def sample_round(g: Sampler) -> Args:
     return args | g.options(decimals=lambda: g.integer(-12, 12) if g.rarely() else g.choice([1, 2, -1, 0, 3, -2]))
 
 
-@op(sample_round, dtypes=NUMBERS, name="round")
+@op(sample_round, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS, name="round")
 def nearest(input: Array, decimals: int = _NO_DECIMALS) -> Array | Real:
     """Ties go to the even neighbour. With `decimals`, that is a tie of the scaled value, which may be rounded."""
     if decimals is not _NO_DECIMALS:
@@ -84,17 +84,17 @@ def nearest(input: Array, decimals: int = _NO_DECIMALS) -> Array | Real:
     return (whole / up).hull(whole * down)
 
 
-@op(unary)
+@op(unary, Is.POINTWISE | Is.MONOTONE)
 def isnan(input: Array) -> Array:
     return np.asarray(np.isnan(comparable(input)))
 
 
-@op(unary)
+@op(unary, Is.POINTWISE | Is.MONOTONE)
 def isinf(input: Array) -> Array:
     return np.asarray(np.isinf(comparable(input)))
 
 
-@op(unary, dtypes=(*INTEGERS, BOOL))
+@op(unary, Is.POINTWISE | Is.WRITING, dtypes=(*INTEGERS, BOOL))
 def bitwise_not(input: Array) -> Array:
     require(not is_float(input.dtype), "the input must be an integer or bool tensor")
     return np.asarray(~input)

@@ -5,16 +5,16 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from opsieve.case import Shape, Tensor
+from opsieve.case.dtypes import BOOL, INDICES, Array, DType, Operand, Scalar, cast, is_float
 from opsieve.errors import require
+from opsieve.reference.bounds.expected import AnyWrite
 from opsieve.reference.bounds.real import Real, real
-from opsieve.reference.case import Tensor
-from opsieve.reference.dtypes import BOOL, INDICES, Array, DType, Operand, Scalar, cast, is_float
-from opsieve.reference.expected import AnyWrite
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.moves import Reduction, combined, moved, require_fits, sample_fill
 from opsieve.reference.ops.views import with_extent
 from opsieve.reference.sampler import Args, Domain, Sampler
-from opsieve.reference.shapes import Shape, axis, bounded
+from opsieve.reference.shapes import axis, bounded
 
 _REDUCTIONS: tuple[Reduction, ...] = get_args(Reduction)
 
@@ -68,7 +68,7 @@ def sample_gather(g: Sampler) -> Args:
     return _sample_elements(g, g.dtype())
 
 
-@op(sample_gather, auxiliary=["index"])
+@op(sample_gather, Is.PICKING | Is.WITH_OUT, auxiliary=["index"])
 def gather(input: Array, dim: int, index: Array, sparse_grad: bool = False) -> Array:
     return input.reshape(-1)[positions(input.shape, dim, index)].reshape(index.shape)
 
@@ -99,7 +99,7 @@ def sample_scatter(g: Sampler) -> Args:
     return args | (g.options(reduce=lambda: g.choice(["add", "multiply"])) if g.flag() else {})
 
 
-@op(sample_scatter, auxiliary=["index"])
+@op(sample_scatter, Is.IN_PLACE, auxiliary=["index"])
 def scatter(
     input: Array, dim: int, index: Array, src: Operand, reduce: Literal["add", "multiply"] | None = None
 ) -> Array | Real | AnyWrite:
@@ -128,7 +128,7 @@ def sample_scatter_add(g: Sampler) -> Args:
     return _sample_writes(g, g.dtype())
 
 
-@op(sample_scatter_add, auxiliary=["index"])
+@op(sample_scatter_add, Is.IN_PLACE, auxiliary=["index"])
 def scatter_add(input: Array, dim: int, index: Array, src: Array) -> Array | Real:
     return scatter_reduce(input, dim, index, src, "sum")
 
@@ -139,7 +139,7 @@ def sample_scatter_reduce(g: Sampler) -> Args:
     return {**_sample_writes(g, dtype), "reduce": reduce, **g.options(include_self=g.flag)}
 
 
-@op(sample_scatter_reduce, auxiliary=["index"])
+@op(sample_scatter_reduce, Is.IN_PLACE, auxiliary=["index"])
 def scatter_reduce(
     input: Array, dim: int, index: Array, src: Array, reduce: Reduction, include_self: bool = True
 ) -> Array | Real:
@@ -156,7 +156,7 @@ def sample_index_select(g: Sampler) -> Args:
     return {"input": input, "dim": dim, "index": index}
 
 
-@op(sample_index_select, auxiliary=["index"])
+@op(sample_index_select, Is.PICKING | Is.WITH_OUT, auxiliary=["index"])
 def index_select(input: Array, dim: int, index: Array) -> Array:
     along = axis(dim, input.ndim)
     require(index.ndim <= 1, "the index must have at most one axis")
@@ -175,7 +175,7 @@ def sample_index_add(g: Sampler) -> Args:
     return {**args, "source": g.tensor(shape, input.dtype), **g.options(alpha=lambda: sample_fill(g, input.dtype))}
 
 
-@op(sample_index_add, aten=[], auxiliary=["index"])
+@op(sample_index_add, Is.IN_PLACE, aten=[], auxiliary=["index"])
 def index_add(input: Array, dim: int, index: Array, source: Array, alpha: Scalar = 1) -> Array | Real:
     dtype, targets = input.dtype, index_select(np.arange(input.size).reshape(input.shape), dim, index)
     require(source.dtype == dtype and source.shape == targets.shape, "source must be like the indexed part of input")

@@ -5,25 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Shape, dtypes
+from opsieve.case.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, Array, DType, Operand, cast, comparable
 from opsieve.errors import require
-from opsieve.reference import dtypes
-from opsieve.reference.dtypes import (
-    BOOL,
-    FLOATS,
-    INDICES,
-    INT32,
-    INT64,
-    Array,
-    DType,
-    Operand,
-    cast,
-    comparable,
-)
-from opsieve.reference.expected import Between, expect
+from opsieve.reference.bounds.expected import Between, expect
 from opsieve.reference.op import op
 from opsieve.reference.ops.reductions import cumsum
 from opsieve.reference.sampler import Args, Domain, Sampler
-from opsieve.reference.shapes import Shape
 
 ASCENDING = Domain(ascending=True)
 
@@ -83,7 +71,7 @@ def sample_bucketize(g: Sampler) -> Args:
     return {"input": _queries(g, ()), "boundaries": boundaries, **g.options(out_int32=g.flag, right=g.flag)}
 
 
-@op(sample_bucketize, dtypes=dtypes.NUMBERS, aten=[])
+@op(sample_bucketize, dtypes=dtypes.NUMBERS, aten=[], batch=lambda args: getattr(args["input"], "ndim", 0))
 def bucketize(input: Operand, boundaries: Array, out_int32: bool = False, right: bool = False) -> Array:
     require(boundaries.ndim == 1, "the boundaries must have one axis")
     return searchsorted(boundaries, input, out_int32, right)

@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from opsieve.case import Shape, dtypes
+from opsieve.case.dtypes import FLOATS, Array, DType, floating, is_float
 from opsieve.errors import require
-from opsieve.reference import dtypes
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.real import Real, choose, converted
 from opsieve.reference.bounds.sums import summed
-from opsieve.reference.dtypes import FLOATS, Array, DType, floating, is_float
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.reductions import sample_dims
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.shapes import Dims, Shape, axes, axis
+from opsieve.reference.shapes import Dims, axes, axis
 
 MOST_MASKED = 4096  # elements
 
@@ -27,7 +27,7 @@ def sample_softmax(g: Sampler) -> Args:
     return {"input": input, "dim": dim, **options}
 
 
-@op(sample_softmax, dtypes=FLOATS, aten=["_softmax"])
+@op(sample_softmax, Is.ALONG_DIM, dtypes=FLOATS, aten=["_softmax"], home="F")
 def softmax(input: Array, dim: int, dtype: DType | None = None) -> Real:
     x, along = _rows(input, dim, dtype)
     if x.value.size:
@@ -36,7 +36,7 @@ def softmax(input: Array, dim: int, dtype: DType | None = None) -> Real:
     return x.select(lambda v: v.reshape(input.shape))
 
 
-@op(sample_softmax, dtypes=FLOATS, aten=["_log_softmax"])
+@op(sample_softmax, Is.ALONG_DIM, dtypes=FLOATS, aten=["_log_softmax"], home="F")
 def log_softmax(input: Array, dim: int, dtype: DType | None = None) -> Real:
     """The maximum is subtracted first: x - logsumexp(x) cancels, and gives 0 for two equal huge values."""
     x, along = _rows(input, dim, dtype)
@@ -52,7 +52,7 @@ def sample_logsumexp(g: Sampler) -> Args:
     return {"input": input, "dim": dim if dim != () or options.get("keepdim") else tuple(range(input.ndim)), **options}
 
 
-@op(sample_logsumexp, aten=[])
+@op(sample_logsumexp, Is.REDUCTION, aten=[])
 def logsumexp(input: Array, dim: Dims, keepdim: bool = False) -> Real:
     require(dim is not None, "logsumexp needs a dim")
     require(dim != () or keepdim or not input.ndim or not input.size, "an empty list of dims needs keepdim")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from opsieve.case.dtypes import BOOL, INT64, NUMBERS, Array, comparable
 from opsieve.errors import require
-from opsieve.reference.dtypes import BOOL, INT64, NUMBERS, Array, comparable
-from opsieve.reference.expected import Expected, Positions, Ranked
-from opsieve.reference.op import op
+from opsieve.reference.bounds.expected import Expected, Positions, Ranked
+from opsieve.reference.op import Is, op
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import axis
 
@@ -37,12 +37,12 @@ def sample_sort(g: Sampler) -> Args:
     return {"input": input, **g.options(dim=lambda: g.dim(input.ndim), descending=g.flag, stable=g.flag)}
 
 
-@op(sample_sort)
+@op(sample_sort, Is.ALONG_DIM)
 def sort(input: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> Ranking:
     return _ranking(input, dim, descending, stable=stable)
 
 
-@op(sample_sort, aten=[])
+@op(sample_sort, Is.ALONG_DIM, aten=[])
 def argsort(input: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> Array | Expected:
     return sort(input, dim, descending, stable)[1]
 
@@ -54,7 +54,7 @@ def sample_topk(g: Sampler) -> Args:
     return {"input": input, "k": k, **options}
 
 
-@op(sample_topk, dtypes=NUMBERS)
+@op(sample_topk, Is.ALONG_DIM, dtypes=NUMBERS)
 def topk(input: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Ranking:
     require(input.dtype != BOOL, "topk takes no bools")
     least, most = (0, input.shape[axis(dim, input.ndim)]) if input.ndim else (1, 1)

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOATS, Array, is_float
 from opsieve.errors import require
+from opsieve.reference.bounds.expected import Between
 from opsieve.reference.bounds.moments import mean_and_variance
 from opsieve.reference.bounds.overflow import or_overflowed
 from opsieve.reference.bounds.real import Real, real
-from opsieve.reference.dtypes import FLOATS, Array, is_float
-from opsieve.reference.expected import Between
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.reductions import sample_dims
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import Dims, axes
@@ -39,7 +39,7 @@ def _floats(input: Array) -> Real:
     return real(input, input.dtype)
 
 
-@op(sample_var, dtypes=FLOATS)
+@op(sample_var, Is.REDUCTION, dtypes=FLOATS)
 def var(
     input: Array, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = 1
 ) -> Real | Between:
@@ -47,7 +47,7 @@ def var(
     return or_overflowed(lambda x: _variance(x, dim, unbiased, keepdim, correction), _floats(input))
 
 
-@op(sample_var, dtypes=FLOATS, aten=[])
+@op(sample_var, Is.REDUCTION, dtypes=FLOATS, aten=[])
 def std(
     input: Array, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = 1
 ) -> Real | Between:

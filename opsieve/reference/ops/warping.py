@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
+from opsieve.case.dtypes import FLOATS, INT64, Array
 from opsieve.errors import require
 from opsieve.reference.bounds.blends import Blend, Nearest, blended, opened, with_non_finite
 from opsieve.reference.bounds.real import Real, real
-from opsieve.reference.dtypes import FLOATS, INT64, Array
-from opsieve.reference.filters import CUBIC, LINEAR, only
 from opsieve.reference.op import op
+from opsieve.reference.ops.filters import CUBIC, LINEAR, only
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import bounded
 
@@ -37,7 +37,7 @@ def sample_grid_sample(g: Sampler) -> Args:
     }
 
 
-@op(sample_grid_sample, dtypes=FLOATS, aten=["grid_sampler_2d"])
+@op(sample_grid_sample, dtypes=FLOATS, aten=["grid_sampler_2d"], home="F")
 def grid_sample(
     input: Array,
     grid: Array,

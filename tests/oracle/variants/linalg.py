@@ -1,6 +1,6 @@
 import numpy as np
 
-from opsieve.reference.dtypes import FLOATS
+from opsieve.case.dtypes import FLOATS
 from tests.oracle.variants import correct, faulty
 
 FLOAT_NAMES = [dtype.name for dtype in FLOATS]

@@ -3,7 +3,7 @@
 from functools import partial
 
 from opsieve.backends.compilers.route import Route
-from opsieve.backends.scope import Scope
+from opsieve.backends.contract import on_torch
 from opsieve.reference.op import CATALOGUE
 from opsieve.reference.ops import IN_PLACE
 
@@ -28,7 +28,7 @@ def routes(variant: str) -> list[Route]:
     return [
         Route(
             f"{steps.VERSION}, {variant or 'cpu'}",
-            Scope(arrays="torch", device=variant, out="optionally", route=name, symbolic=symbolic),
+            on_torch(variant, route=name, symbolic=symbolic),
             TORCH_IN_PLACE,
             [("compile", partial(steps.Compiled, symbolic=symbolic))],
             _DECLINES,

@@ -3,7 +3,7 @@
 from functools import partial
 
 from opsieve.backends.compilers.route import Route
-from opsieve.backends.scope import Scope
+from opsieve.backends.contract import Contract
 from opsieve.reference.op import CATALOGUE
 
 OFFERED = CATALOGUE
@@ -31,7 +31,7 @@ def routes(variant: str) -> list[Route]:
     return [
         Route(
             steps.VERSION,
-            Scope(contiguous=True, route=name, symbolic=symbolic),
+            Contract().taking(contiguous=True).calling(route=name, symbolic=symbolic),
             TORCH,
             [
                 ("export", partial(exporting.export, symbolic=symbolic)),

@@ -3,7 +3,7 @@
 from opsieve.backends.compilers.program import Dialect
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.compilers.tinygrad.conventions import CONVENTIONS, EMULATED_HALF
-from opsieve.backends.scope import Scope
+from opsieve.backends.contract import Contract
 
 _METHODS = """
     abs acos acosh add asin asinh atan atanh bitwise_not ceil clone copysign cos cosh diagonal div elu eq erf exp expand
@@ -62,7 +62,7 @@ def routes(variant: str) -> list[Route]:
     return [
         Route(
             steps.start(),
-            Scope(absent=frozenset(_ABSENT.split()), contiguous=True, route="static shapes"),
+            Contract().taking(absent=frozenset(_ABSENT.split()), contiguous=True).calling(route="static shapes"),
             Dialect(ops.__name__, {op: f"strong({spelling})" for op, spelling in OFFERED.items()}),
             [("import", steps.trace), ("compile", steps.build)],
             _DECLINES,

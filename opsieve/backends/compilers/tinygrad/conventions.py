@@ -1,8 +1,8 @@
 """Where tinygrad means to differ from torch. Its documentation is its source."""
 
-from opsieve.backends.compilers.route import Convention
-from opsieve.reference.case import Tensor, leaves
-from opsieve.reference.dtypes import FLOAT16, HALVES, finfo, is_float, limits, promote, result_type
+from opsieve.backends.contract import Convention
+from opsieve.case import Tensor, leaves
+from opsieve.case.dtypes import FLOAT16, finfo, is_float, is_narrow, limits, promote, result_type
 from opsieve.reference.sampler import Args
 
 _PROMOTING = """
@@ -69,7 +69,7 @@ CONVENTIONS = [
         ["prod", "sum"],
         "dtype is also that of the accumulator",
         "tinygrad/mixin/reduce.py, sum and prod",
-        lambda args: args["dtype"] is not None and args["dtype"] in HALVES,
+        lambda args: args["dtype"] is not None and is_narrow(args["dtype"]),
     ),
 ]
 # On a device without float16.

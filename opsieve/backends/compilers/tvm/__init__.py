@@ -1,13 +1,14 @@
 """Apache TVM: on the CPU through LLVM, or with its GPU schedules for the variant's target."""
 
 import sys
-from dataclasses import replace
 from functools import partial
 
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.compilers.tvm.conventions import SAMPLING
-from opsieve.backends.scope import Scope
-from opsieve.reference import dtypes
+from opsieve.backends.contract import Calling, Contract
+from opsieve.backends.opencl.instrumentation import OpenCLInstrumentation
+from opsieve.case import dtypes
+from opsieve.reference.context import Rules
 from opsieve.reference.op import CATALOGUE
 
 OFFERED = CATALOGUE
@@ -15,14 +16,12 @@ _TVM = {"tvm": "apache-tvm"}
 NEEDS = {"": _TVM, "opencl": _TVM, "webgpu": _TVM | {"wgpu": "wgpu"}, "cuda": _TVM}
 
 _SCOPES = {
-    "opencl": Scope(launches=True),
+    "opencl": Contract().calling(instrumentation=OpenCLInstrumentation(), offloads=True),
     # WGSL may flush subnormals and assume that all values are finite: https://www.w3.org/TR/WGSL/#floating-point-evaluation
-    "webgpu": Scope(
-        frozenset({dtypes.FLOAT32, dtypes.FLOAT16, dtypes.INT32}),
+    "webgpu": Contract(computes=Rules("relaxed", flush=True), called=Calling(offloads=True)).taking(
+        dtypes=frozenset({dtypes.FLOAT32, dtypes.FLOAT16, dtypes.INT32}),
         between=(-sys.float_info.max, sys.float_info.max),
         subnormals=False,
-        accuracy="relaxed",
-        counts_launches=True,
     ),
 }
 # Relax does not promise torch's float32 arithmetic for these floats, nor its logic for sums of bools.
@@ -55,11 +54,13 @@ def routes(variant: str) -> list[Route]:
     device = steps.VERSION + _device(variant)
     declines = rf"\A(?!.*({_OWN_DOING}))(?s:.*?)({exporting.DECLINES}|{_DECLINES}|{_TOO_WIDE})"
     route = partial(Route, device, declines=declines, runs=variant != "cuda")
-    scope = replace(_SCOPES.get(variant, Scope()), contiguous=True)
-    in_relax = replace(scope, dtypes=scope.dtypes - _NOT_IN_RELAX, absent=relax_ops.ABSENT, mixed_dtypes=False)
+    contract = _SCOPES.get(variant, Contract()).taking(contiguous=True)
+    in_relax = contract.taking(
+        dtypes=contract.takes.dtypes - _NOT_IN_RELAX, absent=relax_ops.ABSENT, mixed_dtypes=False
+    )
     exported = [
         route(
-            replace(scope, route=name, symbolic=symbolic),
+            contract.calling(route=name, symbolic=symbolic),
             TORCH,
             [("export", partial(exporting.export, symbolic=symbolic)), ("import", steps.to_relax), ("compile", build)],
             fits=exporting.fits,
@@ -68,7 +69,7 @@ def routes(variant: str) -> list[Route]:
     ]
     direct = [
         route(
-            replace(in_relax, route=f"Relax ops, {name}", symbolic=symbolic),
+            in_relax.calling(route=f"Relax ops, {name}", symbolic=symbolic),
             relax_ops.dialect("int32" if narrow or variant == "webgpu" else "int64"),
             [("import", partial(relax_ops.trace, symbolic=symbolic)), ("compile", partial(build, narrow=narrow))],
             conventions=SAMPLING if variant in ("opencl", "webgpu") else (),

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opsieve.backends.compilers.route import Convention
-from opsieve.reference.dtypes import FLOAT64, Array, cast
+from opsieve.backends.contract import Convention
+from opsieve.case.dtypes import FLOAT64, Array, cast
 from opsieve.reference.sampler import Args
 
 _EPS = 1e-6

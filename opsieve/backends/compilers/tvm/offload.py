@@ -16,8 +16,8 @@ from tvm import relax
 from opsieve.backends.compilers.tvm.runtime import Launch, asked_limits, on_opencl
 from opsieve.backends.compilers.tvm.steps import executable, padded
 from opsieve.backends.compilers.tvm.webgpu import MOST_ALONG_X, on_webgpu
-from opsieve.backends.opencl.limits import PROFILES
-from opsieve.backends.opencl.pages import POISON
+from opsieve.backends.instrumentation import POISON
+from opsieve.backends.limits import PROFILES
 
 _TARGETS: dict[str, dict[str, Any]] = {"cuda": {"arch": "sm_80", "max_shared_memory_per_block": 49_152}}
 _DATA_OFFSET = 24  # of the DLTensor in a tensor object, after the header of tvm-ffi's C ABI

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.backends.instrumentation import Watch
+from opsieve.backends.limits import PROFILES, Limits, profile_in_use
 from opsieve.backends.opencl.devices import queue
-from opsieve.backends.opencl.limits import PROFILES, Limits, profile_in_use
 from opsieve.backends.opencl.program import Program
 from opsieve.backends.opencl.tensor import upload
-from opsieve.backends.opencl.trials import Watch
 
 # Takes a kernel's name, its groups, its lanes and its arguments, and updates the arrays among those in place.
 Launch = Callable[[str, Sequence[int], Sequence[int], Sequence[Any]], None]

@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 from opsieve.backends.compilers.tvm.runtime import Launch
-from opsieve.backends.opencl.limits import Limits
+from opsieve.backends.limits import Limits
 
 LIMITS = None
 SANITIZE = False

@@ -8,7 +8,7 @@ import tvm
 from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program
 
-from opsieve.backends.opencl.pages import POISON
+from opsieve.backends.instrumentation import POISON
 
 VERSION = f"TVM {tvm.__version__}"
 

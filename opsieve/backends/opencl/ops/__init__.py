@@ -6,12 +6,12 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-from opsieve.backends.arrays import OpenCLArrays
+from opsieve.backends.contract import Contract
 from opsieve.backends.kernel import Kernel
+from opsieve.backends.opencl.arrays import OpenCLArrays
 from opsieve.backends.opencl.ops.maps import assign
 from opsieve.backends.opencl.tensor import Tensor
-from opsieve.backends.scope import Scope
-from opsieve.reference.ops import IN_PLACE, OPS
+from opsieve.reference.ops import IN_PLACE, OPS, every_op
 
 _FAMILIES = [importlib.import_module(f"{__name__}.{family.name}") for family in pkgutil.iter_modules(__path__)]
 FUNCTIONS = {name: getattr(family, name) for family in _FAMILIES for name in family.__all__}
@@ -33,6 +33,6 @@ FUNCTIONS |= {name: _writing(FUNCTIONS[name], in_place=False) for name, op in OP
 
 
 def kernels(device: str = "") -> list[Kernel]:
-    arrays, scope = OpenCLArrays(device), Scope(arrays="opencl", out="optionally")
-    ops = OPS | IN_PLACE | OPS  # a user's own op may have the name of an in-place one
-    return [Kernel(op, FUNCTIONS[name], arrays, scope) for name, op in ops.items() if op.is_built_in]
+    arrays = OpenCLArrays(device)
+    contract = Contract().taking(out="optionally").calling(arrays="opencl", instrumentation=arrays.instrumentation)
+    return [Kernel(op, FUNCTIONS[op.name], arrays, contract) for op in every_op() if op.is_built_in]

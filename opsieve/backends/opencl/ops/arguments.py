@@ -6,7 +6,7 @@ import numpy as np
 
 from opsieve.backends.opencl.plan import described, fitted, working
 from opsieve.backends.opencl.tensor import Tensor
-from opsieve.reference.dtypes import DType
+from opsieve.case import DType
 
 __all__: list[str] = []
 

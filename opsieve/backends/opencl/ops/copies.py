@@ -6,8 +6,8 @@ from opsieve.backends.opencl.ops.maps import REMAP, as_bits, assign, flat
 from opsieve.backends.opencl.ops.views import clone, inserted, listed, reshaped, selected, sliced
 from opsieve.backends.opencl.plan import described, promoted
 from opsieve.backends.opencl.tensor import MAX_RANK, Tensor, empty
-from opsieve.reference.dtypes import INT64
-from opsieve.reference.shapes import dense_strides
+from opsieve.case import dense_strides
+from opsieve.case.dtypes import INT64
 
 __all__ = ["cat", "copy", "pad", "repeat", "roll", "select_scatter", "slice_scatter", "stack", "tril", "triu"]
 

@@ -5,7 +5,7 @@ import numpy as np
 from opsieve.backends.opencl.ops.maps import Operand, assign, compared, mapped
 from opsieve.backends.opencl.plan import promoted
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.dtypes import BOOL, FLOAT32, FLOATS, DType
+from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, DType
 
 __all__ = [
     "abs", "acos", "acosh", "add", "addcdiv", "addcmul", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",

@@ -5,7 +5,7 @@ from opsieve.backends.opencl.ops.arguments import scalar
 from opsieve.backends.opencl.ops.maps import MAP, Operand, assign, flat, mapped
 from opsieve.backends.opencl.plan import promoted
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.dtypes import FLOAT32, INT64, DType
+from opsieve.case.dtypes import FLOAT32, INT64, DType
 
 __all__ = ["arange", "fill", "full", "full_like", "masked_fill", "scalar_tensor"]
 

@@ -7,8 +7,8 @@ from typing import Any
 from opsieve.backends.opencl.ops.arguments import scalar
 from opsieve.backends.opencl.plan import Kernels, along, described, team_width, working
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, empty
-from opsieve.reference.dtypes import INT64, DType
-from opsieve.reference.shapes import Shape
+from opsieve.case import Shape
+from opsieve.case.dtypes import INT64, DType
 
 __all__: list[str] = []
 

@@ -9,8 +9,8 @@ from opsieve.backends.opencl.ops.elementwise import copy, div, mul
 from opsieve.backends.opencl.ops.reductions import scan
 from opsieve.backends.opencl.plan import Kernels, described, need, on_device, working
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.dtypes import BOOL, FLOAT32, FLOATS, INT64, UINT8, DType
-from opsieve.reference.shapes import Shape
+from opsieve.case import Shape
+from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, INT64, UINT8, DType
 
 __all__ = [
     "embedding",

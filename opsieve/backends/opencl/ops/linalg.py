@@ -6,7 +6,7 @@ import numpy as np
 from opsieve.backends.opencl.ops.arguments import optional, scalar
 from opsieve.backends.opencl.plan import Kernels, along, described, group_size
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.shapes import Shape
+from opsieve.case import Shape
 
 __all__ = ["addmm", "bmm", "cdist", "linear", "matmul", "mm", "pdist"]
 

@@ -8,7 +8,7 @@ import numpy as np
 from opsieve.backends.opencl.ops.arguments import scalar
 from opsieve.backends.opencl.plan import Kernels, described, on_device, promoted
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, empty
-from opsieve.reference.dtypes import BOOL, FLOATS, INT64, INTEGERS, DType
+from opsieve.case.dtypes import BOOL, FLOATS, INT64, INTEGERS, DType
 
 __all__ = []
 

@@ -1,7 +1,7 @@
 from opsieve.backends.opencl.ops.folds import Dims, axes, reduce_into, reduced_shape, row_length, scan_into
 from opsieve.backends.opencl.plan import along, working
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.dtypes import BOOL, FLOAT32, FLOATS, INT64, UINT8, DType
+from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, INT64, UINT8, DType
 
 __all__ = ["any", "cumprod", "cumsum", "logsumexp", "mean", "prod", "std", "sum", "var"]
 

@@ -8,7 +8,7 @@ import numpy as np
 from opsieve.backends.opencl.ops.windows import adaptive_avg_pool, volumes
 from opsieve.backends.opencl.plan import Kernels, along, described, working
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.dtypes import FLOAT32, FLOATS
+from opsieve.case.dtypes import FLOAT32, FLOATS
 
 __all__ = ["grid_sample", "interpolate"]
 

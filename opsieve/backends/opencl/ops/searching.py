@@ -1,7 +1,7 @@
 from opsieve.backends.opencl.ops.reductions import cumsum
 from opsieve.backends.opencl.plan import Kernels, described, on_device, promoted, working
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, empty
-from opsieve.reference.dtypes import INT32, INT64, DType
+from opsieve.case.dtypes import INT32, INT64, DType
 
 __all__ = ["bucketize", "multinomial_from_uniform", "searchsorted"]
 

@@ -6,8 +6,7 @@ from opsieve.backends.opencl.ops.arguments import optional
 from opsieve.backends.opencl.ops.linalg import multiply_into, transposed
 from opsieve.backends.opencl.plan import Kernels, along, described, team_width, working
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.dtypes import DType
-from opsieve.reference.shapes import Shape
+from opsieve.case import DType, Shape
 
 __all__ = ["log_softmax", "scaled_dot_product_attention", "softmax"]
 

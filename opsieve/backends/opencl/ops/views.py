@@ -8,8 +8,8 @@ import numpy as np
 
 from opsieve.backends.opencl.ops.maps import REMAP, as_bits, assign, flat
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.dtypes import INT64, DType
-from opsieve.reference.shapes import dense_strides
+from opsieve.case import dense_strides
+from opsieve.case.dtypes import INT64, DType
 
 __all__ = [
     "as_strided", "clone", "diagonal", "expand", "flip", "narrow", "permute", "select", "slice", "split", "squeeze",

@@ -13,8 +13,8 @@ from opsieve.backends.opencl.ops.elementwise import copy, div
 from opsieve.backends.opencl.ops.indexing import Selection, converted, filled, write
 from opsieve.backends.opencl.plan import Kernels, described, working
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.reference.dtypes import FLOATS, INT64
-from opsieve.reference.shapes import Shape
+from opsieve.case import Shape
+from opsieve.case.dtypes import FLOATS, INT64
 
 __all__ = [
     "adaptive_avg_pool1d",

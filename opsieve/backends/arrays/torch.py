@@ -1,0 +1,66 @@
+"""torch tensors, on any device. torch is imported only once they are used."""
+
+from typing import Any
+
+from opsieve.backends.arrays import Arrays, Placement
+from opsieve.case import Array, DType, Tensor
+from opsieve.case.dtypes import BFLOAT16, INT16, NAMES
+
+_SCRIPT = """import torch
+
+def dtype(name):
+    return getattr(torch, name)
+
+def storage(bits, name):
+    return torch.tensor(bits).view(dtype(name)).to({device!r})
+
+def view(flat, shape, strides, offset):
+    return flat.as_strided(shape, strides, offset)
+
+def host(tensor):
+    return np.array((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True))
+"""
+
+
+class TorchArrays(Arrays):
+    name = "torch"
+    has_gradients = has_devices = True
+    script = _SCRIPT
+    place = "x.data_ptr(), [stride * x.dtype.itemsize for stride in x.stride()]"
+
+    def __init__(self, device: str = "") -> None:
+        import torch
+
+        self._torch, self._device = torch, device or "cpu"
+
+    def start(self) -> str:
+        probe = self._torch.ones(1, device=self._device)
+        probe.cpu()  # an error on a GPU shows only when a result is waited for
+        return str(probe.device)
+
+    def upload(self, flat: Array) -> Any:
+        if flat.dtype == BFLOAT16:  # torch and NumPy share no bfloat16, so the bits cross as integers
+            return self.upload(flat.view(INT16)).view(self._torch.bfloat16)
+        if not flat.size:
+            return self._torch.empty(0, dtype=self.dtype(flat.dtype), device=self._device)
+        copy = self._torch.from_numpy(flat.copy())
+        return copy if self._device == "cpu" else copy.to(self._device)
+
+    def view(self, flat: Any, tensor: Tensor) -> Any:
+        return flat.as_strided(tensor.shape, tensor.strides, tensor.offset)
+
+    def dtype(self, dtype: DType) -> Any:
+        return getattr(self._torch, NAMES[dtype])
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, self._torch.Tensor)
+
+    def download(self, array: Any) -> Array:
+        if array.dtype is self._torch.bfloat16:
+            return self.download(array.detach().view(self._torch.int16)).view(BFLOAT16)
+        result: Array = array.numpy(force=True)
+        return result
+
+    def placement(self, array: Any) -> Placement:
+        width = array.element_size()
+        return Placement(array.data_ptr(), array.shape, [stride * width for stride in array.stride()], width)

@@ -1,0 +1,43 @@
+"""Guard pages, poison, group sizes and the sanitizer, for OpenCL kernels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from opsieve.backends.instrumentation import Trial, Watch
+from opsieve.backends.opencl import sanitizer
+from opsieve.case.printer import show_call
+from opsieve.errors import unknown
+
+GUARDS = ("end", "start", None)
+
+
+@dataclass(frozen=True)
+class OpenCLInstrumentation:
+    trials = Trial("end", 64), Trial("start", 64), Trial("end", 4), Trial("start", 16), Trial("end", 256)
+
+    @contextmanager
+    def watch(self, trial: Trial) -> Iterator[Watch]:
+        with Watch(trial) as watch:
+            yield watch
+        watch.most_groups *= not sanitizer.is_on()  # it finds races without threads
+
+    def script(self, trial: Trial) -> str:
+        return show_call("opencl.checked", (), {name: repr(value) for name, value in vars(trial).items()})
+
+    def sanitize(self) -> None:
+        sanitizer.use_sanitizer()
+
+    def is_spent(self) -> bool:
+        return sanitizer.is_spent()
+
+
+@contextmanager
+def checked(guard: str | None = "end", lanes: int = 64, threaded: bool = False, alignment: int = 1) -> Iterator[None]:
+    """Runs the block under one set of the conditions that fuzzing varies, then raises its first DeviceFault."""
+    if guard not in GUARDS:
+        raise unknown("guard", guard, map(str, GUARDS))
+    with Watch(Trial(guard, lanes, threaded, alignment)) as watch:
+        yield
+    if watch.faults:
+        raise watch.faults[0]

@@ -1,0 +1,41 @@
+"""The coarse kind of a case, by which a run knows what it has tried."""
+
+from typing import NamedTuple
+
+from opsieve.case import Case, Tensor
+from opsieve.case.dtypes import NAMES
+from opsieve.reference import ops
+
+
+class Combination(NamedTuple):
+    dtype: str  # of the first data tensor, or else of the dtype argument
+    layout: str
+    broadcast: str
+    size: int  # 0 for empty; then a class for each factor of 16
+    keywords: str
+
+
+UNKNOWN = Combination("none", "", "", 0, "")
+
+
+def combination(case: Case) -> Combination:
+    call = case.calls[0]
+    op = ops.named(call.op)
+    tensors = (
+        [x for name, x in call.leaves() if type(x) is Tensor and name not in op.auxiliary]
+        if op.auxiliary
+        else call.tensors
+    )
+    keywords = " ".join([name for name in call.args if name in op.defaults])
+    if not tensors:
+        return UNKNOWN._replace(dtype=getattr(call.args.get("dtype"), "name", UNKNOWN.dtype), keywords=keywords)
+    first, last = tensors[0], tensors[-1]
+    broadcast = "" if first.shape == last.shape else "extents" if first.ndim == last.ndim else "ranks"
+    size = (max(first.size, last.size).bit_length() + 3) // 4
+    return Combination(NAMES[first.dtype], _layout(first) or _layout(last), broadcast, size, keywords)
+
+
+def _layout(tensor: Tensor) -> str:
+    if tensor.is_plain:
+        return ""
+    return "expanded" if 0 in tensor.strides else "offset" if tensor.offset else "strided"

@@ -1,0 +1,1 @@
+"""Draws cases: shapes, layouts, values, chains and invalid calls."""

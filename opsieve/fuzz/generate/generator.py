@@ -1,0 +1,277 @@
+"""An op's sampler asks for the valid parts of a call, and the generator answers with interesting ones."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opsieve.backends.contract import Constraints
+from opsieve.case import Call, Case, Shape, Storage, Tensor, dtypes
+from opsieve.case.dtypes import DType, Scalar
+from opsieve.case.storage import HUGE, MAX_HUGE, PERIOD
+from opsieve.errors import Invalid
+from opsieve.fuzz.generate.draws import Draws, WeightedChoice
+from opsieve.fuzz.generate.layouts import Block, draw_layout
+from opsieve.fuzz.generate.sizes import (
+    MOST,
+    SIZES,
+    aimed,
+    draw_count,
+    draw_huge_shape,
+    draw_near,
+    draw_shape,
+    draw_workload,
+    snapped,
+)
+from opsieve.fuzz.generate.values import FAMILIES, MOSTLY_EXACT, draw_recipe, draw_scalar, repeating, with_outlier
+from opsieve.reference.large.parts import has_parts
+from opsieve.reference.op import Op
+from opsieve.reference.sampler import ANY, Args, Domain
+
+T = TypeVar("T")
+
+_LEAST_HUGE_SHAPE = 65_535
+_MOST_HELD = 4096  # values that a huge case may list, to keep its file small
+_MOST_BESIDE_HUGE_SHAPE = 4
+_LEAST_LONG = 4096  # elements, from where chance seldom puts an extreme at the end
+_MOST_FALLING = 2**14  # elements; no recipe makes them, so they are listed
+
+_RARELY = WeightedChoice((False, 7), (True, 1))
+_SOMETIMES = WeightedChoice((False, 3), (True, 1))
+_OFTEN = WeightedChoice((False, 2), (True, 3))
+# Calls differ in how many keywords they get: fast paths need all of them plain, and some faults several at once.
+_KEYWORDS = WeightedChoice((_SOMETIMES, 1), (_OFTEN, 2), (WeightedChoice((False, 1), (True, 7)), 1))
+_WORKLOAD = WeightedChoice((False, 2), (True, 1))
+_ALIASED = WeightedChoice((False, 19), (True, 1))
+_BROADCAST = WeightedChoice(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
+# Sorting puts an extreme at one end, and makes runs of ties, of masked places and of special values.
+_ORDER = WeightedChoice(("", 89), ("rising", 7), ("falling", 4))
+_NUMBER = WeightedChoice((dtypes.INT64, 4), (dtypes.FLOAT32, 4), (dtypes.FLOAT64, 1), (dtypes.BOOL, 1))
+
+
+@functools.cache
+def _allowed(among: tuple[DType, ...], declared: frozenset[DType]) -> Sequence[DType]:
+    return tuple(dtype for dtype in among if dtype in declared)
+
+
+class Generator:
+    """The `Sampler` for one call."""
+
+    def __init__(
+        self,
+        draws: Draws,
+        op: Op,
+        takes: Constraints,
+        size: str,
+        attempt: int = 0,
+        own: Draws | None = None,
+        exact: bool = False,
+        resize: bool = False,
+    ) -> None:
+        """With `own`, `draws` decide only what a compile depends on, and `own` the rest.
+
+        `exact` favours floats whose arithmetic needs no rounding. With `resize`, `own` changes extents too, and equal
+        ones stay equal.
+        """
+        self._own, self._values = own, own or draws
+        self._resized: dict[int, int] | None = {} if resize else None
+        self._draws, self._op, self._takes, self._attempt = draws, op, takes, attempt
+        self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
+        self._draw_shape = draw_workload if _WORKLOAD(draws) and self._size > MOST["small"] else draw_shape
+        self._huge_size = 0  # its elements, once drawn
+        self._defers = self._is_huge and _SOMETIMES(draws)  # the huge shape to a later argument, such as indices
+        self._has_shape = False
+        self._layouts: dict[Shape, Block] = {}
+        self._fixed, self._keywords = dict(takes.fixed), _KEYWORDS(draws)
+        self._extents = [extents for extents in takes.extents if extents.argument in ("", *op.main[:1])]
+        self._ranks = next((allowed for name, allowed in takes.ranks if name in op.main), ())
+        self._dtype = self.choice(self.allowed(op.dtypes))
+        self._families = MOSTLY_EXACT if exact and dtypes.is_float(self._dtype) else FAMILIES
+        self._family = self._families(self._values)
+        self._tensors: list[Tensor] = []  # those with free values, which a later one may alias
+        self._sources: list[Tensor | Scalar] = []  # whatever a later value may echo
+
+    def call(self) -> Call:
+        return Call(self._op.name, self._op.ordered(self._op.sample(self)))
+
+    def has_huge_input(self, case: Case) -> bool:
+        """Whether the huge shape went into an input, and not only into the result."""
+        least = HUGE + 1 if self._huge_size > HUGE else _LEAST_HUGE_SHAPE
+        return any(tensor.size >= least for tensor in case.tensors)
+
+    def integer(self, low: int, high: int) -> int:
+        if high - low > 3 and _SOMETIMES(self._draws):
+            return self.choice((low, low + 1, high - 1, high))
+        if high - low > 32 and self.flag():  # an even draw would hardly ever be small beside a long axis
+            return low + draw_count(self._draws, high - low)
+        return self._draws.integer(low, high)
+
+    def choice(self, options: Sequence[T]) -> T:
+        return options[self._draws.integer(0, len(options) - 1)]
+
+    def flag(self) -> bool:
+        return self._draws.integer(0, 1) == 1
+
+    def rarely(self) -> bool:
+        return _RARELY(self._draws)
+
+    def options(self, **draws: Callable[[], Any]) -> Args:
+        return {
+            name: self._fixed[name] if name in self._fixed else draw()
+            for name, draw in draws.items()
+            if self._gives(name)
+        }
+
+    def _gives(self, keyword: str) -> bool:
+        if keyword in self._fixed or keyword in self._takes.present:
+            return True
+        # A `dtype` keyword hides the usual result dtype and the input dtype's own arithmetic, so it is rarer.
+        return keyword not in self._takes.absent and (_SOMETIMES if keyword == "dtype" else self._keywords)(self._draws)
+
+    def allowed(self, among: Sequence[DType]) -> Sequence[DType]:
+        return list(_allowed(tuple(among), self._takes.dtypes))
+
+    def dtype(self, among: Sequence[DType] | None = None) -> DType:
+        among = among or self._op.dtypes
+        if self._dtype in among and not (self._takes.mixed_dtypes and _SOMETIMES(self._draws)):
+            return self._dtype
+        return self.choice(self.allowed(among))
+
+    def shape(self, min_rank: int = 0, max_rank: int = 6, *, least: int = 0, beside: int = 1) -> Shape:
+        takes, least = self._takes, max(least, int(not self._takes.empty or self._is_huge))
+        ranks = [rank for rank in self._ranks if min_rank <= rank]
+        # Every other attempt goes without, for the samplers that add or merge axes.
+        if self._attempt % 2 == 0 and (ranks := [rank for rank in ranks if rank <= max_rank or max_rank == 6]):
+            min_rank = max_rank = self.choice(ranks)
+        elif self._extents:
+            min_rank = min(max(min_rank, *(-extents.axis for extents in self._extents)), max_rank)
+        is_due = not self._defers or (self._has_shape and beside <= _MOST_BESIDE_HUGE_SHAPE)
+        self._has_shape = True
+        if self._is_huge and not self._huge_size and is_due:
+            in_parts = has_parts(self._op) and not self._defers
+            shape = draw_huge_shape(self._draws, self._dtype.itemsize, in_parts, min_rank, max_rank)
+            self._huge_size = math.prod(shape)
+            return self._snapped(shape, 2 * self._huge_size)
+        if self._huge_size:
+            beside = max(beside * 64 // self._huge_size, 1)
+        shape = self._draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
+        if takes.tiles and shape and not self._huge_size and self.flag():
+            shape = aimed(self._draws, shape, takes.tiles, max(self._most // beside, 1))
+        if self._resized is not None:
+            for extent in set(shape) - {0, 1} - self._resized.keys():
+                self._resized[extent] = draw_near(self._values, extent)
+            shape = tuple(self._resized.get(extent, extent) for extent in shape)
+        return self._snapped(shape, max(self._most // max(beside, 1), 1))
+
+    def _snapped(self, shape: Shape, room: int) -> Shape:
+        """Most samplers use a shape as it is. For those that deal its axes out, later attempts try others."""
+        rank, declared = len(shape), self._extents
+        if not declared:
+            return shape
+        allowed = {rank + extents.axis: extents.allowed for extents in declared if -extents.axis <= rank}
+        least = math.prod(options[0] for options in allowed.values())
+        room = max(room, 3 * least)  # or a wide row would always be alone
+        if self._attempt % 3:
+            others = {axis: self.choice(declared).allowed for axis in range(rank) if axis in allowed or self.flag()}
+            allowed = others if math.prod(options[0] for options in others.values()) <= room else allowed
+        return snapped(shape, allowed, room if self._huge_size else min(room, max(math.prod(shape), 256, 16 * least)))
+
+    def broadcastable(self, shape: Shape) -> Shape:
+        pattern = _BROADCAST(self._draws) if self._takes.broadcast else "same"
+        if pattern in ("fewer axes", "both") and shape:
+            shape = shape[self._draws.integer(1, len(shape)) :]
+        if pattern in ("some axes", "both"):
+            shape = tuple(1 if self.flag() else extent for extent in shape)
+        return shape
+
+    def dim(self, rank: int, axis: int | None = None) -> int:
+        rank = rank or 1
+        if axis is None and self._fixed.get("dim") in range(-rank, rank):
+            return int(self._fixed["dim"])
+        if axis is None:
+            axis = self._draws.integer(0, rank - 1)
+        return axis - rank if self.flag() else axis
+
+    def tensor(self, shape: Shape, dtype: DType, domain: Domain = ANY) -> Tensor:
+        free = domain is ANY and not self._is_huge
+        if free and self._tensors and _ALIASED(self._draws) and (alias := self._alias(shape, dtype)):
+            return alias
+        domain = self._declared(domain, dtype)
+        if shape not in self._layouts or not _RARELY(self._draws):  # operands that lie alike have fast paths
+            self._layouts[shape] = draw_layout(self._draws, shape, not self._is_huge, self._takes.contiguous)
+        layout, order = self._layouts[shape], "" if self._is_huge else _ORDER(self._values)
+        family = self._families(self._values) if _SOMETIMES(self._values) else self._family
+        recipe = draw_recipe(self._values, family, dtype, layout.size, domain, self._echo)
+        if self._is_huge and layout.size > (HUGE if domain.ascending else MAX_HUGE):
+            raise Invalid("too large")
+        if domain.ascending and 0 not in shape:
+            recipe = replace(recipe, sort=(layout.start, *layout.last_axis))
+        elif self._is_huge and layout.size > PERIOD:
+            recipe = repeating(self._values, recipe, dtype, domain)
+        elif order and layout.size > 1:
+            recipe = replace(recipe, sort=(0, layout.size, 1))
+        elif _LEAST_LONG < layout.size <= HUGE and _SOMETIMES(self._values):
+            recipe = with_outlier(self._values, recipe, dtype, domain)
+        storage = Storage(dtype, layout.size, recipe)
+        if order == "falling" and not domain.ascending and layout.size <= _MOST_FALLING:
+            storage = Storage.of(storage.data[::-1])
+        tensor = Tensor(storage, shape, layout.strides, layout.offset)
+        if tensor.size:
+            self._sources.append(tensor)
+        if free:
+            self._tensors.append(tensor)
+        return tensor
+
+    def _declared(self, domain: Domain, dtype: DType) -> Domain:
+        """The domain within the declared range. Integers that have a range of their own are indices."""
+        between, own = self._takes.between, domain.between or dtypes.limits(dtype)
+        if not between or dtype == dtypes.BOOL or (domain.between and not dtypes.is_float(dtype)):
+            return domain
+        narrowed = max(between[0], own[0]), min(between[1], own[1])
+        return replace(domain, between=narrowed) if dtypes.is_float(dtype) or narrowed != own else domain
+
+    def holding(self, values: Any) -> Tensor:
+        if self._is_huge and values.size > _MOST_HELD:
+            raise Invalid("too large to list")
+        layout = draw_layout(self._draws, values.shape, False, self._takes.contiguous)
+        tensor = Tensor(Storage.of(np.zeros(layout.size, values.dtype)), values.shape, layout.strides, layout.offset)
+        tensor.array[...] = values
+        return tensor
+
+    def scalar(self, dtype: DType, domain: Domain = ANY) -> Scalar:
+        if self._takes.between and dtypes.is_float(dtype) and not domain.between:
+            domain = replace(domain, between=dtypes.limits(dtype))
+        value = draw_scalar(self._draws, dtype, domain, (lambda: None) if self._own else self._echo)
+        self._sources.append(value)
+        return value
+
+    def number(self, domain: Domain = ANY) -> Scalar:
+        return self.scalar(_NUMBER(self._draws), domain)
+
+    def _alias(self, shape: Shape, dtype: DType) -> Tensor | None:
+        """An earlier tensor again, or another view of its storage."""
+        earlier = self.choice(self._tensors)
+        if earlier.dtype != dtype:
+            return None
+        if earlier.shape == shape and not self.flag():
+            return earlier
+        layout = draw_layout(self._draws, shape, plain=self._takes.contiguous)
+        return (
+            Tensor(earlier.storage, shape, layout.strides, layout.offset)
+            if layout.size <= earlier.storage.size
+            else None
+        )
+
+    def _echo(self) -> Scalar | None:
+        """A value that the call already holds, so that equality and boundaries get hit."""
+        if not self._sources:
+            return None
+        source = self._sources[self._values.integer(0, len(self._sources) - 1)]
+        if not isinstance(source, Tensor):
+            return source
+        values = source.values
+        value: Scalar = values.item(self._values.integer(0, values.size - 1))
+        return value

@@ -1,0 +1,141 @@
+"""Draws the cases of a run, each inside what its kernel declares."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opsieve.backends.contract import Constraints, Contract
+from opsieve.case import Call, Case, Tensor
+from opsieve.errors import Invalid, Unsupported, UsageError
+from opsieve.fuzz.generate.chains import Chain, Pool
+from opsieve.fuzz.generate.destinations import with_destination
+from opsieve.fuzz.generate.draws import Draws, RandomDraws, WeightedChoice
+from opsieve.fuzz.generate.generator import Generator
+from opsieve.fuzz.generate.invalid import invalidate
+from opsieve.fuzz.generate.sequences import reseeded, sequence
+from opsieve.fuzz.generate.sizes import MOST
+from opsieve.fuzz.generate.steering import Steering, pinned_arguments
+from opsieve.reference import ops
+from opsieve.reference.op import Op
+from opsieve.reference.oracle import invalidity
+
+_ATTEMPTS = 3000
+_HUGE_SHAPE_ATTEMPTS = 100  # after which an op that has no large tensors gets an ordinary case
+_RESIZINGS = 2  # tries at other extents that leave the other arguments as they are
+_WITH_OUT = WeightedChoice((False, 7), (True, 1))
+_SEQUENCE = WeightedChoice((False, 5), (True, 1))
+_INVALID = WeightedChoice((False, 3), (True, 1))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An endless, numbered supply of cases for one op. Any process can make any of them."""
+
+    op: str
+    contracts: Sequence[Contract] = (Contract(),)
+    size: str = "mixed"
+    seed: int = 0
+    invalid: bool = False  # whether some calls are invalid
+    group: int = 1  # cases in a row that one compile serves
+    chain: int = 1  # the most calls in a case
+    pool: Pool = field(default_factory=dict)
+
+    def compile_group(self, index: int) -> range:
+        start = index - index % self.group
+        return range(start, start + self.group)
+
+    def draws(self, index: int) -> RandomDraws:
+        return RandomDraws(f"{self.seed} {self.op} {index // self.group}")
+
+    def route(self, index: int) -> str:
+        return self._contract(self.draws(index)).called.route if self.contracts[0].called.route else ""
+
+    def case(self, index: int) -> Case:
+        """The cases of a compile group differ in values. Where shapes are symbolic, its second half differs in extents too."""
+        if self.group == 1:
+            return self.draw(self.draws(index))
+        own, contract = RandomDraws(f"{self.seed} {self.op} {index} own"), self._contract(self.draws(index))
+        if self.chain > 1:  # how a chain grows depends on its values, so those of the first are refilled
+            first = self.draw(self.draws(index))
+            return first if index % self.group == 0 or invalidity(other := reseeded(own, first)) else other
+        case = self.draw(self.draws(index), own)
+        for _ in range(_RESIZINGS * (contract.called.symbolic and index % self.group >= self.group / 2)):
+            with contextlib.suppress(Unsupported):
+                other = self.draw(self.draws(index), own, resize=True)
+                is_within = all(tensor.size <= MOST[self.size] for tensor in other.tensors)
+                if is_within and _form(other, contract) == _form(case, contract):
+                    return other
+        return case
+
+    def check_drawable(self) -> None:
+        """Refuses a declaration that no call fits, or only those without an argument whose extents it gives."""
+        try:
+            for contract in self.contracts:
+                if contract.takes.is_narrow:
+                    Stream(self.op, [contract]).case(0)
+                for name in pinned_arguments(contract.takes):
+                    Stream(self.op, [contract.taking(present=contract.takes.present | {name})]).case(0)
+        except Unsupported as error:
+            raise UsageError(str(error)) from None
+
+    def draw(self, draws: Draws, own: Draws | None = None, resize: bool = False) -> Case:
+        op, contract = ops.named(self.op), self._contract(draws)
+        takes, route = contract.takes, contract.called.route
+        options: dict[str, Any] = {"own": own, "exact": self.chain > 1 and bool(route), "resize": resize}
+        if takes.is_narrow or self.size == "huge" or op.in_place_of or takes.out == "always":
+            call = self._fitting(draws, op, takes, options)
+        else:
+            call = Generator(draws, op, takes, self.size, **options).call()
+        if takes.out == "optionally" and op.takes_out and self.size != "huge" and _WITH_OUT(draws):
+            with contextlib.suppress(Invalid):
+                other = with_destination(draws, op, call, takes.contiguous)
+                call = other if takes.holds(op, other) and other.args["out"].size <= MOST[self.size] else call
+        if self.invalid and _INVALID(draws):
+            return Case((invalidate(draws, op, takes, call),))
+        if self.chain == 1:
+            return Case((call,))
+        length = max(draws.integer(2, self.chain), draws.integer(2, self.chain))
+        if _SEQUENCE(draws):
+            return sequence(draws, call, takes, min(length, 3))
+        return Chain(draws, self.pool or {self.op: self.contracts}, route, self.size).grown(call, length)
+
+    def _contract(self, draws: Draws) -> Contract:
+        return self.contracts[draws.integer(0, len(self.contracts) - 1)]
+
+    def _fitting(self, draws: Draws, op: Op, takes: Constraints, options: Mapping[str, Any]) -> Call:
+        """The generator steers the sampler into the constraints. A call that still misses them is redrawn."""
+        misses = Counter[str]()
+        steering = Steering(draws, op, takes, options) if any(pin.argument for pin in takes.extents) else None
+        for attempt in range(_ATTEMPTS):
+            size = "small" if self.size == "huge" and attempt >= _HUGE_SHAPE_ATTEMPTS else self.size
+            if steering and steering.is_spent:
+                break
+            try:
+                if steering and size != "huge":
+                    call = steering.call(size, attempt)
+                else:
+                    generator = Generator(draws, op, takes, size, attempt, **options)
+                    call = takes.with_fixed(op, generator.call())
+                writes = op.in_place_of or (takes.out == "always" and op.takes_out)
+                case = Case((with_destination(draws, op, call, takes.contiguous) if writes else call,))
+            except Unsupported as part:
+                misses[str(part)] += 1
+                continue
+            except Exception as error:  # a sampler need not expect a fixed value, or a huge shape
+                misses[f"drawing raised {error!r}"] += 1
+                continue
+            missed = list(dict.fromkeys(takes.broken(op, case.calls[0])))
+            if size == "huge" and not generator.has_huge_input(case):
+                missed.append("--size huge")
+            if not missed and takes.fixed and (reason := invalidity(case)):
+                missed.append(reason)
+            if not missed:
+                return case.calls[0]
+            misses.update(missed)
+        raise Unsupported(f"no valid call of {op.name} fits what the kernel declares ({misses.most_common(1)[0][0]})")
+
+
+def _form(case: Case, contract: Contract) -> object:
+    return repr(case.map(lambda leaf: None if isinstance(leaf, Tensor) else leaf)), contract.form(case.tensors)

@@ -1,0 +1,1 @@
+"""Takes a case and a backend, and gives a verdict."""

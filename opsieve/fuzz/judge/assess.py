@@ -1,0 +1,145 @@
+"""From what a backend did with a call to the verdict on it.
+
+Disputes follow one rule. Where a listed one applies, what the reference rejects is excused only if torch
+itself does the very same with that call on that device. Whatever is excused counts as unjudged.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from opsieve.case import Array
+from opsieve.fuzz.judge import compare
+from opsieve.fuzz.judge.opinion import torch_answer
+from opsieve.fuzz.judge.prepared import Prepared, PreparedCall
+from opsieve.fuzz.judge.runner import EARLIER, Answer
+from opsieve.fuzz.judge.verdict import Failure, Nature, Side, Verdict
+from opsieve.reference.bounds.expected import same
+from opsieve.reference.large.parts import Place
+
+
+class Assessment:
+    def __init__(self, work: Prepared, answer: Answer, enter: Callable[[Side], None]) -> None:
+        self._work, self._answer, self._enter = work, answer, enter
+
+    def verdict(self) -> Verdict:
+        work, answer = self._work, self._answer
+        verdict = Verdict(
+            "passed", disputed=bool(work.unanswered) or work.opinion.differs, unlisted=work.opinion.unlisted
+        )
+        if failure := answer.crash or work.misfit(answer.outputs) or compare.mutation(answer.changed):
+            if not answer.fault and work.disputes and self._torch and are_alike(answer, self._torch):
+                return verdict._replace(outcome="undecided", reason=self._excuse, disputed=True, excused=True)
+        else:
+            verdict = self._on_values(verdict)
+            failure = compare.worst([verdict.failure, self._aliasing()]) if answer.shared else verdict.failure
+        if fault := answer.fault:
+            message = f"{fault}\n{failure.message if failure else 'the answer is right all the same'}"
+            failure = replace(failure, underlying_kind=failure.kind) if failure else Failure(fault.kind, message)
+            failure = replace(failure, kind=fault.kind, message=message, detail=fault.detail)
+        if failure:
+            return verdict._replace(outcome="failed", failure=self._with_note(failure) if verdict.disputed else failure)
+        return verdict._replace(reason=self._excuse) if verdict.excused else verdict
+
+    @cached_property
+    def _torch(self) -> Answer | None:
+        """None where torch has no answer to compare with."""
+        if self._work.offer.is_eager_torch:
+            return self._answer
+        if self._work.unanswered or not self._work.is_in_torch:
+            return None
+        self._enter(Side.TORCH)
+        return torch_answer(self._work.calls, self._work.offer.contract.called.device)
+
+    @property
+    def _excuse(self) -> str:
+        return f"torch does the same, by a listed dispute: {self._work.disputes[0].name}"
+
+    def _on_values(self, start: Verdict) -> Verdict:
+        outputs, failure, elements, unjudged = self._answer.outputs, None, 0, 0
+        disputed, unlisted, excused = start.disputed, start.unlisted, 0
+        for place, oracle, opinion in self._work.parts():
+            self._enter(Side.JUDGING)
+            disputed, unlisted = disputed or opinion.differs, unlisted or opinion.unlisted
+            wrong, left_out = oracle.wrong([output[place] for output in outputs] if place else outputs), 0
+            if opinion.contested:
+                wrong, left_out = wrong and _without(wrong, opinion.contested), _count(opinion.contested)
+            if wrong and self._work.disputes and self._torch:
+                before, wrong = _count(wrong), unlike(self._torch, outputs, wrong, place)
+                left_out, excused = left_out + before - _count(wrong), excused + before - _count(wrong)
+            size = sum([value.size for value in oracle.values])
+            elements, unjudged = elements + size, unjudged + min(oracle.unjudged() + left_out, size)
+            if wrong:
+                failure = compare.worst([failure, compare.value_failure(oracle, outputs, wrong, place)])
+            if failure and failure.wrong and failure.wrong.nature == Nature.GROSS:
+                break
+        is_excused = excused > 0
+        return Verdict(
+            "passed",
+            failure,
+            "",
+            disputed or is_excused,
+            is_excused,
+            unlisted=unlisted,
+            elements=elements,
+            unjudged=unjudged,
+        )
+
+    def _aliasing(self) -> Failure | None:
+        for output, owner in self._answer.shared:
+            if owner == EARLIER or not self._may_view(output, owner):
+                name = "the result" if len(self._answer.outputs) == 1 else f"outputs[{output}]"
+                message = f"{name} shares memory with {owner}, where it must be in fresh memory"
+                return Failure("aliasing", message, "earlier result" if owner == EARLIER else "argument")
+        return None
+
+    def _may_view(self, output: int, owner: str) -> bool:
+        """Whether torch gives a view there. For an op that torch lacks, whether its reference does."""
+        work = self._work
+        if work.is_in_torch:
+            return bool(self._torch and (output, owner) in self._torch.shared)
+        value = next(work.parts())[1].values[output]
+        return any(np.may_share_memory(value, tensor.storage.data) for tensor in work.calls[0].tensors)
+
+    def _with_note(self, failure: Failure) -> Failure:
+        """A kernel that calls torch may have inherited torch's fault."""
+        work = self._work
+        if not (work.offer.contract.called.arrays == "torch" and work.disputes):
+            return failure
+        instead = "leaves no answer to compare" if work.unanswered else "does not give this answer"
+        note = f"torch has a known fault on such calls ({work.disputes[0].name}), but {instead}"
+        return replace(failure, message=f"{failure.message}\n{note}")
+
+
+def bound_used(work: Prepared, answer: Answer) -> float | None:
+    return work.oracle.bound_used(answer.outputs) if isinstance(work, PreparedCall) else None
+
+
+@np.errstate(all="ignore")
+def unlike(torch: Answer, outputs: Sequence[Array], wrong: Sequence[Array], place: Place = ()) -> list[Array]:
+    """Those of the wrong elements that are not torch's own. `place` is the part of the outputs that they lie in."""
+    if not _have_one_form(outputs, torch.outputs):
+        return list(wrong)
+    pairs = zip(outputs, torch.outputs, strict=True)
+    return _without(wrong, [same(np.asarray(got[place]), np.asarray(given[place]), True) for got, given in pairs])
+
+
+def are_alike(a: Answer, b: Answer) -> bool:
+    if (a.error, a.changed) != (b.error, b.changed) or not _have_one_form(a.outputs, b.outputs):
+        return False
+    with np.errstate(all="ignore"):
+        return all(same(x, y, signed_zero=True).all() for x, y in zip(a.outputs, b.outputs, strict=True))
+
+
+def _have_one_form(a: Sequence[Array], b: Sequence[Array]) -> bool:
+    return [(x.shape, x.dtype) for x in a] == [(y.shape, y.dtype) for y in b]
+
+
+def _without(masks: Sequence[Array], others: Sequence[Array]) -> list[Array]:
+    return [mask & ~other for mask, other in zip(masks, others, strict=True)]
+
+
+def _count(masks: Sequence[Array]) -> int:
+    return sum(int(np.count_nonzero(mask)) for mask in masks)

@@ -1,0 +1,1 @@
+"""Finds out about one failure, by running the backend again."""

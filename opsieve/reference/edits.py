@@ -1,0 +1,72 @@
+"""Changes to a case that depend on what its arguments mean to their ops."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opsieve.case import Case, DType, Storage, Tensor
+from opsieve.case.dtypes import cast
+from opsieve.case.edits import Layout, remade, with_args, with_contents, with_tensors
+from opsieve.reference import ops
+from opsieve.reference.oracle import invalidity, oracles
+
+
+def index_tensors(case: Case) -> list[Tensor]:
+    """Those that hold indices or masks, not data."""
+    return [
+        leaf
+        for call in case.calls
+        for name, leaf in call.leaves()
+        if isinstance(leaf, Tensor) and name in ops.named(call.op).auxiliary
+    ]
+
+
+def data_storages(case: Case) -> list[Storage]:
+    indices = {tensor.storage for tensor in index_tensors(case)}
+    return [storage for storage in case.storages if storage not in indices]
+
+
+def with_fitting_out(case: Case) -> Case:
+    """With `out` given the shape and dtype of the result, which another change may have altered."""
+    call = case.calls[0]
+    if ops.named(call.op).written(call) != "out" or invalidity(plain := with_args(Case((call,)), 0, {}, ["out"])):
+        return case
+    out, result = call.args["out"], oracles(plain)[0].values[0]
+    if (out.shape, out.dtype) == (result.shape, result.dtype):
+        return case
+    layout = Layout.of(out) if out.ndim == result.ndim else Layout(step=2 - out.is_plain)
+    return with_args(case, 0, {"out": layout.lay_out(np.ones_like(result))})
+
+
+def with_counts_cut(case: Case, extent: int, length: int) -> Iterator[Case]:
+    """The case with a count or a shape argument fitted to an axis that has gone from `extent` to `length`."""
+    for place, call in enumerate(case.calls):
+        op = ops.named(call.op)
+        counts = [name for name in op.required if name not in (*op.operands, "dim") and type(call.args[name]) is int]
+        if clipped := {name: length for name in counts if call.args[name] > length}:
+            yield with_args(case, place, clipped)
+        for name, value in call.args.items():  # a shape, such as normalized_shape
+            if isinstance(value, tuple) and "dim" not in name and extent in value:
+                yield with_args(case, place, {name: tuple(length if n == extent else n for n in value)})
+
+
+def miniature(case: Case, most: int = 9) -> Case:
+    """The case with long axes cut to about `most`. It stands in for a huge one wherever size does not matter."""
+    long = sorted({n for tensor in case.tensors for n in tensor.shape if n > most})
+    lengths = {extent: most + place for place, extent in enumerate(long)}  # those that differ still do
+    for extent, length in lengths.items():
+        case = next(with_counts_cut(case, extent, length), case)
+    return with_tensors(case, {t: remade(t, tuple(lengths.get(n, n) for n in t.shape)) for t in case.tensors})
+
+
+def recast(case: Case, dtype: DType) -> Case:
+    """The case with all of its data in one dtype."""
+    converted = with_contents(case, {storage: cast(storage.data, dtype) for storage in data_storages(case)})
+    return with_dtype_keyword(converted, dtype)
+
+
+def with_dtype_keyword(case: Case, dtype: DType) -> Case:
+    for place, call in enumerate(case.calls):
+        if "dtype" not in ops.named(call.op).auxiliary:
+            case = with_args(case, place, {"dtype": dtype})
+    return case

@@ -1,0 +1,1 @@
+"""The reference for a case of several calls."""
