@@ -41,11 +41,8 @@ def cases(op: str, *, size: str = "small", **declared: Unpack[Declaration]) -> s
     def drawn(draw: st.DrawFn) -> Case:
         with floating_point.default_mode():
             # Redrawing until a call fits would use up Hypothesis's room for choices, so it gets a seed.
-            case = (
-                stream.case(draw(st.integers(0, 2**32)))
-                if contract.takes.is_narrow
-                else stream.draw(_WeightedDraws(draw))
-            )
+            is_narrow = contract.takes.is_narrow
+            case = stream.case(draw(st.integers(0, 2**32))) if is_narrow else stream.draw(_WeightedDraws(draw))
         assume(not disputes.kills_torch(case.calls[0]))  # it would take the test process along
         return Case(case.calls)
 

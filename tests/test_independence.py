@@ -20,12 +20,7 @@ CHANGES = {
         "torch.ceil",
         "lambda x: -torch.floor(-x)",
     ),
-    "replaces a function of NumPy": (
-        "np.floor = np.trunc",
-        "floor",
-        "lambda x: torch.trunc(x)",
-        "torch.floor",
-    ),
+    "replaces a function of NumPy": ("np.floor = np.trunc", "floor", "lambda x: torch.trunc(x)", "torch.floor"),
     "flushes subnormals": (
         "torch.set_flush_denormal(True)",
         "div",

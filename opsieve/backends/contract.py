@@ -1,6 +1,6 @@
 """What a kernel takes, how it computes and how it is called. Generation and minimizing stay inside that."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from opsieve.backends.instrumentation import Instrumentation
 from opsieve.case import Call, Result, Tensor, dtypes, leaves
 from opsieve.case.dtypes import FLOAT16, FLOAT64, DType, cast, finfo, is_float
 from opsieve.defaults import ACCURACIES
+from opsieve.reference import ops
 from opsieve.reference.context import Rules
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
@@ -52,9 +53,7 @@ class Constraints:
         return Call(call.op, op.ordered({**call.args, **dict(self.fixed)})) if self.fixed else call
 
     def holds(self, op: Op, call: Call) -> bool:
-        if self._takes_anything:  # as usual for the built-in backends, asked of every case
-            return True
-        return not any(self.broken(op, call))
+        return self._takes_anything or not any(self.broken(op, call))  # the first is usual for built-in backends
 
     @cached_property
     def _takes_anything(self) -> bool:
@@ -132,9 +131,8 @@ class Calling:
     offloads: bool = False  # whether it is for a device, so that a call which launches nothing ran on the host
 
     def complete(self, op: Op, call: Call) -> Call:
-        return (
-            Call(call.op, {name: op.defaults[name] for name in self.always} | dict(call.args)) if self.always else call
-        )
+        needed = {name: op.defaults[name] for name in self.always}
+        return Call(call.op, needed | dict(call.args)) if needed else call
 
     def split(self, op: Op, args: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """As the function gets them: required ones by position, optional ones by keyword."""
@@ -174,6 +172,14 @@ class Convention:
     says: str
     source: str
     applies: Callable[[Args], bool]  # given the arguments with their defaults, tensors as in a case
+
+
+def is_taken(call: Call, contracts: Iterable[Contract]) -> bool:
+    return any(contract.takes.holds(ops.named(call.op), call) for contract in contracts)
+
+
+def on_route(route: str, contracts: Iterable[Contract]) -> list[Contract]:
+    return [contract for contract in contracts if contract.called.route == route]
 
 
 def on_torch(device: str, **called: Any) -> Contract:

@@ -115,9 +115,8 @@ def with_signature(contract: Contract, op: Op, function: Callable[..., Any]) -> 
     for name in op.required:
         slot = next(iter(slots[len(by_position) :] or [p for p in slots if p.kind is p.VAR_POSITIONAL]), None)
         # One that cannot vary may be left out: then its place is missing, or has another argument's name.
-        if name not in (*fixed, _LAST_AXIS) or (
-            slot and (slot.name == name or slot.name not in op.signature.parameters)
-        ):
+        has_place = slot and (slot.name == name or slot.name not in op.signature.parameters)
+        if has_place or name not in (*fixed, _LAST_AXIS):
             by_position.append(name)
     try:
         taken = signature.bind_partial(*by_position).arguments
@@ -136,12 +135,8 @@ def with_signature(contract: Contract, op: Op, function: Callable[..., Any]) -> 
         raise UsageError(f"{min(missing)} is declared present, but the kernel has no such parameter")
     unsent = frozenset((fixed.keys() & lacking) | (set(op.required) - set(by_position)))
     ranks = (*contract.takes.ranks, *[(_LAST_AXIS, (1,))] * (_LAST_AXIS in unsent - fixed.keys()))
-    sent = {
-        name: p.default
-        for name, p in named.items()
-        if name in op.defaults.keys() - fixed.keys() - contract.takes.present
-    }
-    defaults = tuple((name, own) for name, own in sent.items() if _differs(own, op.defaults[name]))
+    optional = op.defaults.keys() - fixed.keys() - contract.takes.present
+    defaults = tuple((k, p.default) for k, p in named.items() if k in optional and _differs(p.default, op.defaults[k]))
     absent = contract.takes.absent | (lacking - unsent)
     return contract.taking(absent=absent, ranks=ranks, out=out).calling(always=always, unsent=unsent, defaults=defaults)
 

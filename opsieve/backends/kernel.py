@@ -37,9 +37,8 @@ class Kernel:
         return downloaded(buffers.returned, self.arrays)
 
     def _call(self, call: Call, buffers: DeviceBuffers) -> Any:
-        positional, keywords = self.contract.called.split(
-            self.op, buffers.arguments(self.contract.called.complete(self.op, call))
-        )
+        called = self.contract.called
+        positional, keywords = called.split(self.op, buffers.arguments(called.complete(self.op, call)))
         return self.function(*positional, **keywords)
 
 

@@ -39,17 +39,12 @@ class Offers:
 
     def taking(self, call: Call, route: str = "") -> Offer:
         """The first that takes the call. Raises OutOfScope if none does."""
-        op, offers = (
-            ops.named(call.op),
-            [offer for offer in self._by_op.get(call.op, ()) if offer.contract.called.route == route],
-        )
-        for offer in offers:
-            if offer.contract.takes.holds(op, call):
-                for convention in offer.conventions:
-                    if (not convention.ops or call.op in convention.ops) and convention.applies(
-                        op.defaults | dict(call.args)
-                    ):
-                        raise OutOfScope(f"by a documented convention, {convention.says}")
-                return offer
+        op = ops.named(call.op)
+        offers = [offer for offer in self._by_op.get(call.op, ()) if offer.contract.called.route == route]
+        if offer := next((offer for offer in offers if offer.contract.takes.holds(op, call)), None):
+            for each in offer.conventions:
+                if (not each.ops or call.op in each.ops) and each.applies(op.defaults | dict(call.args)):
+                    raise OutOfScope(f"by a documented convention, {each.says}")
+            return offer
         broken = {part: None for offer in offers for part in offer.contract.takes.broken(op, call)}
         raise OutOfScope(f"no kernel takes this call of {call.op}" + f" (declared: {', '.join(broken)})" * bool(broken))

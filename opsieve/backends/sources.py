@@ -49,8 +49,7 @@ def changed(digests: Mapping[str, str]) -> list[str]:
 def _in_use() -> set[str]:
     modules = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     maps = Path("/proc/self/maps")
-    mapped = (
-        (line.split(None, 5)[-1] for line in maps.read_text("utf-8", "replace").splitlines()) if maps.exists() else ()
-    )
+    lines = maps.read_text("utf-8", "replace").splitlines() if maps.exists() else ()
+    mapped = (line.split(None, 5)[-1] for line in lines)
     libraries = (name for name in mapped if name.endswith(".so") and not name.startswith(_SYSTEM))
     return {name for name in (*modules, *libraries) if isinstance(name, str) and not is_installed(name)}

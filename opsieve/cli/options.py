@@ -77,11 +77,7 @@ backends = click.option(
 )
 backend = click.option("--backend", metavar="B", callback=_checked_backends, help=_BACKEND_HELP)
 corpus = click.option(
-    "--corpus",
-    type=CASES,
-    metavar="DIR",
-    callback=_opened,
-    help="The corpus folder.  [default: ./opsieve-corpus]",
+    "--corpus", type=CASES, metavar="DIR", callback=_opened, help="The corpus folder.  [default: ./opsieve-corpus]"
 )
 timeout = click.option(
     "--timeout",

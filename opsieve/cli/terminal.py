@@ -78,10 +78,7 @@ def show_summary(report: Report) -> None:
     for line in outline.untested(report):
         say(line, "red")
     for stored, backend in report.now_passing:
-        say(
-            f"{stored.id} is accepted but now passes on {backend}; `opsieve corpus accept --revoke` ends that",
-            "green",
-        )
+        say(f"{stored.id} is accepted but now passes on {backend}; `opsieve corpus accept --revoke` ends that", "green")
     _show_ranking(report)
     new = sum(not finding.acceptance for finding in report.findings)
     accepted = len(report.findings) - new

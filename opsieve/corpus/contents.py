@@ -66,16 +66,9 @@ def write_storage(storage: Storage) -> dict[str, Any]:
     if storage.size <= MAX_LISTED:
         return head | {"values": _write_values(storage.data)}
     if recipe := storage.recipe:
-        fields = {
-            "pattern": recipe.pattern,
-            "low": write_number(recipe.low),
-            "high": write_number(recipe.high),
-        }
+        fields = {"pattern": recipe.pattern, "low": write_number(recipe.low), "high": write_number(recipe.high)}
         fields |= {"seed": recipe.seed, "scale": recipe.scale, "one_in": recipe.one_in}
-        fields |= {
-            "sprinkle": [write_number(value) for value in recipe.sprinkle],
-            "sort": list(recipe.sort or ()),
-        }
+        fields |= {"sprinkle": [write_number(value) for value in recipe.sprinkle], "sort": list(recipe.sort or ())}
         if recipe.period or recipe.last is not None:
             fields |= {"period": recipe.period, "last": None if recipe.last is None else write_number(recipe.last)}
         return head | {"size": storage.size, "recipe": fields}
@@ -119,10 +112,7 @@ def read_storage(value: Any, where: str) -> Storage:
 
 def _read_values(values: list[Any], dtype: DType, where: str) -> Array:
     if not is_float(dtype):
-        numbers, (low, high) = (
-            [read_number(value, _kind(dtype), where) for value in values],
-            dtypes.limits(dtype),
-        )
+        numbers, (low, high) = [read_number(value, _kind(dtype), where) for value in values], dtypes.limits(dtype)
         if any(not low <= number <= high for number in numbers):
             raise UsageError(f"{where} has a value outside the range of {dtype}")
         return np.array(numbers, dtype)
@@ -151,9 +141,8 @@ def _read_recipe(value: Any, dtype: DType, size: int, where: str) -> Recipe:
     if not low <= high or not given.one_in:
         raise UsageError(f"{where} needs low <= high and one_in >= 1")
     start, length, step = (*given.sort, 0, 0, 0)[:3]
-    if given.sort and (
-        given.period or min(length, step) < 1 or not 0 <= start <= size or (size - start) % (length * step)
-    ):
+    divides = min(length, step) >= 1 and 0 <= start <= size and (size - start) % (length * step) == 0
+    if given.sort and (given.period or not divides):
         raise UsageError(f"'sort' in {where} does not divide the storage into runs")
     sort = (start, length, step) if given.sort else None
     return Recipe(given.pattern, low, high, given.seed, scale, sprinkle, given.one_in, sort, given.period, last)

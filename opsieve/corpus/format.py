@@ -88,12 +88,7 @@ def write_case(case: Case) -> dict[str, Any]:
             return [argument(item) for item in value]
         if isinstance(value, Tensor):
             shape, strides = list(value.shape), list(value.strides)
-            return {
-                "storage": names[value.storage],
-                "shape": shape,
-                "strides": strides,
-                "offset": value.offset,
-            }
+            return {"storage": names[value.storage], "shape": shape, "strides": strides, "offset": value.offset}
         if isinstance(value, Result):
             return {"call": value.call, "output": value.output}
         if isinstance(value, np.dtype):

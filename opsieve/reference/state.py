@@ -52,9 +52,7 @@ class State:
         else:
             self.results.append([Tensor.like(output) for output in outputs])
             if may_view(call.op):
-                viewed = {tensor.storage for tensor in call.tensors}.union(
-                    *(self._viewed[r.call] for r in call.results)
-                )
+                viewed = {x.storage for x in call.tensors}.union(*(self._viewed[x.call] for x in call.results))
         self._viewed.append(viewed)
 
     def imagine(self, call: Call, values: Sequence[Array]) -> None:

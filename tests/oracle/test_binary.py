@@ -153,10 +153,7 @@ def test_subtraction_wraps():
 
 @pytest.mark.parametrize(
     ("op", "input", "saturated", "masked"),
-    [
-        ("bitwise_left_shift", 1, [0, 0, 4], [1, LEAST, 4]),
-        ("bitwise_right_shift", -8, [-1, -1, -2], [-8, -1, -2]),
-    ],
+    [("bitwise_left_shift", 1, [0, 0, 4], [1, LEAST, 4]), ("bitwise_right_shift", -8, [-1, -1, -2], [-8, -1, -2])],
 )
 def test_a_shift_past_the_width_saturates(op, input, saturated, masked):
     answers = Answers(op, tensor([input], int32), tensor([32, -1, 2], int32))

@@ -14,9 +14,7 @@ def dtype(name):
         return np.dtype(ml_dtypes.bfloat16)
     return np.dtype(name)
 """
-_SCRIPT = (
-    DTYPE_SCRIPT
-    + """
+_SCRIPT = f"""{DTYPE_SCRIPT}
 def storage(bits, name):
     return bits.view(dtype(name))
 
@@ -26,7 +24,6 @@ def view(flat, shape, strides, offset):
 def host(array):
     return np.array(array)
 """
-)
 
 
 class NumpyArrays(Arrays):

@@ -7,13 +7,10 @@ from opsieve.backends.arrays.numpy import DTYPE_SCRIPT
 from opsieve.backends.opencl.instrumentation import OpenCLInstrumentation
 from opsieve.case import Array, Tensor
 
-_SCRIPT = (
-    """from opsieve import opencl  # the runtime that this backend is written for
+_SCRIPT = f"""from opsieve import opencl  # the runtime that this backend is written for
 
-opencl.use_limits({limits!r}){sanitize}
-"""
-    + DTYPE_SCRIPT
-    + """
+opencl.use_limits({{limits!r}}){{sanitize}}
+{DTYPE_SCRIPT}
 def storage(bits, name):
     return opencl.upload(bits.view(dtype(name)))
 
@@ -23,7 +20,6 @@ def view(flat, shape, strides, offset):
 def host(tensor):
     return tensor.numpy()
 """
-)
 
 
 class OpenCLArrays(Arrays):

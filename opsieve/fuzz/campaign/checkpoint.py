@@ -108,14 +108,9 @@ class Checkpoint:
             if names := [reported.stored.id for reported in target.triage.ledger.findings]:
                 state.findings[_key(target.backend, target.stream.op)] = names
         if with_progress:
-            state.lanes = {
-                _key(target.backend, target.stream.op): (target.done, target.clock, target.lost) for target in targets
-            }
-            state.counts, state.disputes, state.declined = (
-                _copied(report.counts),
-                {**report.disputes},
-                {**report.declined},
-            )
+            state.lanes = {_key(x.backend, x.stream.op): (x.done, x.clock, x.lost) for x in targets}
+            state.counts = _copied(report.counts)
+            state.disputes, state.declined = {**report.disputes}, {**report.declined}
             state.tallies = {
                 _key(*key): _Tally(t.bound_used, t.compared, _copied(t.dtypes)) for key, t in report.tallies.items()
             }
@@ -130,11 +125,8 @@ class Checkpoint:
     def restore_target(self, report: Report, target: Target, stored: Sequence[Stored]) -> None:
         key, tally = _key(target.backend, target.stream.op), report.tally(target.backend, target.stream.op)
         target.done, target.clock, target.lost = self._state.lanes.get(key, (target.done, 0, 0))
-        target.handed, saved, counts = (
-            target.done,
-            self._state.tallies.get(key, _Tally()),
-            report.counts[target.stream.op],
-        )
+        target.handed = target.done
+        saved, counts = self._state.tallies.get(key, _Tally()), report.counts[target.stream.op]
         tally.bound_used, tally.reason = saved.bound_used, report.declined.get(target.stream.op, "")
         tally.compared = counts["elements"] - counts["unjudged"] if saved.compared is None else saved.compared
         tally.dtypes.update({dtype: Counter(counts) for dtype, counts in saved.dtypes.items()})

@@ -42,16 +42,9 @@ class Plan:
         wanted, shared = frozenset(self.dtypes), dict[Contract, Contract]()
         pool: dict[str, list[Contract]] = {}
         for op in map(ops.named, self.ops or offered):
-            contracts = [
-                contract.taking(dtypes=contract.takes.dtypes & (wanted or contract.takes.dtypes))
-                for contract in offered.get(op.name, ())
-            ]
+            cut = (c.taking(dtypes=c.takes.dtypes & wanted) if wanted else c for c in offered.get(op.name, ()))
             # Equal contracts become one object, which keeps a pickled pool small.
-            contracts = [
-                shared.setdefault(contract, contract)
-                for contract in contracts
-                if not contract.takes.dtypes.isdisjoint(op.dtypes)
-            ]
+            contracts = [shared.setdefault(each, each) for each in cut if not each.takes.dtypes.isdisjoint(op.dtypes)]
             if contracts and not (op.in_place_of and self.size == "huge"):
                 pool[op.name] = contracts
         for name, contracts in pool.items():

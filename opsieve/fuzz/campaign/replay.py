@@ -21,7 +21,7 @@ from opsieve.fuzz.minimize.calls import isolated
 from opsieve.fuzz.triage import acceptance, survey
 from opsieve.fuzz.triage.causes import Symptom
 from opsieve.fuzz.triage.diagnosis.diagnoser import FLAKY_RUNS, Diagnoser
-from opsieve.fuzz.triage.reported import Reported, remarks_on
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.triage.survey import Surveyed
 from opsieve.reference.oracle import invalidity, is_known
 
@@ -96,11 +96,8 @@ class Replayer(ExitStack):
         """How the case fails, or None if it passes. Raises UsageError if it cannot be judged."""
         verdict = self.judge(stored, backend)
         if verdict.outcome not in ("passed", "failed"):
-            raise UsageError(
-                f"{stored.id} is {verdict.outcome} on {backend}: {verdict.reason or verdict.unlisted}".removesuffix(
-                    ": "
-                )
-            )
+            why = verdict.reason or verdict.unlisted
+            raise UsageError(f"{stored.id} is {verdict.outcome} on {backend}: {why}".removesuffix(": "))
         return verdict.failure
 
     def replay(self, stored: Stored, backends: Sequence[str], report: Report) -> None:
@@ -113,17 +110,14 @@ class Replayer(ExitStack):
                 tally = report.tallies.setdefault((backend, call.op), Tally(is_asked=False))
                 tally.is_asked |= not (stored.is_shipped or verdict.out_of_scope or verdict.disputed)
                 tally.may_lack = is_built_in(backend)
-                report.take(
-                    backend, call.op, Progress(verdict=verdict, combination=kind).counting(verdict), str(stored.path)
-                )
+                progress = Progress(verdict=verdict, combination=kind).counting(verdict)
+                report.take(backend, call.op, progress, str(stored.path))
                 report.devices[backend] = (executor := self.executor(backend)).device
                 if call.op in executor.contracts:
                     report.note_declarations(call.op, executor.contracts[call.op])
                 report.replayed.append((stored, backend, verdict.outcome, verdict.reason))
                 if failure:
-                    reported = Reported(
-                        stored, backend, failure, remarks=remarks_on(stored, failure, executor.contracts)
-                    )
+                    reported = Reported.on(executor, stored, failure)
                     report.findings.append(self.enrich(reported, executor) if self.enrich else reported)
                 elif verdict.outcome == "passed" and label(backend) in stored.entry.accepted:
                     report.now_passing.append((stored, backend))
@@ -142,11 +136,8 @@ class Replayer(ExitStack):
         smaller = replace(entry, case=diagnosis.case, settings=settings, finding=finding)
         smaller = diagnoser.described(smaller, diagnosis, self._survey(smaller, executor, diagnosis.failure))
         # An acceptance's error is that of the old case. What it did not cover then, it must not cover now.
-        if (
-            (own := accepted.get(label(backend)))
-            and smaller.finding
-            and not acceptance.objection(own, before, before.severity)
-        ):
+        own = accepted.get(label(backend))
+        if own and smaller.finding and not acceptance.objection(own, before, before.severity):
             accepted[label(backend)] = replace(own, error=smaller.finding.error)
         return replace(smaller, accepted=accepted), diagnosis.failure
 
@@ -157,9 +148,8 @@ class Replayer(ExitStack):
         entry, executor = stored.entry, self.executor(backend)
         error = Diagnoser(executor, entry.settings, entry.case, failure).steady_error(entry.case, failure)
         taken = self._survey(entry, executor, failure)
-        return acceptance.of_symptom(
-            Reported(stored, backend, failure).symptom, reason, error, taken.stored if taken else None
-        )
+        symptom = Reported(stored, backend, failure).symptom
+        return acceptance.of_symptom(symptom, reason, error, taken.stored if taken else None)
 
     def _survey(self, entry: Entry, executor: Executor, failure: Failure) -> Surveyed | None:
         op, earlier = entry.case.calls[failure.call].op, entry.finding and entry.finding.survey

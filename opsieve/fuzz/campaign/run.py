@@ -233,9 +233,8 @@ class Campaign:
                     progress = replace(progress, verdict=Verdict("undecided", reason="it did not fail a second time"))
                 target.clock += time.monotonic() - since
         finally:
-            self.report.take(
-                target.backend, target.stream.op, progress, f"seed {self.plan.seed}, case {progress.index}"
-            )
+            where = f"seed {self.plan.seed}, case {progress.index}"
+            self.report.take(target.backend, target.stream.op, progress, where)
         target.done, self._is_between_cases = unit.indices.start + unit.cases, True
         if self._checkpoint and self._checkpoint.is_due:
             self._save()

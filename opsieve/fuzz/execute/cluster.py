@@ -163,10 +163,9 @@ def _on_worker(assignment: _Assignment, seconds: float, action: Callable[[Worker
         if not (running := _running.get((assignment.run, assignment.number))):
             if assignment.bundle.files is None:
                 return None
-            assignment.bundle.unpack(Path((folder := tempfile.TemporaryDirectory(prefix="opsieve-")).name))
-            worker = Worker(
-                _fork_server(), assignment.bundle.backend, assignment.timeout, Deadline(), assignment.cap, folder.name
-            )
+            bundle, folder = assignment.bundle, tempfile.TemporaryDirectory(prefix="opsieve-")
+            bundle.unpack(Path(folder.name))
+            worker = Worker(_fork_server(), bundle.backend, assignment.timeout, Deadline(), assignment.cap, folder.name)
             running = _running[assignment.run, assignment.number] = _Running(worker, folder)
     with running.lock:
         if running.generation != assignment.generation:

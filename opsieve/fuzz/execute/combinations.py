@@ -21,11 +21,7 @@ UNKNOWN = Combination("none", "", "", 0, "")
 def combination(case: Case) -> Combination:
     call = case.calls[0]
     op = ops.named(call.op)
-    tensors = (
-        [x for name, x in call.leaves() if type(x) is Tensor and name not in op.auxiliary]
-        if op.auxiliary
-        else call.tensors
-    )
+    tensors = [x for name, x in call.leaves() if type(x) is Tensor and name not in op.auxiliary]
     keywords = " ".join([name for name in call.args if name in op.defaults])
     if not tensors:
         return UNKNOWN._replace(dtype=getattr(call.args.get("dtype"), "name", UNKNOWN.dtype), keywords=keywords)

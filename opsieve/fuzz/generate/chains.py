@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.backends.contract import Contract
+from opsieve.backends.contract import Contract, is_taken, on_route
 from opsieve.case import Call, Case, Result, Shape, Storage, Tensor
 from opsieve.case.dtypes import FLOAT64, DType, cast, comparable
 from opsieve.case.edits import with_tensors
@@ -43,9 +43,7 @@ _FREELY_USED = 256  # elements; on a larger value, some ops would take too long
 class Chain:
     def __init__(self, draws: Draws, pool: Pool, route: str, size: str) -> None:
         self._draws, self._route, self._size = draws, route, size
-        self._pool = {
-            op: own for op, contracts in pool.items() if (own := [s for s in contracts if s.called.route == route])
-        }
+        self._pool = {op: own for op, contracts in pool.items() if (own := on_route(route, contracts))}
         self._names = [list(self._pool), [name for name in _COMMON if name in self._pool] or list(self._pool)]
         self._calls, self._state = list[Call](), State()
         self._values: dict[Tensor, Result] = {}  # the reference's, in order
@@ -77,16 +75,12 @@ class Chain:
         given = values[-1] if _FROM_LATEST(self._draws) else self._pick(values)
         op = ops.named(self._pick(self._pick(self._names)))
         contract = self._pick(self._pool[op.name])
-        require(
-            not op.has(Is.BY_STRIDES) and given.dtype in contract.takes.dtypes.intersection(op.dtypes),
-            "it does not suit",
-        )
+        takes = contract.takes
+        require(not op.has(Is.BY_STRIDES) and given.dtype in takes.dtypes.intersection(op.dtypes), "it does not suit")
         require(given.size <= _FREELY_USED or has_parts(op) or op.name in _COMMON, "it is too large")
         inputs = Case(tuple(self._calls)).tensors
         try:
-            call = contract.takes.with_fixed(
-                op, _Continuing(self._draws, op, contract, given, [*values, *inputs]).call()
-            )
+            call = takes.with_fixed(op, _Continuing(self._draws, op, contract, given, [*values, *inputs]).call())
         except Exception as error:  # a sampler need not expect a shape that it did not ask for
             raise Invalid(str(error)) from None
         call = with_destination(self._draws, op, call, contract.takes.contiguous) if op.in_place_of else call
@@ -121,11 +115,7 @@ class Chain:
         }
         target = replace(source, storage=longer, offset=source.offset + step * is_ahead)
         whole = Case((*with_tensors(case, moved).calls, Call(name, {"input": target, _WRITING_BACK[name]: result})))
-        last = oracles(whole)[-1]
-        require(
-            any(contract.takes.holds(last.op, last.call) for contract in self._pool[name]),
-            "the kernel does not take it",
-        )
+        require(is_taken(oracles(whole)[-1].call, self._pool[name]), "the kernel does not take it")
         self._check(whole)
         return whole
 

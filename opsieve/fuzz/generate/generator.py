@@ -13,19 +13,10 @@ from opsieve.case import Call, Case, Shape, Storage, Tensor, dtypes
 from opsieve.case.dtypes import DType, Scalar
 from opsieve.case.storage import HUGE, MAX_HUGE, PERIOD
 from opsieve.errors import Invalid
+from opsieve.fuzz.generate import sizes
 from opsieve.fuzz.generate.draws import Draws, WeightedChoice
 from opsieve.fuzz.generate.layouts import Block, draw_layout
-from opsieve.fuzz.generate.sizes import (
-    MOST,
-    SIZES,
-    aimed,
-    draw_count,
-    draw_huge_shape,
-    draw_near,
-    draw_shape,
-    draw_workload,
-    snapped,
-)
+from opsieve.fuzz.generate.sizes import MOST, SIZES
 from opsieve.fuzz.generate.values import FAMILIES, MOSTLY_EXACT, draw_recipe, draw_scalar, repeating, with_outlier
 from opsieve.reference.large.parts import has_parts
 from opsieve.reference.op import Op
@@ -80,7 +71,7 @@ class Generator:
         self._resized: dict[int, int] | None = {} if resize else None
         self._draws, self._op, self._takes, self._attempt = draws, op, takes, attempt
         self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
-        self._draw_shape = draw_workload if _WORKLOAD(draws) and self._size > MOST["small"] else draw_shape
+        self._draw_shape = sizes.draw_workload if _WORKLOAD(draws) and self._size > MOST["small"] else sizes.draw_shape
         self._huge_size = 0  # its elements, once drawn
         self._defers = self._is_huge and _SOMETIMES(draws)  # the huge shape to a later argument, such as indices
         self._has_shape = False
@@ -106,7 +97,7 @@ class Generator:
         if high - low > 3 and _SOMETIMES(self._draws):
             return self.choice((low, low + 1, high - 1, high))
         if high - low > 32 and self.flag():  # an even draw would hardly ever be small beside a long axis
-            return low + draw_count(self._draws, high - low)
+            return low + sizes.draw_count(self._draws, high - low)
         return self._draws.integer(low, high)
 
     def choice(self, options: Sequence[T]) -> T:
@@ -119,11 +110,8 @@ class Generator:
         return _RARELY(self._draws)
 
     def options(self, **draws: Callable[[], Any]) -> Args:
-        return {
-            name: self._fixed[name] if name in self._fixed else draw()
-            for name, draw in draws.items()
-            if self._gives(name)
-        }
+        given = filter(self._gives, draws)
+        return {name: self._fixed[name] if name in self._fixed else draws[name]() for name in given}
 
     def _gives(self, keyword: str) -> bool:
         if keyword in self._fixed or keyword in self._takes.present:
@@ -152,17 +140,17 @@ class Generator:
         self._has_shape = True
         if self._is_huge and not self._huge_size and is_due:
             in_parts = has_parts(self._op) and not self._defers
-            shape = draw_huge_shape(self._draws, self._dtype.itemsize, in_parts, min_rank, max_rank)
+            shape = sizes.draw_huge_shape(self._draws, self._dtype.itemsize, in_parts, min_rank, max_rank)
             self._huge_size = math.prod(shape)
             return self._snapped(shape, 2 * self._huge_size)
         if self._huge_size:
             beside = max(beside * 64 // self._huge_size, 1)
         shape = self._draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
         if takes.tiles and shape and not self._huge_size and self.flag():
-            shape = aimed(self._draws, shape, takes.tiles, max(self._most // beside, 1))
+            shape = sizes.aimed(self._draws, shape, takes.tiles, max(self._most // beside, 1))
         if self._resized is not None:
             for extent in set(shape) - {0, 1} - self._resized.keys():
-                self._resized[extent] = draw_near(self._values, extent)
+                self._resized[extent] = sizes.draw_near(self._values, extent)
             shape = tuple(self._resized.get(extent, extent) for extent in shape)
         return self._snapped(shape, max(self._most // max(beside, 1), 1))
 
@@ -177,7 +165,9 @@ class Generator:
         if self._attempt % 3:
             others = {axis: self.choice(declared).allowed for axis in range(rank) if axis in allowed or self.flag()}
             allowed = others if math.prod(options[0] for options in others.values()) <= room else allowed
-        return snapped(shape, allowed, room if self._huge_size else min(room, max(math.prod(shape), 256, 16 * least)))
+        return sizes.snapped(
+            shape, allowed, room if self._huge_size else min(room, max(math.prod(shape), 256, 16 * least))
+        )
 
     def broadcastable(self, shape: Shape) -> Shape:
         pattern = _BROADCAST(self._draws) if self._takes.broadcast else "same"
@@ -259,11 +249,8 @@ class Generator:
         if earlier.shape == shape and not self.flag():
             return earlier
         layout = draw_layout(self._draws, shape, plain=self._takes.contiguous)
-        return (
-            Tensor(earlier.storage, shape, layout.strides, layout.offset)
-            if layout.size <= earlier.storage.size
-            else None
-        )
+        fits = layout.size <= earlier.storage.size
+        return Tensor(earlier.storage, shape, layout.strides, layout.offset) if fits else None
 
     def _echo(self) -> Scalar | None:
         """A value that the call already holds, so that equality and boundaries get hit."""

@@ -57,9 +57,7 @@ def _nudged(draws: Draws, case: Case) -> Iterator[Case]:
 def _restyled(draws: Draws, case: Case) -> Iterator[Case]:
     """The same shapes in another layout or another float dtype."""
     for tensor in case.tensors[:3]:
-        layout = (
-            Layout(order=tuple(range(tensor.ndim))[::-1], step=draws.integer(1, 2)) if tensor.is_plain else Layout()
-        )
+        layout = Layout(tuple(range(tensor.ndim))[::-1], step=draws.integer(1, 2)) if tensor.is_plain else Layout()
         yield with_tensors(case, {tensor: layout.lay_out(tensor.array)})
     if all(is_float(storage.dtype) for storage in data_storages(case)):
         with np.errstate(all="ignore"):

@@ -53,7 +53,7 @@ class Stream:
         return self._contract(self.draws(index)).called.route if self.contracts[0].called.route else ""
 
     def case(self, index: int) -> Case:
-        """The cases of a compile group differ in values. Where shapes are symbolic, its second half differs in extents too."""
+        """Within a compile group the values differ. With symbolic shapes, so do the extents in its second half."""
         if self.group == 1:
             return self.draw(self.draws(index))
         own, contract = RandomDraws(f"{self.seed} {self.op} {index} own"), self._contract(self.draws(index))

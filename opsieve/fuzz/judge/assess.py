@@ -13,7 +13,7 @@ import numpy as np
 from opsieve.case import Array
 from opsieve.fuzz.judge import compare
 from opsieve.fuzz.judge.opinion import torch_answer
-from opsieve.fuzz.judge.prepared import Prepared, PreparedCall
+from opsieve.fuzz.judge.prepared import Prepared, PreparedWhole
 from opsieve.fuzz.judge.runner import EARLIER, Answer
 from opsieve.fuzz.judge.verdict import Failure, Nature, Side, Verdict
 from opsieve.reference.bounds.expected import same
@@ -25,10 +25,8 @@ class Assessment:
         self._work, self._answer, self._enter = work, answer, enter
 
     def verdict(self) -> Verdict:
-        work, answer = self._work, self._answer
-        verdict = Verdict(
-            "passed", disputed=bool(work.unanswered) or work.opinion.differs, unlisted=work.opinion.unlisted
-        )
+        work, answer, opinion = self._work, self._answer, self._work.opinion
+        verdict = Verdict("passed", disputed=bool(work.unanswered) or opinion.differs, unlisted=opinion.unlisted)
         if failure := answer.crash or work.misfit(answer.outputs) or compare.mutation(answer.changed):
             if not answer.fault and work.disputes and self._torch and are_alike(answer, self._torch):
                 return verdict._replace(outcome="undecided", reason=self._excuse, disputed=True, excused=True)
@@ -75,17 +73,8 @@ class Assessment:
                 failure = compare.worst([failure, compare.value_failure(oracle, outputs, wrong, place)])
             if failure and failure.wrong and failure.wrong.nature == Nature.GROSS:
                 break
-        is_excused = excused > 0
-        return Verdict(
-            "passed",
-            failure,
-            "",
-            disputed or is_excused,
-            is_excused,
-            unlisted=unlisted,
-            elements=elements,
-            unjudged=unjudged,
-        )
+        verdict = start._replace(disputed=disputed or excused > 0, excused=excused > 0, unlisted=unlisted)
+        return verdict._replace(failure=failure, elements=elements, unjudged=unjudged)
 
     def _aliasing(self) -> Failure | None:
         for output, owner in self._answer.shared:
@@ -114,7 +103,7 @@ class Assessment:
 
 
 def bound_used(work: Prepared, answer: Answer) -> float | None:
-    return work.oracle.bound_used(answer.outputs) if isinstance(work, PreparedCall) else None
+    return work.answers.bound_used(answer.outputs) if isinstance(work, PreparedWhole) and len(work.calls) == 1 else None
 
 
 @np.errstate(all="ignore")

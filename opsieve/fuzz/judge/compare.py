@@ -49,12 +49,11 @@ def misfit(oracle: Answers, outputs: Sequence[Array], shapes: Sequence[Shape] = 
     if len(outputs) != len(oracle.expected):
         return Failure("shape", f"outputs: expected {len(oracle.expected)}, got {len(outputs)}", "outputs")
     for place, (got, expected) in enumerate(zip(outputs, oracle.values, strict=True)):
+        name = output_name(oracle, place)
         if got.shape != (shape := shapes[place] if shapes else expected.shape):
-            return Failure(
-                "shape", f"{output_name(oracle, place)}: expected shape {list(shape)}, got {list(got.shape)}"
-            )
+            return Failure("shape", f"{name}: expected shape {list(shape)}, got {list(got.shape)}")
         if got.dtype != expected.dtype:
-            return Failure("dtype", f"{output_name(oracle, place)}: expected dtype {expected.dtype}, got {got.dtype}")
+            return Failure("dtype", f"{name}: expected dtype {expected.dtype}, got {got.dtype}")
     return None
 
 

@@ -18,7 +18,7 @@ from opsieve.errors import CompiledOnly, Invalid, OutOfScope, Unsupported
 from opsieve.fuzz.judge import compare
 from opsieve.fuzz.judge.assess import Assessment, bound_used
 from opsieve.fuzz.judge.opinion import torch_kernel
-from opsieve.fuzz.judge.prepared import Prepared, PreparedCall, PreparedLarge, PreparedProgram
+from opsieve.fuzz.judge.prepared import Prepared, PreparedLarge, PreparedWhole
 from opsieve.fuzz.judge.runner import Job, LocalRunner, Runner, next_step
 from opsieve.fuzz.judge.trials import Attempt, Conditions
 from opsieve.fuzz.judge.verdict import Failure, Side, Verdict
@@ -94,7 +94,7 @@ class Judge:
         self.enter(Side.REFERENCE)
         offer = self.runner.offers.taking(call, self.route)
         if not large.is_large(call):
-            return PreparedCall(Oracle(call, self._rules(offer)), offer)
+            return PreparedWhole([call], Oracle(call, self._rules(offer)), offer)
         if (needed := large.memory_needed(call)) > self.memory:
             raise _TooLarge(f"it needs {needed / 2**30:.1f} GiB, which is past --memory")
         return PreparedLarge(call, self._rules(offer), offer)
@@ -104,10 +104,10 @@ class Judge:
         return amended(rules, self.supposing) if self.supposing else rules
 
     def _alone(self, work: Prepared) -> Verdict:
+        job = Job(work.offer.number, work.calls, overwrites=self.supposing.get("overwrites", ()))
+
         def attempt(trial: Trial | None) -> Verdict:
-            return self._run(
-                work, Job(work.offer.number, work.calls, trial, overwrites=self.supposing.get("overwrites", ()))
-            )[0]
+            return self._run(work, job._replace(trial=trial) if trial else job)[0]
 
         return self._under_trials(work.calls, attempt, isinstance(work, PreparedLarge))
 
@@ -134,9 +134,7 @@ class Judge:
         answer = self.runner.run(job)
         self.enter(Side.JUDGING)
         verdict = Assessment(work, answer, self.enter).verdict()
-        on_host = (
-            offer.contract.called.offloads and not answer.launched and any(output.size for output in answer.outputs)
-        )
+        on_host = offer.contract.called.offloads and not answer.launched and any(x.size for x in answer.outputs)
         used = bound_used(work, answer) if self.measures and verdict.outcome == "passed" else None
         if answer.groups or on_host or used is not None:
             verdict = verdict._replace(groups=answer.groups, on_host=on_host, bound_used=used)
@@ -162,10 +160,8 @@ class Judge:
     def _by_program(self, case: Case) -> Verdict:
         verdict = Verdict("passed")
         for start, program in programs(case):
-            is_single = len(program.calls) == 1
-            verdict = verdict.then(
-                self._alone(self.prepare(*program.calls)) if is_single else self._fused(program.calls), start
-            )
+            calls = program.calls
+            verdict = verdict.then(self._fused(calls) if calls[1:] else self._alone(self.prepare(*calls)), start)
             if verdict.outcome != "passed":
                 break
         return verdict
@@ -178,7 +174,7 @@ class Judge:
         except (Opaque, Invalid) as reason:
             return Verdict("undecided", reason=f"no bound holds for the whole program: {reason}")
         offer, *_ = (offers.taking(step.call, self.route) for step in fused.steps)
-        verdict = self._alone(PreparedProgram(calls, fused, offer))
+        verdict = self._alone(PreparedWhole(calls, fused, offer))
         if failure := verdict.failure:
             place = fused.owners[failure.wrong.output] if failure.wrong else len(calls) - 1
             return verdict._replace(failure=replace(failure, call=place))

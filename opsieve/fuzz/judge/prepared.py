@@ -49,46 +49,27 @@ class Prepared:
         return opinion(oracle, call) if self.is_in_torch and not self.unanswered else Opinion()
 
 
-class PreparedCall(Prepared):
-    def __init__(self, oracle: Oracle, offer: Offer) -> None:
-        self.oracle = oracle
-        super().__init__([oracle.call], offer)
+class PreparedWhole(Prepared):
+    """One call, or several that a compiler gets at once."""
 
-    @cached_property
-    def opinion(self) -> Opinion:
-        return self._ask_torch(self.oracle, self.oracle.call)
-
-    def evaluated(self) -> Iterable[Call]:
-        return self.calls
-
-    def misfit(self, outputs: Sequence[Array]) -> Failure | None:
-        return compare.misfit(self.oracle, outputs)
-
-    def parts(self) -> Iterator[tuple[Place, Answers, Opinion]]:
-        yield (), self.oracle, self.opinion
-
-
-class PreparedProgram(Prepared):
-    """Several calls that a compiler gets at once."""
-
-    def __init__(self, calls: Sequence[Call], fused: Fused, offer: Offer) -> None:
-        self.fused = fused
+    def __init__(self, calls: Sequence[Call], answers: Answers, offer: Offer) -> None:
+        self.answers, self._steps = answers, answers.steps if isinstance(answers, Fused) else [answers]
         super().__init__(calls, offer)
 
     @cached_property
     def opinion(self) -> Opinion:
-        """Where torch contests one step, there is no telling which outputs that reaches."""
-        opinions = [self._ask_torch(step, step.call) for step in self.fused.steps]
-        return Opinion(any(each.differs for each in opinions), max(each.unlisted for each in opinions))
+        first, *rest = opinions = [self._ask_torch(step, step.call) for step in self._steps]
+        # Where torch contests one step of several, there is no telling which outputs that reaches.
+        return Opinion(any(x.differs for x in opinions), max(x.unlisted for x in opinions)) if rest else first
 
     def evaluated(self) -> Iterable[Call]:
-        return [step.call for step in self.fused.steps]
+        return [step.call for step in self._steps]
 
     def misfit(self, outputs: Sequence[Array]) -> Failure | None:
-        return compare.misfit(self.fused, outputs)
+        return compare.misfit(self.answers, outputs)
 
     def parts(self) -> Iterator[tuple[Place, Answers, Opinion]]:
-        yield (), self.fused, self.opinion
+        yield (), self.answers, self.opinion
 
 
 class PreparedLarge(Prepared):

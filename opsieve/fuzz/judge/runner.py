@@ -68,9 +68,7 @@ class Runner(Protocol):
 def next_step(state: State, call: Call, contracts: Sequence[Contract]) -> Call:
     """A call of a chain, on what its arguments now hold. What a kernel may overwrite is a copy."""
     call = state.resolved(call, any(contract.takes.contiguous for contract in contracts))
-    overwritten = (
-        tensor for contract in contracts for tensor in contract.takes.overwritten(call) if tensor != destination(call)
-    )
+    overwritten = (x for contract in contracts for x in contract.takes.overwritten(call) if x != destination(call))
     copies = {t: Tensor(Storage.of(t.storage.data), t.shape, t.strides, t.offset) for t in overwritten}
     return call.replacing(copies) if copies else call
 
@@ -94,9 +92,8 @@ class _Chain:
     def _advance(self, call: Call) -> None:
         self._state.advance(call, self.outputs)
         if target := destination(call):
-            self._buffers.copies[self._state.written[target.storage]] = self._buffers.flat(
-                destination(self._call).storage
-            )
+            written = self._buffers.flat(destination(self._call).storage)
+            self._buffers.copies[self._state.written[target.storage]] = written
         else:
             self._buffers.keep(self._state.results[-1])
 
@@ -120,9 +117,8 @@ class LocalRunner:
             return (answer := self._run(kernel, job))
         finally:
             is_broken = bool(answer.crash) and not self._backend.still_works()
-            self.is_spent = is_broken or bool(
-                kernel.contract.called.instrumentation and kernel.contract.called.instrumentation.is_spent()
-            )
+            instrumentation = kernel.contract.called.instrumentation
+            self.is_spent = is_broken or bool(instrumentation and instrumentation.is_spent())
 
     def _run(self, kernel: Kernel, job: Job) -> Answer:
         if job.overwrites:

@@ -21,8 +21,7 @@ def plainer_arguments(case: Case) -> Iterator[Case]:
         for names in [optional, *([name] for name in optional)] if optional else []:
             yield with_args(case, place, {}, without=names)
         first = next(
-            (leaf for name, leaf in call.leaves() if isinstance(leaf, Tensor) and name not in op.auxiliary),
-            None,
+            (leaf for name, leaf in call.leaves() if isinstance(leaf, Tensor) and name not in op.auxiliary), None
         )
         for name, value in call.args.items():
             simpler: list[Any] = list(op.choices(name)) if isinstance(value, str) else []

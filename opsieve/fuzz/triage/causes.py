@@ -30,9 +30,8 @@ class Symptom:
     def has(self, needs: Features) -> bool:
         """Most needs take an evaluation of the reference to tell, but a shape and floats do not."""
         has_floats = any(is_float(tensor.dtype) for tensor in self.case.tensors)
-        return (
-            needs <= features.of_shape(self.case) | ({Trait.FLOATS} if has_floats else set()) or needs <= self.features
-        )
+        plain = features.of_shape(self.case) | ({Trait.FLOATS} if has_floats else set())
+        return needs <= plain or needs <= self.features
 
     @cached_property
     def severity(self) -> Severity:
@@ -57,7 +56,7 @@ class Known:
     cause: Cause
     complete: bool  # whether its needs are
     facts: Facts
-    least_size: int = 0  # of a case that it can spoil
+    least_size: int = 0  # of a case that it can make fail
     most_error: float = math.inf  # relative, where it is known to make small errors of one size
 
     @classmethod
@@ -96,10 +95,9 @@ class Known:
 
     def spares(self, case: Case) -> bool:
         """Whether it leaves the case's dtype alone. A bool, or a result's dtype, is too often right by chance."""
-        dtype, reliable = sole_dtype(case), self.facts.any_values and self.cause.kind != "dtype"
-        return (
-            reliable and dtype is not None and dtype != BOOL and Variation("dtype", to=dtype.name) in self.facts.passes
-        )
+        if not self.facts.any_values or self.cause.kind == "dtype" or (dtype := sole_dtype(case)) is None:
+            return False
+        return dtype != BOOL and Variation("dtype", to=dtype.name) in self.facts.passes
 
     def rules_out(self, symptom: Symptom) -> bool:
         """Whether the failure lies where this cause is known to do no harm, or less."""

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from opsieve.backends.contract import is_taken
 from opsieve.case import Case
 from opsieve.corpus.causes import Features, Trait
 from opsieve.corpus.entry import Settings
@@ -23,7 +24,6 @@ from opsieve.fuzz.triage.filing import Filing
 from opsieve.fuzz.triage.ledger import Ledger
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.triage.survey import Origin
-from opsieve.reference import ops
 from opsieve.reference.oracle import oracles
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
@@ -113,20 +113,18 @@ class Triage:
 
         Starting from those also gives one cause the same minimized case from any seed.
         """
-        failure, op = symptom.failure, ops.named(self._stream.op)
+        failure = symptom.failure
         if failure.is_slow or len(symptom.case.calls) > 1 or not (taken := self.ledger.survey()):
             return
+        ahead = [
+            other
+            for other in taken.failures
+            if (other.severity, failure.is_like(other.failure)) >= (symptom.severity, True)
+            and is_taken(other.case.calls[0], self._stream.contracts)
+        ]
         for _ in range(_MOST_AHEAD):
             waiting = (
-                other
-                for other in taken.failures
-                if other.index not in self._examined
-                and (
-                    other.severity > symptom.severity
-                    or (other.severity == symptom.severity and failure.is_like(other.failure))
-                )
-                and any(contract.takes.holds(op, other.case.calls[0]) for contract in self._stream.contracts)
-                and not self.ledger.explaining(other)
+                other for other in ahead if other.index not in self._examined and not self.ledger.explaining(other)
             )
             if not (first := min(waiting, key=lambda other: other.priority, default=None)):
                 return
@@ -141,10 +139,13 @@ class Triage:
             # A busy machine, a slow leak or someone's kill is no fault of this case. A wrong answer always is.
             return None if failure.kind == "timeout" or failure.detail in ("SIGKILL", EXHAUSTED) else diagnoser.so_far()
         # Hypothesis takes many small steps: too slow when the cause is likely known, or each step is many draws.
-        is_expensive = stream.size == "huge" or any(
-            contract.takes.is_narrow or contract.called.route for contract in stream.contracts
-        )
-        if self._misses[failure.signature, symptom.severity] or is_expensive or stream.chain > 1:
+        is_expensive = any(contract.takes.is_narrow or contract.called.route for contract in stream.contracts)
+        if (
+            self._misses[failure.signature, symptom.severity]
+            or is_expensive
+            or stream.size == "huge"
+            or stream.chain > 1
+        ):
             return diagnoser.minimize()
         stream.draw(draws := stream.draws(origin.index))
         return diagnoser.minimize(functools.partial(shrink, draw=stream.draw, record=draws.record))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from opsieve.backends.contract import is_taken
 from opsieve.case import Case
 from opsieve.corpus.causes import Features, Severity, Trait
 from opsieve.corpus.entry import Entry, Settings
@@ -18,9 +19,8 @@ from opsieve.fuzz.triage.causes import Known, Symptom, sole_dtype
 from opsieve.fuzz.triage.diagnosis import migration
 from opsieve.fuzz.triage.diagnosis.diagnoser import Diagnoser, Diagnosis
 from opsieve.fuzz.triage.filing import Filing
-from opsieve.fuzz.triage.reported import Reported, remarks_on
+from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.triage.survey import Surveyed
-from opsieve.reference import ops
 from opsieve.reference.oracle import invalidity
 
 _MOST_REGRESSIONS = 3  # that are minimized for one acceptance
@@ -105,7 +105,8 @@ class Ledger:
             diagnoser = self._diagnoser(entry.settings, entry.case, found[1].failure)
             if not (finding.minimized or entry.accepted or found[1].failure.is_slow) and diagnoser.reproduces():
                 entry = replace(self.entry(diagnosis := diagnoser.minimize(), diagnoser), note=entry.note)
-                found = Known.of(entry), self._reported(self._filing.update(stored, entry), diagnosis.failure)
+                stored = self._filing.update(stored, entry)
+                found = Known.of(entry), Reported.on(self._executor, stored, diagnosis.failure)
         self._add(*found)
         self._audit(*found)
 
@@ -133,14 +134,9 @@ class Ledger:
         if all(other.stored.path != reported.stored.path for other in self.findings):
             self._known.append((known, reported))
 
-    def _reported(self, stored: Stored, failure: Failure) -> Reported:
-        return Reported(
-            stored, self._executor.backend, failure, remarks=remarks_on(stored, failure, self._executor.contracts)
-        )
-
     def _new(self, diagnoser: Diagnoser, diagnosis: Diagnosis, draft: Stored | None) -> tuple[Known, Reported]:
         entry = self.entry(diagnosis, diagnoser)
-        return Known.of(entry), self._reported(self._filing.keep(entry, draft), diagnosis.failure)
+        return Known.of(entry), Reported.on(self._executor, self._filing.keep(entry, draft), diagnosis.failure)
 
     @cached_property
     def _accepted(self) -> list[Stored]:
@@ -183,7 +179,7 @@ class Ledger:
         failure = self._executor.judge(entry.case, entry.settings).failure
         if not failure or failure.signature != finding.cause.signature:
             return None
-        reported = self._reported(stored, failure)
+        reported = Reported.on(self._executor, stored, failure)
         if not finding.cause.severity:
             entry = migration.completed(entry, self._diagnoser(entry.settings, entry.case, failure))
         known = Known.of(entry)
@@ -199,7 +195,8 @@ class Ledger:
         assert finding
         cause, route = finding.cause, stored.entry.settings.route
         failure = Failure(cause.kind, finding.message, cause.detail, -1, route=route, is_refusal=cause.is_refusal)
-        return Known.of(stored.entry), replace(self._reported(stored, failure), stored_severity=cause.severity)
+        reported = Reported.on(self._executor, stored, failure)
+        return Known.of(stored.entry), replace(reported, stored_severity=cause.severity)
 
     def _refreshed(self, known: Known, reported: Reported) -> tuple[Known, Reported]:
         """Brings a finding that is not accepted up to date, since accepting it covers what its file says."""
@@ -217,7 +214,7 @@ class Ledger:
 
     def _audit(self, known: Known, reported: Reported) -> None:
         """An acceptance must not hide a call that has got worse since. Each such call is examined as a failure."""
-        entry, op = reported.stored.entry, ops.named(self._stream.op)
+        entry = reported.stored.entry
         if not reported.acceptance or known.cause.needs & features.OF_CHANCE or reported.failure.is_slow:
             return
         with contextlib.suppress(OutOfTime):
@@ -232,11 +229,7 @@ class Ledger:
             diagnoser = self._diagnoser(entry.settings, entry.case, reported.failure)
             others = [other for other, each in live if each.stored.path != reported.stored.path]
             worse += audit.in_variations(diagnoser, known, reported, others)
-            in_run = [
-                s
-                for s in worse
-                if any(contract.takes.holds(op, s.case.calls[0]) for contract in self._stream.contracts)
-            ]
+            in_run = [symptom for symptom in worse if is_taken(symptom.case.calls[0], self._stream.contracts)]
             for _ in range(_MOST_REGRESSIONS):
                 waiting = (s for s in in_run if all(each.acceptance for _, each in self.explaining(s)))
                 if not (first := min(waiting, key=lambda symptom: symptom.priority, default=None)):
@@ -262,9 +255,5 @@ def _needs(stored: Stored) -> Features:
 
 def _is_repeatable(stored: Stored) -> bool:
     """Whether one short run tells if its case still fails."""
-    finding = stored.entry.finding
-    return bool(
-        finding
-        and Trait.FLAKY not in finding.cause.needs
-        and not Failure(finding.cause.kind, "", finding.cause.detail).is_slow
-    )
+    cause = stored.entry.finding and stored.entry.finding.cause
+    return bool(cause and Trait.FLAKY not in cause.needs and not Failure(cause.kind, "", cause.detail).is_slow)

@@ -1,14 +1,16 @@
 """A finding as a run reports it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from opsieve.backends.contract import Contract
 from opsieve.backends.loading import label
 from opsieve.corpus.causes import Severity, Trait
 from opsieve.corpus.entry import Acceptance
 from opsieve.corpus.store import Stored
+from opsieve.fuzz.execute.executor import Executor
 from opsieve.fuzz.judge.verdict import Failure
 from opsieve.fuzz.triage.acceptance import objection
 from opsieve.fuzz.triage.causes import Symptom
@@ -25,6 +27,13 @@ class Reported:
     script: str = ""  # its reproducer, if a report is to show that
     remarks: tuple[str, ...] = ()  # about the kernel
     stored_severity: Severity | None = None  # where the failure is told from the file, and was not seen
+
+    @classmethod
+    def on(cls, executor: Executor, stored: Stored, failure: Failure) -> Self:
+        """With remarks on the kernel's own defaults that the failing call relied on."""
+        call = stored.entry.case.calls[failure.call]
+        own = own_defaults(call.op, executor.contracts.get(call.op, ()))
+        return cls(stored, executor.backend, failure, remarks=tuple(own[key] for key in own if key not in call.args))
 
     @property
     def key(self) -> tuple[str, str]:
@@ -58,14 +67,6 @@ class Reported:
     @cached_property
     def acceptance(self) -> Acceptance | None:
         return None if self.objection else self.stored.entry.accepted.get(label(self.backend))
-
-
-def remarks_on(stored: Stored, failure: Failure, contracts: Mapping[str, Sequence[Contract]]) -> tuple[str, ...]:
-    """The kernel's own defaults that the failing call relied on."""
-    call = stored.entry.case.calls[failure.call]
-    return tuple(
-        remark for name, remark in own_defaults(call.op, contracts.get(call.op, ())).items() if name not in call.args
-    )
 
 
 def own_defaults(op: str, contracts: Sequence[Contract]) -> dict[str, str]:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from opsieve.case import Operand
 from opsieve.case.dtypes import (
     FLOAT32,
     FLOAT64,
     INDICES,
-    Operand,
     cast,
     comparable,
     finfo,

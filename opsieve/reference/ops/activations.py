@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from opsieve.case import Array, DType, Scalar
 from opsieve.case.dtypes import (
     BOOL,
     FLOAT32,
@@ -14,9 +15,6 @@ from opsieve.case.dtypes import (
     INT8,
     NUMBERS,
     UINT8,
-    Array,
-    DType,
-    Scalar,
     floating,
     is_float,
     limits,

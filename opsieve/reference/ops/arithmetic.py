@@ -2,21 +2,8 @@
 
 import numpy as np
 
-from opsieve.case.dtypes import (
-    BOOL,
-    FLOATS,
-    INT64,
-    NUMBERS,
-    Array,
-    DType,
-    Operand,
-    Scalar,
-    cast,
-    is_float,
-    limits,
-    result_type,
-    widened,
-)
+from opsieve.case import Array, DType, Operand, Scalar
+from opsieve.case.dtypes import BOOL, FLOATS, INT64, NUMBERS, cast, is_float, limits, result_type, widened
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, factor, real
 from opsieve.reference.op import Is, op

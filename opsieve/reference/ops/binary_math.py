@@ -2,14 +2,13 @@
 
 import numpy as np
 
+from opsieve.case import Array, Operand
 from opsieve.case.dtypes import (
     BOOL,
     FLOAT32,
     FLOATS,
     INT64,
     NUMBERS,
-    Array,
-    Operand,
     cast,
     floating,
     is_float,

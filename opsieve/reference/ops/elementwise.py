@@ -4,19 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from opsieve.case.dtypes import (
-    BOOL,
-    FLOATS,
-    NUMBERS,
-    Array,
-    DType,
-    Operand,
-    Scalar,
-    cast,
-    floating,
-    is_float,
-    result_type,
-)
+from opsieve.case import Array, DType, Operand, Scalar
+from opsieve.case.dtypes import BOOL, FLOATS, NUMBERS, cast, floating, is_float, result_type
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, choose, converted, factor, real
 from opsieve.reference.op import Is, op

@@ -4,19 +4,8 @@ import math
 
 import numpy as np
 
-from opsieve.case import Shape
-from opsieve.case.dtypes import (
-    INT64,
-    NUMBERS,
-    Array,
-    DType,
-    Scalar,
-    cast,
-    is_float,
-    is_narrow,
-    limits,
-    widened,
-)
+from opsieve.case import Array, DType, Scalar, Shape
+from opsieve.case.dtypes import INT64, NUMBERS, cast, is_float, is_narrow, limits, widened
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, factor, real
 from opsieve.reference.bounds.sums import Bilinear, dot

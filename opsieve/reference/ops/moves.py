@@ -6,22 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opsieve.case import Shape
-from opsieve.case.dtypes import (
-    BOOL,
-    INT64,
-    INTEGERS,
-    UINT8,
-    Array,
-    DType,
-    Operand,
-    Scalar,
-    cast,
-    finfo,
-    is_float,
-    is_narrow,
-    limits,
-)
+from opsieve.case import Array, DType, Operand, Scalar, Shape
+from opsieve.case.dtypes import BOOL, INT64, INTEGERS, UINT8, cast, finfo, is_float, is_narrow, limits
 from opsieve.errors import require
 from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real, choose, converted, real

@@ -51,10 +51,7 @@ def searchsorted(
     dtype = dtypes.result_type(sorted_sequence, input)
     require(dtype != BOOL, "bools cannot be searched")
     if sorter is not None:
-        require(
-            sorter.dtype == INT64 and sorter.shape == sorted_sequence.shape,
-            "the sorter must match the sequence",
-        )
+        require(sorter.dtype == INT64 and sorter.shape == sorted_sequence.shape, "the sorter must match the sequence")
         require((np.sort(sorter) == np.arange(length)).all(), "the sorter is not a permutation")
         sorted_sequence = np.take_along_axis(sorted_sequence, sorter, -1)
     sequence, values = comparable(cast(sorted_sequence, dtype)), comparable(cast(input, dtype))
@@ -95,13 +92,7 @@ def torch_multinomial(torch: Any, prob: Any, uniform_sample: Any, sample_indices
     return picked.clamp(max=prob.shape[1] - 1).to(dtype or torch.int64)
 
 
-@op(
-    sample_multinomial,
-    dtypes=FLOATS,
-    aten=[],
-    auxiliary=["sample_indices", "dtype"],
-    composed=torch_multinomial,
-)
+@op(sample_multinomial, dtypes=FLOATS, aten=[], auxiliary=["sample_indices", "dtype"], composed=torch_multinomial)
 def multinomial_from_uniform(
     prob: Array, uniform_sample: Array, sample_indices: Array, dtype: DType = INT64
 ) -> Between:

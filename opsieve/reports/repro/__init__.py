@@ -72,11 +72,8 @@ class _Script:
         if len({contract.called.arrays for _, contract in self._kernels}) > 1:
             raise UsageError(f"the kernels of {executor.backend} for this case take different array libraries")
         self._oracles = [] if self._case.is_huge or self._is_invalid else oracles(self._case, self._rules)
-        self._sources = (
-            []
-            if self._contract.called.route and is_built_in(executor.backend)
-            else [_import(executor.backend, self._case.calls)]
-        )
+        is_standalone = self._contract.called.route and is_built_in(executor.backend)
+        self._sources = [] if is_standalone else [_import(executor.backend, self._case.calls)]
 
     def text(self) -> str:
         settings, targets = self._entry.settings, list(filter(None, map(destination, self._case.calls)))
@@ -104,14 +101,8 @@ class _Script:
         library = library_named(self._contract.called.arrays).script.format(
             device=self._contract.called.device or "cpu", limits=settings.limits, sanitize=sanitize
         )
-        parts = [
-            HEAD + library,
-            *self._sources,
-            CHECK + OUTSIDE * bool(targets) + helpers,
-            *lines,
-            'print("right")',
-            "",
-        ]
+        checks = CHECK + OUTSIDE * bool(targets) + helpers
+        parts = [HEAD + library, *self._sources, checks, *lines, 'print("right")', ""]
         return "\n".join(parts).replace("\n\n\n", "\n\n")
 
     def _memory_checks(self) -> tuple[str, list[str]]:
@@ -136,9 +127,8 @@ class _Script:
             texts = self._printer.arguments(contract.called.complete(op, call))
             held = f"[{', '.join(f'host({self._printer.argument(result)}).tobytes()' for result in call.results)}]"
             yield from [f"held = {held}"] * bool(call.results)
-            yield from self._checked(
-                place, show_call(_callee(self._executor.backend, op, number), *contract.called.split(op, texts))
-            )
+            text = show_call(_callee(self._executor.backend, op, number), *contract.called.split(op, texts))
+            yield from self._checked(place, text)
             yield from [f"if held != {held}:", '    sys.exit("an input was changed")'] * bool(call.results)
 
     def _by_program(self) -> Iterator[str]:
@@ -158,9 +148,7 @@ class _Script:
             if len(part.calls) > 1:
                 yield from self._whole(start, part, text)
             else:
-                is_single = (
-                    self._oracles and not self._oracles[start].context.several and not destination(part.calls[0])
-                )
+                is_single = self._oracles and not (self._oracles[start].context.several or destination(part.calls[0]))
                 yield from self._checked(start, text + "[0]" * bool(is_single))
 
     def _checked(self, place: int, text: str) -> Iterator[str]:
@@ -197,9 +185,8 @@ def _under_conditions(lines: list[str], entry: Entry, failure: Failure | None, c
     """Within the trial that showed the failure, and as often as a flaky one needs."""
     heads = []
     if (finding := entry.finding) and Trait.FLAKY in finding.cause.needs:
-        heads.append(
-            f"for attempt in range({min(max(math.ceil(30 / finding.rate), 100), 5000)}):  # not every run fails"
-        )
+        attempts = min(max(math.ceil(30 / finding.rate), 100), 5000)
+        heads.append(f"for attempt in range({attempts}):  # not every run fails")
     if failure and failure.trial and contract.called.instrumentation and not contract.called.route:
         heads.append(f"with {contract.called.instrumentation.script(failure.trial)}:")
     for head in reversed(heads):

@@ -15,7 +15,7 @@ OFFERED = CATALOGUE
 _TVM = {"tvm": "apache-tvm"}
 NEEDS = {"": _TVM, "opencl": _TVM, "webgpu": _TVM | {"wgpu": "wgpu"}, "cuda": _TVM}
 
-_SCOPES = {
+_CONTRACTS = {
     "opencl": Contract().calling(instrumentation=OpenCLInstrumentation(), offloads=True),
     # WGSL may flush subnormals and assume that all values are finite: https://www.w3.org/TR/WGSL/#floating-point-evaluation
     "webgpu": Contract(computes=Rules("relaxed", flush=True), called=Calling(offloads=True)).taking(
@@ -54,10 +54,9 @@ def routes(variant: str) -> list[Route]:
     device = steps.VERSION + _device(variant)
     declines = rf"\A(?!.*({_OWN_DOING}))(?s:.*?)({exporting.DECLINES}|{_DECLINES}|{_TOO_WIDE})"
     route = partial(Route, device, declines=declines, runs=variant != "cuda")
-    contract = _SCOPES.get(variant, Contract()).taking(contiguous=True)
-    in_relax = contract.taking(
-        dtypes=contract.takes.dtypes - _NOT_IN_RELAX, absent=relax_ops.ABSENT, mixed_dtypes=False
-    )
+    contract = _CONTRACTS.get(variant, Contract()).taking(contiguous=True)
+    dtypes_in_relax = contract.takes.dtypes - _NOT_IN_RELAX
+    in_relax = contract.taking(dtypes=dtypes_in_relax, absent=relax_ops.ABSENT, mixed_dtypes=False)
     exported = [
         route(
             contract.calling(route=name, symbolic=symbolic),

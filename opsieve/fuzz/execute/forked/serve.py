@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import time
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
@@ -14,10 +15,10 @@ from opsieve.errors import UsageError
 from opsieve.fuzz.execute import memory
 from opsieve.fuzz.execute.forked.host import HostEnded, RemoteRunner
 from opsieve.fuzz.execute.forked.link import Link
-from opsieve.fuzz.execute.forked.worker import declare_ops
 from opsieve.fuzz.execute.heartbeat import Heartbeat
 from opsieve.fuzz.execute.judging import progress_on
 from opsieve.fuzz.judge.verdict import Side
+from opsieve.reference.op import OPS
 
 _TRIMMED_EVERY = 5.0  # seconds
 
@@ -27,6 +28,13 @@ class Hello(NamedTuple):
     device: str
     declared_ops: bytes
     sources: Mapping[str, str]
+
+
+def declare_ops(backend: str, pickled: bytes) -> None:
+    try:
+        OPS.update(pickle.loads(pickled))
+    except Exception as error:
+        raise UsageError(f"the ops that {backend} declares cannot be loaded: {error!r}") from None
 
 
 def serve(connection_descriptor: int, heartbeat_descriptor: int, link_descriptor: int) -> None:

@@ -3,7 +3,6 @@
 A worker is two processes. The judge draws and judges cases, and the host runs the backend.
 """
 
-import pickle
 import socket
 import time
 from collections import Counter, deque
@@ -21,10 +20,9 @@ from opsieve.fuzz.execute.executor import Deadline, Executor, Listed, OutOfTime,
 from opsieve.fuzz.execute.forked.blame import Lost, blame
 from opsieve.fuzz.execute.forked.fork_server import ForkServer
 from opsieve.fuzz.execute.forked.host import Start
-from opsieve.fuzz.execute.forked.serve import Hello
+from opsieve.fuzz.execute.forked.serve import Hello, declare_ops
 from opsieve.fuzz.execute.judging import Options
 from opsieve.fuzz.judge.verdict import EXHAUSTED, Failure, Side, Verdict
-from opsieve.reference.ops import OPS
 
 T = TypeVar("T")
 
@@ -181,9 +179,8 @@ class Worker(Executor):
                     raise EOFError
                 running = self._heartbeat.side == Side.BACKEND and self._heartbeat.stage in ("", "run")
                 self.deadline.check()
-                allowed = (timeout if running else max(timeout, _PATIENCE)) * (
-                    1 + self._heartbeat.large // _TIMED_ELEMENTS
-                )
+                allowed = timeout if running else max(timeout, _PATIENCE)
+                allowed *= 1 + self._heartbeat.large // _TIMED_ELEMENTS
                 room = self.cap if self._heartbeat.large else self._ordinary_growth * (1 if running else 2)
                 if self._growth() > room:
                     self.stop()
@@ -208,10 +205,3 @@ def greet(executor: Executor, hello: Hello) -> None:
         if executor.sources.setdefault(name, digest) != digest:
             raise UsageError(f"{name} changed during the run, and two versions of {executor.backend} are not mixed")
     declare_ops(executor.backend, hello.declared_ops)
-
-
-def declare_ops(backend: str, pickled: bytes) -> None:
-    try:
-        OPS.update(pickle.loads(pickled))
-    except Exception as error:
-        raise UsageError(f"the ops that {backend} declares cannot be loaded: {error!r}") from None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opsieve.backends.contract import Contract
+from opsieve.backends.contract import Contract, on_route
 from opsieve.case import Case, dtypes
 from opsieve.corpus.causes import Cause, Feature, Features, Severity, Trait, in_words
 from opsieve.corpus.entry import Entry, Error, Facts, Finding, Settings, Variation
@@ -89,15 +89,8 @@ class Diagnoser:
         contracts = executor.contracts.get(self._op, [])
         self._routes = list(dict.fromkeys(contract.called.route for contract in contracts))
         self._given = frozenset[Feature]() if failure.route else _given(self._op, tuple(contracts))
-        lengths = sorted(
-            {
-                n
-                for contract in contracts
-                for extents in contract.takes.extents
-                if not extents.argument
-                for n in extents.allowed[:12]
-            }
-        )
+        pins = (pin for contract in contracts for pin in contract.takes.extents if not pin.argument)
+        lengths = sorted({length for pin in pins for length in pin.allowed[:12]})
         self.search = Search(case, self._fails, features.of_case, self._fitted, lengths, self._rescue)
 
     @property
@@ -134,14 +127,8 @@ class Diagnoser:
                 reduce(self.search, frugal=bool(self._failure.route))
             self._take_plainer_route()
             best = self.search.best
-            runs = (
-                0
-                if self._is_expensive(best)
-                else _STEADY_RUNS
-                if best.elements <= _DESCALED and not self.is_afresh
-                else REPEATS
-            )
-            if runs and (self.is_flaky or not all(self._run(best) for _ in range(runs))):
+            runs = _STEADY_RUNS if best.elements <= _DESCALED and not self.is_afresh else REPEATS
+            if not self._is_expensive(best) and (self.is_flaky or not all(self._run(best) for _ in range(runs))):
                 self._measure_rate(best)
             return self._confirmed(self._needs(), complete=True)
         except OutOfTime:
@@ -163,9 +150,8 @@ class Diagnoser:
             if not (self.is_flaky or self.is_afresh or self._is_expensive(diagnosis.case)):
                 known = Known.of(replace(entry, finding=finding))
                 alike = [other for other in taken.failures if known.explains(other)] if taken else []
-                finding = replace(
-                    finding, declaration=advice.declaration(self._executor, self._settings, diagnosis, alike, taken)
-                )
+                declaration = advice.declaration(self._executor, self._settings, diagnosis, alike, taken)
+                finding = replace(finding, declaration=declaration)
         return replace(entry, finding=finding)
 
     def ablate(self, diagnosis: Diagnosis) -> tuple[Facts, dict[Variation, Symptom | None]]:
@@ -286,9 +272,8 @@ class Diagnoser:
             return needs
         # float32 is where minimizing heads, so being there says nothing until integers have been tried.
         with np.errstate(all="ignore"):
-            cases = (
-                [] if self._is_expensive(best) else [c for d in dtypes.INDICES for c in variations.in_dtype(best, d)]
-            )
+            among = () if self._is_expensive(best) else dtypes.INDICES
+            cases = [case for dtype in among for case in variations.in_dtype(best, dtype)]
         outcomes = {self._judge(case).outcome for case in cases if not invalidity(case)}
         only_floats = "passed" in outcomes and "failed" not in outcomes
         return features.shape_needs(best) - self._given | ({Trait.FLOATS} if only_floats else set())
@@ -299,17 +284,14 @@ class Diagnoser:
             raise OutOfTime
         calls = []
         for call in case.calls:
-            op, contracts = ops.named(call.op), self._executor.contracts.get(call.op, ())
-            contracts = [contract for contract in contracts if contract.called.route == self._settings.route]
-            taken = (
-                (contract, fixed)
-                for contract in contracts
-                if contract.takes.holds(op, fixed := contract.takes.with_fixed(op, call))
+            op, contracts = (
+                ops.named(call.op),
+                on_route(self._settings.route, self._executor.contracts.get(call.op, ())),
             )
-            contract, fixed = next(taken, (None, call))
-            if not contract or (not contract.takes.broadcast and Trait.BROADCASTING in features.of_case(case)):
+            takes = next((c.takes for c in contracts if c.takes.holds(op, c.takes.with_fixed(op, call))), None)
+            if not takes or (not takes.broadcast and Trait.BROADCASTING in features.of_case(case)):
                 return None
-            calls.append(fixed)
+            calls.append(takes.with_fixed(op, call))
         return case if all(a is b for a, b in zip(calls, case.calls, strict=True)) else Case(tuple(calls))
 
     def _judge(self, case: Case) -> Verdict:
