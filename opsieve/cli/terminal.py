@@ -41,16 +41,9 @@ def _is_urgent(reported: Reported) -> bool:
 def _show_ranking(report: Report) -> None:
     """A line for each finding. An accepted case of a replay has had its own."""
     for each in outline.new(report) if report.seed is None else report.in_order:
-        parts = (
-            "accepted" * bool(each.acceptance),
-            outline.spoiled(report, each),
-            wording.error_size(each.failure.error),
-        )
-        say(
-            f"{each.severity!s:8}{each.stored.id} on {each.backend}: {'; '.join(filter(None, parts))}".removesuffix(
-                ": "
-            )
-        )
+        size = wording.error_size(each.failure.error)
+        about = "; ".join(filter(None, ["accepted" * bool(each.acceptance), outline.spoiled(report, each), size]))
+        say(f"{each.severity!s:8}{each.stored.id} on {each.backend}: {about}".removesuffix(": "))
 
 
 def show_summary(report: Report) -> None:
@@ -63,15 +56,9 @@ def show_summary(report: Report) -> None:
         show_finding(reported)
     if report.total():
         columns = [*COLUMNS, *filter(report.total, RARE_COLUMNS)]
-        rows = [
-            [
-                op,
-                *(f"{counts[column]:,}" for column in columns),
-                f"{counts['unjudged'] / (counts['elements'] or 1):.2%}",
-            ]
-            for op, counts in sorted(report.counts.items())
-        ]
-        numeric = [*columns, "unjudged"]
+        numeric, by_op = [*columns, "unjudged"], sorted(report.counts.items())
+        shares = {op: counts["unjudged"] / (counts["elements"] or 1) for op, counts in by_op}
+        rows = [[op, *(f"{counts[column]:,}" for column in columns), f"{shares[op]:.2%}"] for op, counts in by_op]
         table(["op", *numeric], rows, numeric)
     for warning in outline.warnings(report):
         say(warning, "yellow")
@@ -80,15 +67,11 @@ def show_summary(report: Report) -> None:
     for stored, backend in report.now_passing:
         say(f"{stored.id} is accepted but now passes on {backend}; `opsieve corpus accept --revoke` ends that", "green")
     _show_ranking(report)
-    new = sum(not finding.acceptance for finding in report.findings)
-    accepted = len(report.findings) - new
-    say(
-        f"{'Interrupted after ' * report.interrupted}{report.total():,} cases in {report.seconds:.1f} s: "
-        f"{new or 'no'} finding{'s' * (new != 1)}{f', {accepted} accepted' * bool(accepted)}"
-        + f", {wording.counted(len(report.untested), 'op')} untested"
-        * bool(report.untested),
-        "bold red" if report.status else "bold green",
-    )
+    new, accepted, untested = len(outline.new(report)), len(outline.accepted(report)), len(report.untested)
+    found = f"{new or 'no'} finding{'s' * (new != 1)}" + f", {accepted} accepted" * bool(accepted)
+    found += f", {wording.counted(untested, 'op')} untested" * bool(untested)
+    line = f"{'Interrupted after ' * report.interrupted}{report.total():,} cases in {report.seconds:.1f} s: {found}"
+    say(line, "bold red" if report.status else "bold green")
     for problem in report.problems:
         complain(problem)
     if report.status == 2 and not report.problems:
@@ -131,9 +114,7 @@ class Display:
 
     @property
     def _line(self) -> str:
-        waiting = [
-            reported for reported in list(self._report.findings) if not (_is_urgent(reported) or reported.acceptance)
-        ]
+        waiting = [each for each in list(self._report.findings) if not (_is_urgent(each) or each.acceptance)]
         line = f"{wording.counted(self._report.total(), 'case')}, {self._report.total('failed'):,} failed"
         return f"{line} ({wording.counted(len(waiting), 'lesser finding')}, shown at the end)" if waiting else line
 

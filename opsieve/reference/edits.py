@@ -13,12 +13,8 @@ from opsieve.reference.oracle import invalidity, oracles
 
 def index_tensors(case: Case) -> list[Tensor]:
     """Those that hold indices or masks, not data."""
-    return [
-        leaf
-        for call in case.calls
-        for name, leaf in call.leaves()
-        if isinstance(leaf, Tensor) and name in ops.named(call.op).auxiliary
-    ]
+    given = (leaf for call in case.calls for name, leaf in call.leaves() if name in ops.named(call.op).auxiliary)
+    return [leaf for leaf in given if isinstance(leaf, Tensor)]
 
 
 def data_storages(case: Case) -> list[Storage]:

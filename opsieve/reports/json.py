@@ -10,14 +10,7 @@ from opsieve.fuzz.campaign.report import COLUMNS, RARE_COLUMNS, Report
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.reports import wording
 
-_COLUMNS = (
-    *COLUMNS,
-    *RARE_COLUMNS,
-    "excused",
-    "on_host",
-    "elements",
-    "unjudged",
-)  # the last two count elements, not cases
+_COLUMNS = (*COLUMNS, *RARE_COLUMNS, "excused", "on_host", "elements", "unjudged")  # the last two count elements
 
 
 def render(report: Report) -> str:

@@ -70,9 +70,8 @@ def _replayed(report: Report) -> Iterator[_Test]:
     now_passing = {(stored.path, backend) for stored, backend in report.now_passing}
     ids = Counter((stored.id, backend) for stored, backend, *_ in report.replayed)
     places = {key: place for place, key in enumerate(findings)}  # the worst first, and then the cases that passed
-    for stored, backend, outcome, reason in sorted(
-        report.replayed, key=lambda r: places.get((r[0].path, r[1]), len(places))
-    ):
+    replayed = sorted(report.replayed, key=lambda each: places.get((each[0].path, each[1]), len(places)))
+    for stored, backend, outcome, reason in replayed:
         name = stored.id if ids[stored.id, backend] == 1 else str(stored.path)  # CI servers merge tests of one name
         if reported := findings.get((stored.path, backend)):
             yield _finding(report, reported, name)
@@ -85,10 +84,8 @@ def _replayed(report: Report) -> Iterator[_Test]:
 
 
 def _finding(report: Report, reported: Reported, name: str) -> _Test:
-    text, message = (
-        outline.account(report, reported),
-        f"{reported.severity}: {reported.failure.message.splitlines()[0]}",
-    )
+    text = outline.account(report, reported)
+    message = f"{reported.severity}: {reported.failure.message.splitlines()[0]}"
     if acceptance := reported.acceptance:
         return _Test(reported.backend, name, "skipped", f"accepted: {acceptance.reason}", text)
     if not report.fails(reported):

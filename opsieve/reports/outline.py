@@ -53,14 +53,10 @@ def severities(findings: Sequence[Reported]) -> str:
 
 def spoiled(report: Report, reported: Reported) -> str:
     """Empty in a replay, where each finding is one case."""
+    if report.seed is None:
+        return ""
     count = report.spoiled[reported.key]
-    return (
-        ""
-        if report.seed is None
-        else f"spoiled {counted(count, 'case')}"
-        if count
-        else "met only while examining others"
-    )
+    return f"spoiled {counted(count, 'case')}" if count else "met only while examining others"
 
 
 def figures(report: Report) -> list[str]:
@@ -97,9 +93,8 @@ def warnings(report: Report) -> Iterator[str]:
         if report.seed is not None and (backend, op) not in named and 2 * sum(left_out.values()) > total.total():
             how = f"{sum(left_out.values()):,} of {total.total():,} cases were {' or '.join(left_out)}"
             yield f"{op} on {backend} was mostly not tested: {how}: {tally.reason}".removesuffix(": ")
-    if excused := [
-        f"{op} ({counts['excused']:,})" for op, counts in sorted(report.counts.items()) if counts["excused"]
-    ]:
+    excused = [f"{op} ({counts['excused']:,})" for op, counts in sorted(report.counts.items()) if counts["excused"]]
+    if excused:
         yield f"cases that the reference rejects, excused because torch does the very same: {', '.join(excused)}"
     for op, counts in sorted(report.counts.items()):
         if counts["on_host"]:

@@ -83,13 +83,8 @@ def plainer_tensors(case: Case) -> Iterator[Case]:
     for place, storage in enumerate(storages):
         wide = cast(storage.data, FLOAT64)
         tamed = np.nan_to_num(wide).clip(-LARGE, LARGE)
-        plain = [
-            np.zeros(storage.size),
-            *(fill(storage.size, place) for fill in _FILLS[:3]),
-            abs(wide),
-            tamed,
-            np.rint(wide),
-        ]
+        fills = [fill(storage.size, place) for fill in _FILLS[:3]]
+        plain = [np.zeros(storage.size), *fills, abs(wide), tamed, np.rint(wide)]
         yield from (with_contents(case, {storage: cast(values, storage.dtype)}) for values in plain)
     extents = {extent for tensor in case.tensors for extent in tensor.shape if extent}
     for storage in dict.fromkeys(tensor.storage for tensor in index_tensors(case)):

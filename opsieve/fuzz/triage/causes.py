@@ -85,13 +85,8 @@ class Known:
         needs, others = self.cause.needs - named, cause.needs - named
         alike = needs == others or (features.is_distinctive(needs) and needs < others)
         apart = self._is_past(symptom) or (self.spares(symptom.case) if needs == others else self.rules_out(symptom))
-        return (
-            self.cause.signature == cause.signature
-            and self._reaches(cause.severity or Severity.WRONG)
-            and (Trait.REGRESSION in needs) == (Trait.REGRESSION in others)
-            and alike
-            and not apart
-        )
+        is_one_kind = self.cause.signature == cause.signature and Trait.REGRESSION not in needs ^ others
+        return is_one_kind and self._reaches(cause.severity or Severity.WRONG) and alike and not apart
 
     def spares(self, case: Case) -> bool:
         """Whether it leaves the case's dtype alone. A bool, or a result's dtype, is too often right by chance."""

@@ -56,14 +56,11 @@ def free_axes(call: Call) -> list[FreeAxis]:
         return []
     tensors = {name: value for name, value in call.args.items() if isinstance(value, Tensor)}
     shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors.values()))
-    return [
-        FreeAxis(
-            len(shape) + back,
-            shape[back],
-            {name: back for name, t in tensors.items() if t.ndim >= -back and t.shape[back] == shape[back]},
-        )
-        for back in range(-len(shape), 0)
-    ]
+
+    def along(back: int) -> dict[str, int]:
+        return {name: back for name, t in tensors.items() if t.ndim >= -back and t.shape[back] == shape[back]}
+
+    return [FreeAxis(len(shape) + back, shape[back], along(back)) for back in range(-len(shape), 0)]
 
 
 def _of_input(call: Call, axis: int, output: int) -> FreeAxis:

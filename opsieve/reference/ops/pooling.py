@@ -123,7 +123,7 @@ def _outer(counts: Sequence[Array]) -> Array:
     return functools.reduce(np.multiply.outer, (sides[:1] if (sides == sides[:1]).all() else sides for sides in counts))
 
 
-def _sample_adaptive_avg_pool(rank: int, g: Sampler) -> Args:
+def _sample_adaptive(rank: int, g: Sampler) -> Args:
     batch, channels, extents = draw_image(g, rank)
     shape = (*batch, channels, *extents)
 
@@ -212,25 +212,15 @@ def _max_pool(
     return values, AnyMaximum(np.take_along_axis(places, tied.argmax(0)[None], 0)[0], places, tied)
 
 
+def _declare(name: str, rank: int, sample: Any, reference: Any, properties: Is, **details: Any) -> None:
+    op(partial(sample, rank), properties, name=f"{name}{rank}d", home="F", **details)(partial(reference, rank))
+
+
 for _rank in (2, 3):
-    op(partial(_sample_avg_pool, _rank), Is.ADDING, name=f"avg_pool{_rank}d", dtypes=AVERAGED[_rank], home="F")(
-        partial(_avg_pool, _rank)
-    )
+    _declare("avg_pool", _rank, _sample_avg_pool, _avg_pool, Is.ADDING, dtypes=AVERAGED[_rank])
 
 for _rank in (1, 2, 3):
-    op(
-        partial(_sample_adaptive_avg_pool, _rank),
-        Is.ADDING,
-        home="F",
-        name=f"adaptive_avg_pool{_rank}d",
-        dtypes=FLOATS,
-        aten=["adaptive_avg_pool1d" if _rank == 1 else f"_adaptive_avg_pool{_rank}d"],
-    )(partial(_adaptive_avg_pool, _rank))
-    op(
-        partial(_sample_max_pool, _rank),
-        Is.PICKING,
-        home="F",
-        name=f"max_pool{_rank}d",
-        dtypes=FLOATS if _rank == 1 else NUMBERS,
-        aten=[] if _rank == 1 else [f"max_pool{_rank}d_with_indices"],
-    )(partial(_max_pool, _rank))
+    _aten = ["adaptive_avg_pool1d" if _rank == 1 else f"_adaptive_avg_pool{_rank}d"]
+    _declare("adaptive_avg_pool", _rank, _sample_adaptive, _adaptive_avg_pool, Is.ADDING, dtypes=FLOATS, aten=_aten)
+    _aten, _dtypes = ([], FLOATS) if _rank == 1 else ([f"max_pool{_rank}d_with_indices"], NUMBERS)
+    _declare("max_pool", _rank, _sample_max_pool, _max_pool, Is.PICKING, dtypes=_dtypes, aten=_aten)

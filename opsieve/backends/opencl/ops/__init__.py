@@ -11,10 +11,12 @@ from opsieve.backends.kernel import Kernel
 from opsieve.backends.opencl.arrays import OpenCLArrays
 from opsieve.backends.opencl.ops.maps import assign
 from opsieve.backends.opencl.tensor import Tensor
+from opsieve.reference.op import CATALOGUE
 from opsieve.reference.ops import IN_PLACE, OPS, every_op
 
 _FAMILIES = [importlib.import_module(f"{__name__}.{family.name}") for family in pkgutil.iter_modules(__path__)]
-FUNCTIONS = {name: getattr(family, name) for family in _FAMILIES for name in family.__all__}
+# A function that has an op's name is that op's kernel.
+FUNCTIONS = {name: value for family in _FAMILIES for name, value in vars(family).items() if name in CATALOGUE}
 
 
 def _writing(function: Callable[..., Tensor], in_place: bool) -> Callable[..., Tensor]:

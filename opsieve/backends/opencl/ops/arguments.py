@@ -8,8 +8,6 @@ from opsieve.backends.opencl.plan import described, fitted, working
 from opsieve.backends.opencl.tensor import Tensor
 from opsieve.case import DType
 
-__all__: list[str] = []
-
 
 def scalar(value: float, dtype: DType) -> Any:
     """The argument for a parameter of type T."""

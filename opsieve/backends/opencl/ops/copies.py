@@ -9,8 +9,6 @@ from opsieve.backends.opencl.tensor import MAX_RANK, Tensor, empty
 from opsieve.case import dense_strides
 from opsieve.case.dtypes import INT64
 
-__all__ = ["cat", "copy", "pad", "repeat", "roll", "select_scatter", "slice_scatter", "stack", "tril", "triu"]
-
 
 def copy(input: Tensor, src: Tensor) -> Tensor:
     return assign(empty(input.shape, input.dtype), src)

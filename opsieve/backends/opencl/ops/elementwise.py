@@ -55,7 +55,7 @@ logical_and, logical_or, logical_xor = (_binary(name, lambda *_: BOOL) for name 
 eq, ne, lt, le, gt, ge = map(_relation, ("eq", "ne", "lt", "le", "gt", "ge"))
 
 
-def copy(input: Tensor, dtype: DType) -> Tensor:
+def copied(input: Tensor, dtype: DType) -> Tensor:
     return assign(empty(input.shape, dtype), input)
 
 

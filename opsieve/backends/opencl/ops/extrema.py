@@ -3,8 +3,6 @@ from opsieve.backends.opencl.ops.folds import Dims, axes, entries, reduce_into, 
 from opsieve.backends.opencl.plan import along
 from opsieve.backends.opencl.tensor import Tensor, empty
 
-__all__ = ["amax", "amin", "argmax", "argmin", "cummax", "cummin", "max", "min"]
-
 Picked = Tensor | tuple[Tensor, Tensor]
 
 

@@ -7,8 +7,6 @@ from opsieve.backends.opencl.plan import promoted
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case.dtypes import FLOAT32, INT64, DType
 
-__all__ = ["arange", "fill", "full", "full_like", "masked_fill", "scalar_tensor"]
-
 
 def arange(start: float, end: float | None = None, step: float = 1, dtype: DType | None = None) -> Tensor:
     if end is None:

@@ -10,8 +10,6 @@ from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, empty
 from opsieve.case import Shape
 from opsieve.case.dtypes import INT64, DType
 
-__all__: list[str] = []
-
 _KERNELS = {name: Kernels(f"{name}.cl") for name in ("reduce", "scan")}
 _PER_LANE = 16  # elements that a lane combines by itself
 

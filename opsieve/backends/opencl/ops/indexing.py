@@ -5,27 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsieve.backends.opencl.ops.elementwise import copy, div, mul
+from opsieve.backends.opencl.ops.elementwise import copied, div, mul
 from opsieve.backends.opencl.ops.reductions import scan
 from opsieve.backends.opencl.plan import Kernels, described, need, on_device, working
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case import Shape
 from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, INT64, UINT8, DType
-
-__all__ = [
-    "embedding",
-    "embedding_bag",
-    "gather",
-    "index",
-    "index_add",
-    "index_put",
-    "index_select",
-    "masked_scatter",
-    "nonzero",
-    "scatter",
-    "scatter_add",
-    "scatter_reduce",
-]
 
 _POSITIONS, _GATHER, _SCATTER = Kernels("positions.cl"), Kernels("gather.cl"), Kernels("scatter.cl")
 _PER_LANE = 32  # elements of a mask that share one count
@@ -47,7 +32,7 @@ def filled(shape: Sequence[int], value: float, dtype: DType) -> Tensor:
 
 
 def converted(tensor: Tensor, dtype: DType) -> Tensor:
-    return tensor if tensor.dtype == dtype else copy(tensor, dtype)
+    return tensor if tensor.dtype == dtype else copied(tensor, dtype)
 
 
 def _read(selection: Selection) -> Tensor:
@@ -142,21 +127,21 @@ def gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) ->
 
 
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
-    out = copy(input, working(input.dtype))
+    out = copied(input, working(input.dtype))
     selection = _subscripted(out, indices)
     write(selection, values.expand(selection.view.shape), "sum" if accumulate else "replace")
     return converted(out, input.dtype)
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    out = copy(input.expand(np.broadcast_shapes(input.shape, mask.shape)), working(input.dtype))
+    out = copied(input.expand(np.broadcast_shapes(input.shape, mask.shape)), working(input.dtype))
     positions = _coordinates(mask.expand(out.shape), (out.size,))
     write(Selection(out.view(positions.shape, (0, 0), 0), positions), source, "replace")
     return converted(out, input.dtype)
 
 
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
-    out = copy(input, working(input.dtype))
+    out = copied(input, working(input.dtype))
     if alpha != 1:
         source = mul(converted(source, out.dtype), filled((), alpha, input.dtype))
     write(_slices(out, dim, index), source, "sum")
@@ -165,7 +150,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: flo
 
 def _scattered(input: Tensor, dim: int, index: Tensor, src: Tensor | float, how: str, include_self: bool) -> Tensor:
     """The result in its working type."""
-    out = copy(input, working(input.dtype))
+    out = copied(input, working(input.dtype))
     if not index.size:
         return out
     selection = _elements(out, dim, index)

@@ -8,8 +8,6 @@ from opsieve.backends.opencl.plan import Kernels, along, described, group_size
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case import Shape
 
-__all__ = ["addmm", "bmm", "cdist", "linear", "matmul", "mm", "pdist"]
-
 _KERNELS = Kernels("matmul.cl")
 
 

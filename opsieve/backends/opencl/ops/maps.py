@@ -10,8 +10,6 @@ from opsieve.backends.opencl.plan import Kernels, described, on_device, promoted
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, empty
 from opsieve.case.dtypes import BOOL, FLOATS, INT64, INTEGERS, DType
 
-__all__ = []
-
 Operand = Tensor | float
 
 MAP, REMAP, _FUNCTIONS = Kernels("map.cl"), Kernels("remap.cl"), Kernels("functions.cl")

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsieve.backends.opencl.ops.arguments import optional, scalar
-from opsieve.backends.opencl.ops.elementwise import copy
+from opsieve.backends.opencl.ops.elementwise import copied
 from opsieve.backends.opencl.plan import Kernels, along, described, team_width, working
 from opsieve.backends.opencl.tensor import Tensor, empty
-
-__all__ = ["batch_norm", "group_norm", "layer_norm", "rms_norm"]
 
 _KERNELS = Kernels("norm.cl")
 
@@ -74,6 +72,6 @@ def batch_norm(
 ) -> Tensor:
     out, over = empty(input.shape, input.dtype), [0, *range(2, input.ndim)]
     x, weight, bias = along(input, over), _leading(weight, input.ndim), _leading(bias, input.ndim)
-    statistics = [given and copy(given, working(input.dtype)) for given in (running_mean, running_var)]
+    statistics = [given and copied(given, working(input.dtype)) for given in (running_mean, running_var)]
     _normalize(along(out, over), x, math.prod(x.shape[1:]), weight, bias, eps, statistics)
     return out

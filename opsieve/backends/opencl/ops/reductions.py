@@ -3,8 +3,6 @@ from opsieve.backends.opencl.plan import along, working
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, INT64, UINT8, DType
 
-__all__ = ["any", "cumprod", "cumsum", "logsumexp", "mean", "prod", "std", "sum", "var"]
-
 
 def _reduce(
     fold: str, input: Tensor, dim: Dims, keepdim: bool, dtype: DType, centres: Tensor | None = None, less: float = 0

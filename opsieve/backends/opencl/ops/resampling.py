@@ -10,8 +10,6 @@ from opsieve.backends.opencl.plan import Kernels, along, described, working
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case.dtypes import FLOAT32, FLOATS
 
-__all__ = ["grid_sample", "interpolate"]
-
 _KERNELS = Kernels("resample.cl")
 _RADII = {"nearest": 0, "nearest-exact": 0, "linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2, "lanczos": 3}
 

@@ -3,8 +3,6 @@ from opsieve.backends.opencl.plan import Kernels, described, on_device, promoted
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, empty
 from opsieve.case.dtypes import INT32, INT64, DType
 
-__all__ = ["bucketize", "multinomial_from_uniform", "searchsorted"]
-
 _KERNELS = Kernels("search.cl")
 
 

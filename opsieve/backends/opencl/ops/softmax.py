@@ -8,8 +8,6 @@ from opsieve.backends.opencl.plan import Kernels, along, described, team_width, 
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case import DType, Shape
 
-__all__ = ["log_softmax", "scaled_dot_product_attention", "softmax"]
-
 _KERNELS = Kernels("softmax.cl")
 
 

@@ -3,8 +3,6 @@ from opsieve.backends.opencl.ops.reductions import mean
 from opsieve.backends.opencl.plan import Kernels, along, described, team_width, working
 from opsieve.backends.opencl.tensor import Tensor
 
-__all__ = ["argsort", "median", "sort", "topk"]
-
 _KERNELS = Kernels("sort.cl")
 
 

@@ -9,31 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opsieve.backends.opencl.ops import reductions
-from opsieve.backends.opencl.ops.elementwise import copy, div
+from opsieve.backends.opencl.ops.elementwise import copied, div
 from opsieve.backends.opencl.ops.indexing import Selection, converted, filled, write
 from opsieve.backends.opencl.plan import Kernels, described, working
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case import Shape
 from opsieve.case.dtypes import FLOATS, INT64
-
-__all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_transpose1d",
-    "conv_transpose2d",
-    "conv_transpose3d",
-    "fold",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-]
 
 _KERNELS = Kernels("windows.cl")
 
@@ -195,12 +176,12 @@ def fold(
         _sliding(n, k, s, p, d) for n, k, s, p, d in _per_axis(2, output_size, kernel_size, stride, padding, dilation)
     )
     planes, work = (*input.shape[:-2], input.shape[-2] // (y.taps * x.taps)), working(input.dtype)
-    image = copy(filled((*planes, y.extent + 2 * y.padding, x.extent + 2 * x.padding), 0, work), work)
+    image = copied(filled((*planes, y.extent + 2 * y.padding, x.extent + 2 * x.padding), 0, work), work)
     *outer, row, _ = image.strides
     strides = *outer, y.dilation * row, x.dilation, y.stride * row, x.stride
     windows = image.view((*planes, y.taps, x.taps, y.windows, x.windows), strides, 0)
     write(Selection(windows, filled((), 0, INT64)), input, "sum")
-    return copy(image.view((*planes, y.extent, x.extent), image.strides, y.padding * row + x.padding), input.dtype)
+    return copied(image.view((*planes, y.extent, x.extent), image.strides, y.padding * row + x.padding), input.dtype)
 
 
 conv1d, conv2d, conv3d = (partial(_conv, rank) for rank in (1, 2, 3))

@@ -267,13 +267,9 @@ class Ablation:
         tensor = case.tensors[place]
         if min(tensor.shape[-2:], default=0) < 2:
             return {}
-        return {
-            name: self._fails(
-                Variation("layout", self._name(view), name),
-                self._fit(with_tensors(case, {tensor: layout.lay_out(tensor.array)})),
-            )
-            for name, layout in variations.layouts(tensor.ndim).items()
-        }
+        layouts = variations.layouts(tensor.ndim).items()
+        cases = {name: self._fit(with_tensors(case, {tensor: each.lay_out(tensor.array)})) for name, each in layouts}
+        return {name: self._fails(Variation("layout", self._name(view), name), cases[name]) for name in cases}
 
     def _values(self) -> Iterator[str]:
         if self._needs & OF_VALUES or not self._case.elements:
