@@ -16,7 +16,7 @@ from opsieve.fuzz.execute.executor import Progress
 from opsieve.fuzz.generate.stream import Stream
 from tests.conftest import wait_for
 
-CHECKPOINT = Path(__file__).with_name("formats") / "checkpoint-1"
+FORMATS = Path(__file__).with_name("formats")
 TWO_FAULTS = """
     if x.ndim == 5: raise ValueError("five axes")
     if x.ndim == 4: return np.exp(x)[None]
@@ -59,14 +59,15 @@ def test_resumed_run_ends_as_an_unbroken_one_and_skips_what_was_done(here, sent)
     assert sorted(path.name for path in here.corpus.iterdir()) == sorted(f"{f['id']}.json" for f in whole.findings)
 
 
-def test_checkpoint_of_version_1_resumes(here):
-    shutil.copytree(CHECKPOINT, here.corpus)
+@pytest.mark.parametrize("version", [1, 2])
+def test_checkpoint_of_each_version_resumes(here, version):
+    shutil.copytree(sample := FORMATS / f"checkpoint-{version}", here.corpus)
     flags = "--backend", here.kernel(TWO_FAULTS)
     assert here.run("fuzz", "--resume").refused("kernel.py", "--backend")
     assert here.run("fuzz", "--resume", *flags, "--seed", 4).refused("--seed was 3")
     run = here.run("fuzz", "--resume", *flags)
     assert "Resuming" in run.out and run.report["seed"] == 3 and run.report["cases"] == 600
-    assert {finding["id"] for finding in run.findings} == {path.stem for path in CHECKPOINT.glob("*.json")}
+    assert {finding["id"] for finding in run.findings} == {path.stem for path in sample.glob("*.json")}
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,7 @@ def test_checkpoint_of_version_1_resumes(here):
     [({"version": 3}, "upgrade"), ({"lanes": {"exp": "far"}}, "'lanes' is damaged"), ({"counts": 3}, "'counts'")],
 )
 def test_damaged_checkpoint_is_refused_and_kept(here, changes, words):
-    shutil.copytree(CHECKPOINT, here.corpus)
+    shutil.copytree(FORMATS / "checkpoint-1", here.corpus)
     (path,) = here.corpus.glob(".checkpoints/*/checkpoint")
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     assert here.run("fuzz", "--resume", "--backend", here.kernel(TWO_FAULTS)).refused(words) and path.exists()
@@ -110,7 +111,7 @@ def test_runs_that_share_a_corpus_keep_each_cause_once(here):
 
 def test_disk_without_room_is_one_clear_error_and_loses_nothing(here):
     kernel = here.kernel(TWO_FAULTS)
-    shutil.copytree(CHECKPOINT, here.corpus, ignore=shutil.ignore_patterns(".*", "exp-shape-*"))
+    shutil.copytree(FORMATS / "checkpoint-1", here.corpus, ignore=shutil.ignore_patterns(".*", "exp-shape-*"))
     before = {path: path.read_bytes() for path in here.corpus.iterdir()}
     # A limit on the size of files fails a write as a full disk does, and needs no privilege.
     limited = (

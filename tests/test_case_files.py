@@ -64,7 +64,7 @@ def test_version_1_sample_opens_whole():
     ]
     assert add.args == {"input": Result(0), "other": 2**60 + 1, "alpha": -1}
     assert total.args["input"].array.sum() == 3297
-    assert write_entry(entry) == json.loads(SAMPLE.read_text()) | {"version": 3}
+    assert write_entry(entry) == json.loads(SAMPLE.read_text()) | {"version": 4}
 
 
 def test_version_2_sample_opens_whole():
@@ -73,13 +73,21 @@ def test_version_2_sample_opens_whole():
     assert (entry.settings.sanitize, entry.finding.rate, entry.finding.facts.only_at) == (True, 0.25, "last")
     assert entry.case.calls[0].op == "rotary" and entry.case.elements == 2**31 + 1
     assert entry.case.tensors[0].values.tolist() == [1, 2, 3, 1, 2, -7]
-    assert write_entry(entry) == json.loads(sample.read_text()) | {"version": 3}
+    assert write_entry(entry) == json.loads(sample.read_text()) | {"version": 4}
 
 
 def test_version_3_sample_opens_whole():
     sample = SAMPLE.with_name("version-3.json")
     entry = files.load(sample)
     assert entry.settings.route == "symbolic shapes" and oracles(entry.case)[-1].values[0].tolist() == [-2, -3]
+    assert write_entry(entry) == json.loads(sample.read_text()) | {"version": 4}
+
+
+def test_version_4_sample_opens_whole():
+    sample = SAMPLE.with_name("version-4.json")
+    entry = files.load(sample)
+    accepted = entry.accepted["kernel.py"]
+    assert (str(accepted.severity), accepted.error.ulps, len(accepted.survey.marks)) == ("inexact", 839, 400)
     assert write_entry(entry) == json.loads(sample.read_text())
 
 
