@@ -72,7 +72,7 @@ def test_checkpoint_of_each_version_resumes(here, version):
 
 @pytest.mark.parametrize(
     ("changes", "words"),
-    [({"version": 3}, "upgrade"), ({"lanes": {"exp": "far"}}, "'lanes' is damaged"), ({"counts": 3}, "'counts'")],
+    [({"version": 3}, "upgrade"), ({"lanes": {"exp": "far"}}, "'lanes[...]'"), ({"counts": 3}, "'counts'")],
 )
 def test_damaged_checkpoint_is_refused_and_kept(here, changes, words):
     shutil.copytree(FORMATS / "checkpoint-1", here.corpus)

@@ -14,7 +14,7 @@ from opsieve.case import Recipe, Result, Tensor, dtypes
 from opsieve.case.storage import PATTERNS
 from opsieve.corpus import files
 from opsieve.corpus.entry import Entry, Settings
-from opsieve.corpus.format import write_entry
+from opsieve.corpus.format import read_entry, write_entry
 from opsieve.errors import UsageError
 from opsieve.fuzz.generate.stream import Stream
 from opsieve.reference.ops import OPS
@@ -38,7 +38,7 @@ def _contents(case):
 def test_generated_cases_survive_a_file(op, tmp_path):
     for index in range(12):
         case = Stream(op, seed=9).case(index)
-        case.save(tmp_path / "case.json")
+        files.save_case(case, tmp_path / "case.json")
         assert _contents(files.load(tmp_path / "case.json").case) == _contents(case)
 
 
@@ -48,6 +48,20 @@ def test_any_bits_survive_a_file(dtype, tmp_path):
         case = opsieve.Case.from_call("exp", Recipe("bits", seed=size).make(dtype, size))
         case.save(tmp_path / "case.json")
         assert _contents(files.load(tmp_path / "case.json").case) == _contents(case)
+
+
+def _assert_kept(sample, entry):
+    """Only a finding's needs and variations are written otherwise now, as keys instead of words."""
+    old, new = json.loads(sample.read_text()), write_entry(entry)
+    assert old.keys() == new.keys() and all(
+        new[key] == old[key] for key in old.keys() - {"version", "finding", "accepted"}
+    )
+    assert all(
+        new["finding"].get(key, "") == value for key, value in old["finding"].items() if key not in ("needs", "facts")
+    )
+    assert len(new["finding"]["needs"]) == len(old["finding"]["needs"])
+    assert all(new["accepted"][backend].items() >= each.items() for backend, each in old.get("accepted", {}).items())
+    assert read_entry(new).finding == entry.finding
 
 
 def test_version_1_sample_opens_whole():
@@ -64,7 +78,8 @@ def test_version_1_sample_opens_whole():
     ]
     assert add.args == {"input": Result(0), "other": 2**60 + 1, "alpha": -1}
     assert total.args["input"].array.sum() == 3297
-    assert write_entry(entry) == json.loads(SAMPLE.read_text()) | {"version": 4}
+    assert sorted(need.words for need in entry.finding.cause.needs) == ["NaN", "a Python scalar"]
+    _assert_kept(SAMPLE, entry)
 
 
 def test_version_2_sample_opens_whole():
@@ -73,7 +88,7 @@ def test_version_2_sample_opens_whole():
     assert (entry.settings.sanitize, entry.finding.rate, entry.finding.facts.only_at) == (True, 0.25, "last")
     assert entry.case.calls[0].op == "rotary" and entry.case.elements == 2**31 + 1
     assert entry.case.tensors[0].values.tolist() == [1, 2, 3, 1, 2, -7]
-    assert write_entry(entry) == json.loads(sample.read_text()) | {"version": 4}
+    _assert_kept(sample, entry)
 
 
 def test_version_3_sample_opens_whole():
@@ -124,7 +139,7 @@ def test_file_saved_by_an_editor_reads_the_same(resave, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 4', "version 4 is newer"),
+        ('"version": 1', '"version": 5', "version 5 is newer"),
         ('"version": 1,', "", "no 'version'"),
         ('"note"', '"version"', "appears twice"),
         ('"note"', '"notes"', "did you mean 'note'"),

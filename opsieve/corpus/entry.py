@@ -1,5 +1,6 @@
 """What one case file holds."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -14,6 +15,7 @@ class Error(NamedTuple):
     ulps: float
     relative: float  # to the greatest magnitude in the right output
     elements: int  # how many are wrong
+    absolute: float = math.inf  # given only where the output is all zeros, so that the other two say nothing
 
 
 End = Literal["", "first", "last"]

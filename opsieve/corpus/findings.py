@@ -20,6 +20,7 @@ class _Error(Record, omit_defaults=False):
     ulps: Annotated[float, Meta(ge=0)] | None = None  # None where it is no number
     relative: Annotated[float, Meta(ge=0)] | None = None
     elements: Annotated[int, Meta(ge=0)] = 1
+    absolute: Annotated[float, Meta(ge=0)] | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Survey(Record):
@@ -112,7 +113,7 @@ def _written(severity: Severity | None, error: Error | None, survey: Survey | No
     lines = ["".join(marks[at : at + _A_LINE]) for at in range(0, len(marks), _A_LINE)]
     return {
         "severity": severity and str(severity),
-        "error": error and _Error(*error),
+        "error": error and _Error(*error[:3], error.absolute if error.absolute < math.inf else msgspec.UNSET),
         "survey": survey and {"size": survey.size, "digest": survey.digest, "marks": lines},
     }
 
@@ -122,6 +123,6 @@ def _read(given: _Finding | _Acceptance) -> tuple[Severity | None, Error | None,
     sizes = [math.inf if size is None else size for size in (error.ulps, error.relative)] if error else []
     return (
         None if given.severity is None else Severity.named(given.severity),
-        Error(sizes[0], sizes[1], error.elements) if error else None,
+        Error(sizes[0], sizes[1], error.elements, error.absolute or math.inf) if error else None,
         Survey(survey.size, survey.digest, tuple(re.findall("..", "".join(survey.marks)))) if survey else None,
     )

@@ -43,7 +43,8 @@ def measured(oracle: Answers, outputs: Sequence[Array], output: int, mask: Array
         spacing, natures = np.ones_like(off), np.full(off.shape, Nature.GROSS)
     off = np.where(natures < natures.max(), 0, np.where(off == off, off, np.inf))
     relative = off.max() and off.max() / np.float64(scale_of(cast(value, FLOAT64)))
-    return natures, Error(_rounded(np.where(off, off / spacing, 0).max()), _rounded(relative), len(off))
+    ulps, absolute = np.where(off, off / spacing, 0).max(), off.max() if relative == np.inf else np.inf
+    return natures, Error(_rounded(ulps), _rounded(relative), len(off), _rounded(absolute))
 
 
 def _is_near(got: Array, right: Array) -> Array:

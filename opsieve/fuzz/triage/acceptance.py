@@ -1,5 +1,7 @@
 """What an acceptance covers: the failure as it was seen, and nothing worse."""
 
+import math
+
 from opsieve.corpus.causes import Severity, is_death
 from opsieve.corpus.entry import Acceptance, Error, Finding, Survey
 from opsieve.fuzz.triage.causes import Symptom
@@ -34,6 +36,8 @@ def objection(acceptance: Acceptance, symptom: Symptom, severity: Severity) -> s
         return ""
     if now.relative > _MARGIN * then.relative or now.ulps > _MARGIN * then.ulps:
         return f"it was accepted with a relative error of {then.relative:.2g}, which is now {now.relative:.2g}"
+    if now.relative == math.inf and now.absolute > _MARGIN * then.absolute:
+        return f"it was accepted with an error of {then.absolute:.2g}, which is now {now.absolute:.2g}"
     if now.elements > then.elements:
         return f"it was accepted with {then.elements:,} of its elements wrong, and now {now.elements:,} are"
     return ""
