@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 FORMATS = Path(__file__).with_name("formats")
 LATER = {"LATER": "1"}
 # The op, what it takes, and its result, where `later` says whether the second fault is there too.

@@ -16,6 +16,8 @@ from opsieve.fuzz.execute.executor import Progress
 from opsieve.fuzz.generate.stream import Stream
 from tests.conftest import wait_for
 
+pytestmark = pytest.mark.slow
+
 FORMATS = Path(__file__).with_name("formats")
 TWO_FAULTS = """
     if x.ndim == 5: raise ValueError("five axes")

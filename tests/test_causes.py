@@ -1,6 +1,10 @@
 """One finding per cause, and an acceptance that covers that cause alone."""
 
+import pytest
+
 from tests.conftest import BACKENDS
+
+pytestmark = pytest.mark.slow
 
 
 def _causes(run):

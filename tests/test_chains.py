@@ -98,6 +98,7 @@ def test_integers_stay_exact_through_a_program():
     assert passes(calls, 56) and not passes(calls, -200) and not passes(calls, 57)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "flags", "calls"),
     [
@@ -124,6 +125,7 @@ def test_fault_is_found_blind_and_ends_with_the_fewest_calls(here, fault, flags,
         assert here.run_repro(finding["case"], "torch").stdout == "right\n"
 
 
+@pytest.mark.slow
 def test_fault_of_one_call_is_one_finding_of_one_call_wherever_it_stands_in_a_chain(here):
     kernel = here.write(
         "kernels.py",

@@ -12,6 +12,8 @@ import pytest
 
 from tests.conftest import wait_for
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 KERNEL = """
     import ctypes, os, time

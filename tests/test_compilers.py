@@ -14,6 +14,8 @@ from opsieve.fuzz.campaign.plan import Plan
 from opsieve.fuzz.judge.judge import judge
 from tests.conftest import BACKENDS, ROOT
 
+pytestmark = pytest.mark.slow
+
 FINDINGS = ROOT / "findings"
 WITHOUT_OPSIEVE = "import sys; sys.modules['opsieve'] = None"
 

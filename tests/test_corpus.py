@@ -12,7 +12,7 @@ from opsieve.corpus import files
 from opsieve.corpus.store import SHIPPED
 from tests.conftest import Workspace
 
-FAULT = "if (x < 0).any(): return x"
+FAULT = "if (x < 0).any(): return x.copy()"
 WITHOUT_OPSIEVE = "import sys; sys.path[:] = [p for p in sys.path if p]; sys.modules['opsieve'] = None"
 
 
@@ -59,7 +59,7 @@ def test_case_fails_until_accepted_and_is_pointed_out_once_fixed(here, found):
 
 def test_acceptance_does_not_pass_to_a_new_fault_that_needs_the_same(here, found):
     here.run("corpus", "accept", found["id"], "--reason", "known")
-    here.kernel("if ((x < -1.5) & (x > -3)).any(): return x")
+    here.kernel("if ((x < -1.5) & (x > -3)).any(): return x.copy()")
     run = here.run("fuzz", "--backend", "kernel.py", "--seed", 2, "--cases", 100)
     assert run.status == 1 and len(list(here.corpus.iterdir())) == 2
 

@@ -8,6 +8,8 @@ import pytest
 from opsieve import opencl
 from tests.conftest import BACKENDS, EXAMPLES
 
+pytestmark = pytest.mark.slow
+
 FAULTY = BACKENDS / "device_faults.py"
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.conftest import EXAMPLES
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_OPSIEVE = "import sys; sys.modules['opsieve'] = None"
 
 
@@ -83,7 +85,7 @@ def test_options_come_from_pyproject_and_flags_win(here):
     ("line", "words"),
     [
         ("caess = 5", ["'caess'", "'cases'"]),
-        ('cases = "many"', ["'cases' in [tool.opsieve] must be a whole number"]),
+        ('cases = "many"', ["'cases' in [tool.opsieve]", "expected 'int", "got 'str'"]),
         ('size = "vast"', ["pyproject.toml", "'size'", "'vast'"]),
         ('memory = "lots"', ["pyproject.toml", "'memory'", "not an amount of memory"]),
     ],

@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pytest
 import torch.nn.functional as F
 
 from opsieve.backends.compilers import exporting
 from opsieve.case.dtypes import BFLOAT16
+
+pytestmark = pytest.mark.slow
 
 
 def ones(*shape: int) -> Any:

@@ -7,6 +7,8 @@ import pytest
 
 from tests.conftest import BACKENDS, Workspace
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def told(tmp_path_factory):
@@ -82,8 +84,9 @@ def test_accepted_fault_does_not_cover_a_later_one_with_the_same_needs(here):
     here.run("corpus", "accept", here.run(*fuzz, "--seed", 1).findings[0]["id"], "--reason", "known")
     assert _needs(here.run(*fuzz, "--seed", 2)) == [([view], True)]
     worse = here.run(*fuzz, "--seed", 3, env={"WORSE": "1"})
-    assert (worse.status, _needs(worse)) == (1, [([view], True), ([view, "input transposed"], False)])
-    here.run("corpus", "accept", worse.findings[1]["id"], "--reason", "known too")
+    since = "a call that did better when a finding like it was accepted"
+    assert (worse.status, _needs(worse)) == (1, [([since, view], False), ([view], True)])
+    here.run("corpus", "accept", worse.findings[0]["id"], "--reason", "known too")
     assert here.run(*fuzz, "--seed", 4, env={"WORSE": "1"}).status == 0
 
 

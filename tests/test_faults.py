@@ -8,6 +8,8 @@ from opsieve.corpus.store import SHIPPED
 from opsieve.reference.oracle import oracles
 from tests.conftest import FAULTS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("fault", "flags", "found", "most_elements"),

@@ -14,6 +14,8 @@ from opsieve.fuzz.execute.forked.worker import Worker
 from opsieve.fuzz.triage.diagnosis import diagnoser as diagnose
 from tests.conftest import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_kind_of_misbehaviour_is_a_finding_of_its_own(here):
     kernel = here.kernel("""

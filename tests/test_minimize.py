@@ -21,7 +21,8 @@ def test_hypothesis_shrinks_a_case_from_the_fast_driver():
     stream = Stream("add", seed=3)
     index = next(i for i in range(999) if (case := stream.case(i)).tensors[0].ndim == 5 and case.elements > 100)
     search = Search(stream.case(index), lambda case: case.tensors[0].ndim >= 3, of_case)
-    shrink(search, stream, index)
+    stream.draw(draws := stream.draws(index))
+    shrink(search, stream.draw, draws.record)
     assert search.best.tensors[0].shape == (1, 1, 1)
 
 

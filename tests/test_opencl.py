@@ -36,6 +36,7 @@ def test_kernels_give_no_finding(here, family):
     _assert_clean(here, *_family(family), "--cases", 20, "--limits", "tiny")
 
 
+@pytest.mark.slow
 @each_family
 def test_kernels_are_clean_under_the_sanitizer(here, family):
     _assert_clean(here, *_family(family), "--cases", 6, "--sanitize")
@@ -51,7 +52,7 @@ def tiny_limits():
 @pytest.fixture
 def program(tmp_path):
     path = tmp_path / "scale.cl"
-    source = """kernel void scale(global T *out, global const T *x, Block layout, long count, float by) {
+    source = """kernel void scale(global T *out, global const T *x, Layout layout, long count, float by) {
         long i = get_global_id(0);
         if (i < count) out[i] = x[locate(&layout, i)] * by;
     }"""

@@ -21,6 +21,7 @@ def test_list_of_ops_names_their_backends(here):
     assert softmax["backends"] == ["opencl", "torch", "inductor", "onnxruntime", "tinygrad", "tvm"]
 
 
+@pytest.mark.slow
 def test_wheel_runs_outside_the_checkout_with_its_kernels_and_cases(here):
     built = here.spawn([sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", ROOT])
     assert built.returncode == 0, built.stderr

@@ -113,14 +113,14 @@ def as_html(markdown):
 
 def test_junit_has_a_testcase_for_each_op_and_each_finding(ran):
     assert tags(ran.folder / "fuzz.xml") == {
-        **dict.fromkeys(["neg-value", "abs-crash"], "failure"),
-        **dict.fromkeys(["sign-crash", "neg", "abs", "sign", "cos"], "skipped"),
+        **dict.fromkeys(["neg-value", "abs-refusal"], "failure"),
+        **dict.fromkeys(["sign-refusal", "neg", "abs", "sign", "cos"], "skipped"),
         **dict.fromkeys(["exp", "relu"], "passed"),
         "error 1": "error",  # cos is untested
     }
     found = results(ran.folder / "fuzz.xml")
-    assert found["sign-crash"].get("message").startswith(f"accepted: {MARKUP}{SPELLED}")
-    assert MARKUP + SPELLED in found["abs-crash"].text and r"\x00\ud800\u2028" in found["abs-crash"].text
+    assert found["sign-refusal"].get("message").startswith(f"accepted: {MARKUP}{SPELLED}")
+    assert MARKUP + SPELLED in found["abs-refusal"].text and r"\x00\ud800\u2028" in found["abs-refusal"].text
     assert "torch.neg(input)" in found["neg-value"].text and found["neg-value"].get("type") == "value"
 
 
@@ -133,12 +133,12 @@ def test_junit_of_a_replay_has_each_case_and_each_bad_file(ran, here):
         opsieve.Case.from_call("sin", np.ones(2, "float32")).save(here.corpus / folder / "twin.json")
     assert here.run("replay", "opsieve-corpus", "--backend", NAME, *flags("out")).status == 2
     assert tags(here.folder / "out.xml") == {
-        **dict.fromkeys(["neg-value", "abs-crash"], "failure"),
-        **dict.fromkeys(["sign-crash", "opsieve-corpus/a/twin.json", "opsieve-corpus/b/twin.json"], "skipped"),
+        **dict.fromkeys(["neg-value", "abs-refusal"], "failure"),
+        **dict.fromkeys(["sign-refusal", "opsieve-corpus/a/twin.json", "opsieve-corpus/b/twin.json"], "skipped"),
         "relu-dtype": "passed",
         "error 1": "error",
     }
-    assert "2 new findings, 1 error" in (here.folder / "out.md").read_text()
+    assert "2 new findings (1 wrong, 1 edge), 1 error" in (here.folder / "out.md").read_text()
     assert r"&lt;bad&gt;\x1b.json" in (here.folder / "out.html").read_text()
 
 
@@ -191,14 +191,20 @@ def test_markdown_stays_under_githubs_limit(ran):
     assert "<h3>Ops</h3>" in as_html(text)
 
 
+@pytest.mark.slow
 def test_page_in_a_browser(ran, here, browser):
     browser.open(ran.folder / "fuzz.html")
-    assert browser.each("section", "e.id") == ["new", "accepted", "passing", "coverage", "notes"]
-    assert browser.each(".what") == ["abs crash", "neg value", "sign crash", "relu dtype"]
+    assert browser.each("section", "e.id") == ["errors", "new", "accepted", "passing", "coverage"]
+    assert browser.each(".what") == [
+        "neg wrong value",
+        "abs edge refused a valid call",
+        "sign edge refused a valid call",
+        "relu wrong dtype",
+    ]
 
     # Foreign text is there, as text.
     assert browser.evaluate("[typeof pwned, document.scripts.length, document.images.length]") == ["undefined", 1, 0]
-    assert all(MARKUP + SPELLED in text for text in browser.each("#new, #accepted, #passing, #notes"))
+    assert all(MARKUP + SPELLED in text for text in browser.each("#new, #accepted, #passing, #errors"))
     assert browser.each("tr.backend b") == [NAME.replace("\x1b\u202e", r"\x1b\u202e")]
     assert browser.each("meta[http-equiv]", "e.content")[0].startswith("default-src 'none';")
 
@@ -226,11 +232,12 @@ def test_page_in_a_browser(ran, here, browser):
 
     browser.type("input", "sign")
     assert [
-        name for name in browser.each(".what b, th[contract=row]", "e.checkVisibility() && e.textContent") if name
+        name for name in browser.each(".what b, th[scope=row]", "e.checkVisibility() && e.textContent") if name
     ] == [*("sign", "sign")]
     assert not browser.complaints()
 
 
+@pytest.mark.slow
 def test_crowded_page_fits_a_phone_and_needs_no_colour(ran, here, browser):
     page = here.folder / here.write("page.html", rendered("html", crowded(ran, 200, "x" * 500)))
     backgrounds = set()

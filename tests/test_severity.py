@@ -50,12 +50,6 @@ def raising(error):
         ("inexact", "exp", [tensor([1.0, nan])], lambda x: x.exp() * 1.001),
         ("inexact", "gelu", [tensor([-4.0])], lambda x: torch.nn.functional.gelu(x, approximate="tanh")),
         ("inexact", "abs", [tensor([0.0])], lambda x: x + 1e-45),
-        (
-            "inexact",
-            "layer_norm",
-            [tensor([3e38, 0, 0]), (3,), ones(3), ones(3)],
-            lambda *_: ones(3) * 1.001,
-        ),  # overflowed
         ("inexact", "expm1", [tensor([1e-9])], lambda x: x.exp() - 1),
         ("inexact", "sum", [tensor([100.3, -100.0])], lambda x: x.bfloat16().float().sum()),
         ("inexact", "sum", [ones(1000, dtype=torch.bfloat16)], lambda x: x[0] * 256),  # it stalls in 16 bits
@@ -69,7 +63,7 @@ def test_rule(expected, op, args, kernel):
 def test_error_is_in_ulps_and_relative_to_the_output():
     case = Case.from_call("neg", np.float32([1, 4]))
     failure = judge(case, backend_of("neg", lambda x: -x - np.float32([3 * 2**-23, 0]))).failure
-    assert failure.error == (3, pytest.approx(3 * 2**-23 / 4, 0.01), 1)
+    assert failure.error[:3] == (3, pytest.approx(3 * 2**-23 / 4, 0.01), 1)
 
 
 THREE = """

@@ -1,10 +1,13 @@
 """A short slice of each TVM variant. benchmarks/tvm_faults.py does the long searches."""
 
 import numpy as np
+import pytest
 
 from opsieve.case import Call, Case, Tensor
 from opsieve.corpus import files
 from opsieve.corpus.entry import Entry, Settings
+
+pytestmark = pytest.mark.slow
 
 STATIC, SYMBOLIC = "Relax ops, static shapes", "Relax ops, symbolic shapes"
 

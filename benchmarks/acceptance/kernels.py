@@ -8,7 +8,9 @@ import torch
 import opsieve
 from benchmarks.acceptance.pairs import PAIRS, Pair
 from opsieve.backends.eager import torch_function
-from opsieve.reference import ops
+from opsieve.reference import evaluate, ops
+
+_FAULTY_IN_TORCH = ("gelu", "scaled_dot_product_attention", "cdist")  # even on contiguous copies
 
 
 def plant(pair: Pair) -> None:
@@ -16,8 +18,12 @@ def plant(pair: Pair) -> None:
     faults = {"known": [pair.known], "both": [pair.known, pair.later]}[os.environ["FAULTS"]]
 
     def kernel(x: torch.Tensor, *args: Any, **keywords: Any) -> torch.Tensor:
-        # Contiguous copies keep torch's own faults out of it.
-        y = function(*(a.contiguous() if isinstance(a, torch.Tensor) else a for a in (x, *args)), **keywords).clone()
+        if pair.op in _FAULTY_IN_TORCH:  # it would have a third fault, which nobody has accepted
+            y = torch.from_numpy(evaluate(pair.op, x, *args, **keywords))
+        else:
+            y = function(
+                *(a.contiguous() if isinstance(a, torch.Tensor) else a for a in (x, *args)), **keywords
+            ).clone()
         for fault in faults:
             y = fault(x, y)
         return y

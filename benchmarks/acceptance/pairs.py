@@ -219,5 +219,5 @@ PAIRS = [
     Pair("minimum", below_minus_2, past_20000, False),
     Pair("round", in_five_axes, in_three_axes, False),
     Pair("clone", nan_lost, infinity_clamped, False),
-    Pair("hardtanh", zero_unsigned, nan_lost, False),
+    Pair("hardtanh", refuses_empty, nan_lost, False),
 ]

@@ -68,7 +68,8 @@ def write_finding(finding: Finding) -> Any:
     passes = tuple(sorted(each.key for each in facts.passes)) if facts else ()
     record = _Finding(
         **_written(cause.severity, finding.error, finding.survey),
-        **{name: getattr(finding, name) for name in ("backend", "message", "minimized", "declaration")},
+        **{name: getattr(finding, name) for name in ("message", "minimized", "declaration")},
+        backend=str(finding.backend),  # it may be a subclass
         op=cause.op,
         kind=cause.kind,
         refused=cause.is_refusal,

@@ -76,8 +76,9 @@ def worst(failures: Iterable[Failure | None]) -> Failure | None:
 def _in_output(oracle: Answers, outputs: Sequence[Array], output: int, mask: Array, place: Place) -> Failure:
     got, expected = outputs[output], oracle.values[output]
     natures, error = measured(oracle, [each[place] for each in outputs] if place else outputs, output, mask)
-    local = np.argwhere(mask)[natures == natures.max()]
-    indices = local + np.array([cut.start or 0 for cut in place] + [0] * (got.ndim - len(place)), int)
+    start = np.array([cut.start or 0 for cut in place] + [0] * (got.ndim - len(place)), int)
+    local = (every := np.argwhere(mask))[natures == natures.max()]
+    indices = local + start
     pairs = zip(indices[:_MOST_ALLOWED].tolist(), local[:_MOST_ALLOWED].tolist(), strict=True)
     allowed = {tuple(index): oracle.ranges(output, tuple(within)) for index, within in pairs}
     index = next(iter(allowed))
@@ -89,7 +90,8 @@ def _in_output(oracle: Answers, outputs: Sequence[Array], output: int, mask: Arr
         f"bound: {_show_ranges(allowed[index], got.dtype)} "
         f"({'at least ' * (mask.size < got.size)}{error.elements:,} of {got.size:,} wrong)"
     )
-    spans = list(zip(indices.min(0).tolist(), indices.max(0).tolist(), strict=True))
+    # Of the milder ones too, which may show a second fault.
+    spans = list(zip((every.min(0) + start).tolist(), (every.max(0) + start).tolist(), strict=True))
     picture, nature = _picture(indices, got.shape), Nature(natures.max())
     wrong = Wrong(output, got.dtype.name, got.shape, spans, allowed, picture, nature, error)
     shown = (expected, got.copy()) if 1 < got.size == mask.size <= _MOST_SHOWN else None

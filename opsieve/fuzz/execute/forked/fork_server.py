@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Self
 
 from opsieve.backends import compilers
+from opsieve.backends.arrays import libraries
 from opsieve.backends.loading import compiler_of
 from opsieve.defaults import COMPILERS
 from opsieve.errors import UsageError, printable
@@ -42,6 +43,7 @@ class ForkServer:
 
         With `fork` it inherits our imports. That is safe only in a process that has no threads, GPU or OpenCL.
         """
+        libraries()  # a runtime may set up a folder for all workers, which this process must remove
         self.lines_left, self._lock = most_lines, threading.Lock()
         self._branches: dict[str, socket.socket] = {}  # by compiler
         (self._control, theirs), (reading, writing) = socket.socketpair(), os.pipe()
@@ -139,6 +141,7 @@ def _obey(control: socket.socket) -> None:
     from opsieve.fuzz.execute.forked.serve import serve
 
     roles: dict[int, Callable[..., None]] = {_JUDGE: serve, _HOST: host}
+    libraries()
     gc.freeze()  # or each collection would walk, and so copy, all that was imported
     gc.set_threshold(_COLLECTED_AFTER)
     workers: set[int] = set()

@@ -192,7 +192,7 @@ class Diagnoser:
         if self._failure.kind != "value" or self._severity == Severity.WRONG or self.is_flaky:
             return False
         for case in filter(None, map(self._valid, amplified(self.search.best))):
-            if self._run(case, self._judge) and self._failures[id(case)].severity == Severity.WRONG:
+            if self._fails(case) and self._failures[id(case)].severity == Severity.WRONG:
                 self._start_from(case)
                 return True
         return False
