@@ -32,7 +32,7 @@ def found(here, first_run):
 
 def test_file_says_what_produced_it(here, found):
     finding = json.loads((here.folder / found["case"]).read_text())["finding"]
-    assert (finding["backend"], finding["needs"], finding["minimized"]) == ("kernel.py", ["negative values"], True)
+    assert (finding["backend"], finding["needs"], finding["minimized"]) == ("kernel.py", ["negative"], True)
     assert finding["found_with"].keys() >= {"opsieve", "torch", "numpy", "device", "seed"}
     assert "torch.tensor([-1.0], dtype=torch.float32)" in here.run("corpus", "show", found["id"][:12]).out
     assert found["id"] in here.run("corpus", "list").out
