@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from opsieve import Case
 from opsieve.corpus.store import read_all
 from opsieve.fuzz.campaign.checkpoint import Checkpoint
 from opsieve.fuzz.execute.memory import resident
@@ -67,7 +68,7 @@ def corpus(here: Workspace) -> None:
     streams, seconds = [Stream(op, size="small") for op in ("add", "exp", "sum", "gather", "matmul")], {}
     for count in (1000, 10_000):
         for index in range(count):
-            streams[index % len(streams)].case(index).save(here.folder / f"{count}/{index}.json")
+            Case(streams[index % len(streams)].case(index).calls).save(here.folder / f"{count}/{index}.json")
         for command in ("corpus", "list"), ("replay", "--backend", "torch"):
             started = time.monotonic()
             assert here.run(*command, "--corpus", count).status == 0  # forked, so that imports flatter no ratio

@@ -14,7 +14,8 @@ import time
 from pathlib import Path
 
 from benchmarks.faults import opsieve
-from opsieve.case import Call, Case, Recipe, Storage, Tensor, dense_strides
+from opsieve import Case
+from opsieve.case import Call, Recipe, Storage, Tensor, dense_strides
 from opsieve.case.dtypes import FLOAT32, INT8
 from opsieve.case.storage import PERIOD
 

@@ -80,7 +80,7 @@ class _Plain(Generator):
     """One dtype a call, in contiguous tensors."""
 
     def __init__(self, draws: Draws, kernel: Kernel) -> None:
-        super().__init__(draws, kernel.op, replace(kernel.contract, contiguous=True, mixed_dtypes=False), "small")
+        super().__init__(draws, kernel.op, replace(kernel.contract.takes, contiguous=True, mixed_dtypes=False), "small")
 
     def contents(self, shape: Shape, dtype: DType, low: Any, high: Any) -> Array:
         """`low` and `high` are None where any value is valid."""
