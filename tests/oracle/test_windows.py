@@ -5,6 +5,7 @@ import torch
 from opsieve import Case
 from opsieve.case.dtypes import BFLOAT16
 from opsieve.errors import Invalid
+from opsieve.reference.oracle import Oracle
 from tests.oracle.harness import TORCH, backend_of, kills_torch, verdict_on
 from tests.oracle.test_linalg import nan, passes
 
@@ -115,14 +116,19 @@ def test_convolution_of_padding_alone_is_kept_from_torch():
 
 
 def test_right_answers_stand_where_torch_is_wrong_on_some_cpus():
-    volume = np.ones((1, 1, 1, 1, 1), BFLOAT16)
-    for answer, is_right in (1, True), (0, False):
-        assert passes([[[[[answer]]]]], "conv3d", volume, np.ones((1, 1, 3, 3, 3), BFLOAT16), padding=1) == is_right
+    def is_right(answer, op, *args, **kwargs):
+        """By the reference alone, since torch's own wrong answer would be excused."""
+        oracle = Oracle(Case.from_call(op, *args, **kwargs).calls[0])
+        return oracle.wrong([np.array(answer, args[0].dtype)]) is None
+
+    volume, cube = np.ones((1, 1, 1, 1, 1), BFLOAT16), np.ones((1, 1, 3, 3, 3), BFLOAT16)
     row, taps = np.array([[nan, 1, 2]], BFLOAT16), np.ones((1, 1, 1), BFLOAT16)
-    assert passes([[nan, 1, 2]], "conv1d", row, taps) and not passes([[nan, nan, 2]], "conv1d", row, taps)
-    assert passes([np.inf, 0], "gelu", np.float32([np.inf, 0])) and not passes(
-        [nan, 0], "gelu", np.float32([np.inf, 0])
-    )
+    for right, wrong, op, args, kwargs in [
+        ([[[[[1]]]]], [[[[[0]]]]], "conv3d", (volume, cube), {"padding": 1}),
+        ([[nan, 1, 2]], [[nan, nan, 2]], "conv1d", (row, taps), {}),
+        ([np.inf, 0], [nan, 0], "gelu", (np.float32([np.inf, 0]),), {}),
+    ]:
+        assert passes(right, op, *args, **kwargs) and not is_right(wrong, op, *args, **kwargs)
 
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, np.float32])
