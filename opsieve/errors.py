@@ -16,6 +16,10 @@ class Invalid(UsageError):
     """A call that torch rejects or leaves undefined, so that it has no right answer."""
 
 
+class TooLarge(Invalid):
+    """A call whose reference would take too much time or memory."""
+
+
 class Unsupported(Exception):
     """Raised by a kernel to decline a case. The case counts as unsupported, not as failed."""
 

@@ -1,5 +1,6 @@
 """What surrounds one evaluation of a reference, kept out of its signature so that it matches torch's."""
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +30,8 @@ class Context:
     # Each tensor that the reference broadcast, and to what shape: minimizing tries to do without.
     stretched: list[tuple[Array, tuple[int, ...]]] = field(default_factory=list)
     several: bool = False  # whether the op gave a tuple of outputs, even of one
+    names: Sequence[str] = ()  # of the outputs, where some are arguments that were written
+    views: Sequence[bool] = ()  # for a reference in torch, which outputs share memory with an argument
     _tokens: list[Any] = field(default_factory=list)
 
     def __enter__(self) -> None:

@@ -41,7 +41,7 @@ class Terms:
         clean = low is x.low and high is x.high
         least = value if x.is_point and clean else add_up(low)
         greatest = least if x.is_point else add_up(high)
-        step = _step(low) if x.is_point or (low == high).all() else 0.0
+        step = common_step(low) if x.is_point or (low == high).all() else 0.0
         specials: list[Any] = []
         if not clean or np.any(x.nan):
             may = x.low == -np.inf, x.high == np.inf, np.broadcast_to(x.nan, np.shape(x.low))
@@ -82,7 +82,7 @@ def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = No
         a, b = _or_tf32(a), _or_tf32(b)
     (x, dx), (y, dy) = _middle_and_radius(a), _middle_and_radius(b)
     least = greatest = total = contract(x, y)
-    magnitude, step = contract(abs(x), abs(y)), _step(x) * _step(y)
+    magnitude, step = contract(abs(x), abs(y)), common_step(x) * common_step(y)
     if dx is not None or dy is not None:
         spread: Any = 0 if dy is None else contract(abs(x), dy)
         spread += 0 if dx is None else contract(dx, abs(y) if dy is None else abs(y) + dy)
@@ -92,7 +92,7 @@ def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = No
         low, high = _finite(plus.low), _finite(plus.high)
         total, least, greatest = total + _finite(plus.value), least + low, greatest + high
         magnitude = magnitude + np.maximum(abs(low), abs(high))
-        step = min(step, _step(low)) if (low == high).all() else 0.0
+        step = min(step, common_step(low)) if (low == high).all() else 0.0
     roundings = count + (plus is not None and count > 0)
     result = _accumulated(a, total, least, greatest, magnitude, roundings, step, products=count)
     if all(_is_finite(part) for part in (a, b, plus) if part is not None):
@@ -160,7 +160,7 @@ def _finite(values: Array) -> Array:
     return values if finite.all() else np.where(finite, values, 0)
 
 
-def _step(values: Array) -> Any:
+def common_step(values: Array) -> Any:
     """The greatest power of two that divides every value."""
     values = np.asarray(values)
     nonzero = values[values != 0]

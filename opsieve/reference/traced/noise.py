@@ -1,0 +1,254 @@
+"""Runs a tape several times side by side: once exactly, and otherwise with random errors of the size that each step
+may have. How far the runs lie apart is then an estimate of every element's error at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opsieve.case import Array
+from opsieve.reference.traced import tipping
+from opsieve.reference.traced.kinds import UNDEFINING, Kind
+from opsieve.reference.traced.rounding import ROUNDING, Arithmetic, Local
+from opsieve.reference.traced.tape import Slot, Step, Tape
+from opsieve.reference.traced.variants import fragile
+
+RADIUS = 2.5  # times the furthest that any run strayed
+
+_BENDING = (Kind.MULTIPLY, Kind.DIVIDE, Kind.FUNCTION, Kind.SELECT, Kind.RANK)
+_PLACING = (Kind.MOVE, Kind.SCATTER, Kind.SELECT)
+_SIZE = 2**16 + 1
+# Fixed, so that a verdict is the same on every run. No two sizes are alike, so that errors hardly ever cancel.
+_DRAWN = np.random.Generator(np.random.PCG64(0)).uniform(-0.5, 0.5, 2 * _SIZE)
+_SHARES = _DRAWN + np.copysign(0.5, _DRAWN)
+
+
+class Noise:
+    """`runs[0]` is the exact run. Of a discrete value in doubt, `runs[1]` has the least and `runs[2]` the most."""
+
+    def __init__(self, tape: Tape, arithmetic: Arithmetic, count: int) -> None:
+        """Raises RuntimeError or IndexError if rounding can change a shape, or lead to an index out of range."""
+        self.tape, self._arithmetic, self._drawn = tape, arithmetic, 0
+        first = tape.start()
+        self.runs = [first, *(tape.start() if tape.writes else dict(first) for _ in range(count))]
+        self.errors: dict[int, Array] = {}  # by step, with what it may bend or jump
+        self.reaches: dict[int, Array] = {}  # by step that may overflow, its magnitudes
+        self.fragile: dict[int, Array] = {}  # by step, where another order of steps may give NaN
+        self.reads: list[tuple[int, Any]] = []  # other values that Python may be handed, each with its step
+        self.makes_nan, self._has_chain = False, sum(step.kind == Kind.DOT for step in tape.steps) > 1
+        self._computed: set[int] = set()  # the memories that hold more than moved inputs
+        self._exact = {_memory(x): True for x in first.values()}
+        for place, step in enumerate(tape.steps):
+            self._take(place, step)
+            for slot in [slot for slot in {*step.inputs, *step.outputs} if tape.last_uses.get(slot, 0) <= place]:
+                for run in self.runs:
+                    del run[slot]
+
+    def is_exact(self, slot: Slot) -> bool:
+        """Whether no order of the steps that led to it rounds anything."""
+        return self._exact.get(_memory(self.runs[0][slot]), False)
+
+    def is_computed(self, slot: Slot) -> bool:
+        return _memory(self.runs[0][slot]) in self._computed
+
+    def spread(self, slot: Slot) -> Array:
+        """The furthest that any run lies from the exact one. It is infinite where only some runs are finite."""
+        exact = np.asarray(self.runs[0][slot].numpy(), np.float64)
+        furthest, gap = np.zeros(exact.shape), np.empty(exact.shape)
+        for other in (run[slot].numpy() for run in self.runs[1:]):
+            np.abs(np.subtract(other, exact, gap), gap)
+            if not gap.max(initial=0) < np.inf:
+                gap[gap != gap] = np.inf
+                gap[(other == exact) | ((other != other) & (exact != exact))] = 0
+            np.maximum(furthest, gap, out=furthest)
+        return furthest
+
+    def _radii(self, step: Step, loosely: bool = False) -> dict[Slot, Array]:
+        """With `loosely`, also of values that are exact in the reference's order of steps."""
+        exact, other = self.runs[:2]
+        moved = (s for s in step.inputs if exact[s] is not other[s] and (loosely or not self.is_exact(s)))
+        radii = {slot: self.spread(slot) * (RADIUS if exact[slot].is_floating_point() else 1) for slot in moved}
+        return {slot: radius for slot, radius in radii.items() if radius.any()}
+
+    def _take(self, place: int, step: Step) -> None:
+        tape, exact = self.tape, self.runs[0]
+        if step.kind == Kind.READ:
+            self._read(place, step)
+            return
+        made = tape.run(step, exact)
+        is_exact = all(map(self.is_exact, step.inputs))
+        is_shared = not tape.writes and all(exact[slot] is self.runs[1][slot] for slot in step.inputs)
+        if step.kind == Kind.WRITE:
+            self._exact[_memory(made[0])] = is_exact
+        is_float = bool(step.outputs) and made[0].is_floating_point()
+        local = self._local(place, step, made[0]) if is_float and step.kind in ROUNDING else None
+        if step.kind in (Kind.COMPARE, Kind.JUMP) or (step.kind == Kind.CAST and not is_float):
+            low, high = self._ends(step, made[0].numpy())
+            others = [[x] for x in self._between(made[0], low, high)]
+            if is_float:
+                self.errors[place] = np.nan_to_num(np.maximum(high - made[0].numpy(), made[0].numpy() - low), nan=0)
+            is_exact = is_exact and all(other[0] is made[0] or torch.equal(other[0], made[0]) for other in others[:2])
+        else:
+            is_rounded = local is not None
+            others = [made if is_shared and not is_rounded else tape.run(step, run) for run in self.runs[1:]]
+            if step.kind not in (Kind.VIEW, Kind.WRITE):
+                is_exact &= self._stray(place, step, made, others, local, is_exact)
+        if local or any(map(self.is_computed, step.inputs)):
+            self._computed.update(map(_memory, made))
+        elif step.kind not in (Kind.VIEW, Kind.WRITE):
+            self._computed.difference_update(map(_memory, made))
+        for run, outputs in zip(self.runs, [made, *others], strict=True):
+            run.update(zip(step.outputs, outputs, strict=False))
+        if step.kind not in (Kind.VIEW, Kind.WRITE):
+            self._exact.update(dict.fromkeys(map(_memory, made), is_exact))
+
+    def _local(self, place: int, step: Step, output: Tensor) -> Local | None:
+        dtype, arithmetic = self.tape.forms[step.outputs[0]].dtype, self._arithmetic
+        if step.kind in (Kind.CAST, Kind.OPERAND) and step.inputs:
+            source = self.tape.forms[step.inputs[0]].dtype
+            if (
+                step.kind == Kind.CAST
+                and source.is_floating_point
+                and (source == dtype or source.itemsize < dtype.itemsize)
+            ):
+                return None
+        local = arithmetic.local(step, self.runs[0], output, dtype)
+        if step.kind == Kind.OPERAND and (
+            not local.error.any() or (self.is_exact(step.inputs[0]) and local.is_exact())
+        ):
+            return None
+        reach = abs(output.numpy()) if local.reach is None else local.reach
+        if not reach.max(initial=0) < (limit := arithmetic.limits(step, dtype)[1]):
+            reach = np.where(np.isfinite(reach), reach, 0)  # a true infinity is no overflow
+            self.reaches |= {place: reach} if reach.max() >= limit else {}
+        if np.any(mask := fragile(step, self.runs[0], output, self._has_chain)):
+            self.fragile[place] = mask
+        self.makes_nan |= step.kind in UNDEFINING and bool(np.isnan(output.numpy()).any())
+        return local
+
+    def _stray(
+        self,
+        place: int,
+        step: Step,
+        made: list[Tensor],
+        others: list[list[Tensor]],
+        local: Local | None,
+        is_exact: bool,
+    ) -> bool:
+        """Gives the other runs their errors. Says whether the step is exact, given that its operands are."""
+        exact, value = self.runs[0], made[0].numpy()
+        error: Any = 0 if local is None else np.where(np.isfinite(value) & (local.error == local.error), local.error, 0)
+        if step.kind in _PLACING and made[0].is_floating_point():
+            slip = self._arithmetic.of_constants(step, value, self.tape.forms[step.outputs[0]].dtype)
+            error, is_exact = error + slip, is_exact and not np.any(slip)
+        radii = self._radii(step, loosely=step.kind != Kind.RANK) if step.kind in _BENDING else {}
+        if made[0].is_floating_point() and (floats := {s: r for s, r in radii.items() if exact[s].is_floating_point()}):
+            error = error + tipping.bend(step, exact, floats, value)
+        is_open, jumped = self._by_discrete_operands(step, made)
+        if step.kind == Kind.SCATTER:
+            is_open = is_open | tipping.collisions(step, exact)
+        if np.any(is_open):
+            is_exact = False
+            if made[0].is_floating_point():
+                error = error + np.where(is_open, np.inf, 0)
+            else:
+                self._doubt(made, others, 0, is_open, *_limits(value))
+        if np.any(error):
+            error = np.broadcast_to(error, value.shape)
+            for number, outputs in enumerate(others):
+                others[number] = outputs = [x.clone() for x in made] if outputs is made else outputs
+                outputs[0].numpy()[...] += np.where(error < np.inf, error * self._shares(value.shape), np.nan)
+        if np.any(error) or np.any(jumped):
+            self.errors[place] = np.broadcast_to(np.asarray(error + jumped, np.float64), value.shape)
+        if step.kind == Kind.RANK and step.outputs[-1] in self.tape.last_uses and made[-1].numel():
+            first, last = tipping.positions(step, exact, radii, made[-1].numpy())
+            is_exact = is_exact and np.array_equal(first, last)
+            self._doubt(made, others, len(made) - 1, True, first, last)
+        return is_exact and (local is None or local.is_exact())
+
+    def _by_discrete_operands(self, step: Step, made: list[Tensor]) -> tuple[Any, Any]:
+        """Where an index in doubt leaves the result open, and how far a mask or a count in doubt moves it."""
+        exact = self.runs[0]
+        discrete = (slot for slot in step.inputs if not exact[slot].is_floating_point() and not self.is_exact(slot))
+        if not (
+            tipped := [slot for slot in discrete if any(not run[slot].equal(exact[slot]) for run in self.runs[1:3])]
+        ):
+            return False, 0
+        mine = {slot: exact[slot] for slot in step.inputs}
+        others: list[Any] = [mine | {slot: run[slot] for slot in tipped} for run in self.runs[1:]]
+        is_index = any(exact[slot].dtype != torch.bool and slot != step.inputs[0] for slot in tipped)
+        if is_index and (step.kind in (Kind.GATHER, Kind.SCATTER) or step.name.startswith(("scatter", "index_"))):
+            return tipping.misplaced(step, mine, others), 0
+        if not made[0].is_floating_point():
+            return False, 0
+        gaps = np.array([abs(self.tape.run(step, other)[0] - made[0]).numpy() for other in others])
+        return False, np.nan_to_num(gaps, nan=0).max(0)
+
+    def _ends(self, step: Step, value: Array) -> tuple[Array, Array]:
+        """The least and the greatest result of a comparison, a conversion to integers or a rounding function."""
+        exact, radii = self.runs[0], self._radii(step)
+        source = exact[step.inputs[0]].numpy() if step.inputs else value
+        if step.kind == Kind.COMPARE:
+            doubt = tipping.doubtful_comparison(step, exact, radii, self.tape.forms[step.inputs[0]].dtype)
+            return value & ~doubt, value | doubt
+        if step.kind == Kind.CAST and radii:
+            others = np.array([run[step.inputs[0]].numpy() for run in self.runs])
+            if value.dtype == bool:
+                doubt = (abs(source) <= (radius := radii[step.inputs[0]])) & (radius > 0)
+                return value & ~doubt, value | doubt
+            is_whole = (others == np.rint(others)).all(0)  # it was rounded already, and the runs have its ends
+            radii = {slot: np.where(is_whole, radius / RADIUS, radius) for slot, radius in radii.items()}
+        low, high = tipping.jump(step, exact, radii, value)
+        is_open: Any = False
+        if step.name == "view":
+            is_open = bool(radii)
+        elif step.kind == Kind.CAST and value.dtype != bool:  # past the dtype's range, a conversion is undefined
+            (least, most), radius = _limits(value), radii.get(step.inputs[0], np.zeros(()))
+            is_open = ~((least - 1 < source - radius) & (source + radius < most + 1))
+        elif value.dtype.kind == "f" and radii:
+            is_open = sum(radii.values()) == np.inf
+        if np.any(is_open):
+            return np.where(is_open, _limits(value)[0], low), np.where(is_open, _limits(value)[1], high)
+        return low, high
+
+    def _between(self, exact: Tensor, low: Any, high: Any) -> list[Tensor]:
+        """For each other run: the least, the greatest, and then a mixture."""
+        if not self.tape.writes and np.array_equal(low, high, equal_nan=True):
+            return [exact] * (len(self.runs) - 1)
+        mixed = (np.where(self._shares(tuple(exact.shape)) < 0, low, high) for _ in self.runs[3:])
+        others = [exact.clone() for _ in self.runs[1:]]
+        for other, values in zip(others, [low, high, *mixed], strict=True):
+            other.numpy()[...] = values
+        return others
+
+    def _doubt(self, made: list[Tensor], others: list[list[Tensor]], output: int, where: Any, *ends: Any) -> None:
+        low, high = (np.where(where, np.array(end, made[output].numpy().dtype), made[output].numpy()) for end in ends)
+        for number, other in enumerate(self._between(made[output], low, high)):
+            others[number] = [*others[number][:output], other, *others[number][output + 1 :]]
+
+    def _read(self, place: int, step: Step) -> None:
+        (slot,) = step.inputs
+        value, radius = self.runs[0][slot].item(), self._radii(step).get(slot)
+        if isinstance(value, float):
+            others = set() if radius is None else {value - radius.item(), value + radius.item()}
+        else:
+            others = {run[slot].item() for run in self.runs} - {step.read}
+        self.reads += [(place, other) for other in sorted(others)]
+
+    def _shares(self, shape: Sequence[int]) -> Array:
+        """Numbers from a half to one, with either sign."""
+        self._drawn = start = (self._drawn * 25_173 + 13_849) % _SIZE
+        size = int(np.prod(shape))
+        return (_SHARES[start : start + size] if size <= _SIZE else np.resize(_SHARES[start:], size)).reshape(shape)
+
+
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _limits(like: Array) -> tuple[Any, Any]:
+    if like.dtype.kind in "bf":
+        return (False, True) if like.dtype == bool else (-np.inf, np.inf)
+    return np.iinfo(like.dtype).min, np.iinfo(like.dtype).max
