@@ -56,6 +56,7 @@ class Case(case.Case):
         """
         __tracebackhide__ = True
         (oracle,) = oracles(self, contract_of(ops.named(self._call.op), declared).rules())
+        result = tuple(result) if isinstance(result, list) and oracle.op.traced else result
         first = next(iter(as_tuple(result)), None)
         arrays = next((name for name in libraries() if name in type(first).__module__.split(".")), "numpy")
         try:

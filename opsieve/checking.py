@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-from opsieve.backends.declaration import Declaration, contract_of, with_signature
-from opsieve.backends.kernel import declarations_of
+from opsieve.backends.declaration import Declaration, contract_of, op_for, with_signature
+from opsieve.backends.kernel import declarations_of, register
 from opsieve.backends.limits import PROFILES
 from opsieve.backends.pickled import PickledKernel, is_opening
 from opsieve.corpus.causes import Severity
@@ -25,14 +25,13 @@ from opsieve.fuzz.execute.forked.fork_server import ForkServer, shared_fork_serv
 from opsieve.fuzz.execute.forked.worker import Worker
 from opsieve.fuzz.generate.sizes import SIZES
 from opsieve.fuzz.judge import floating_point
-from opsieve.reference import ops
 from opsieve.reports import wording
 
 PREFIX = "check:"  # of the name that the corpus knows such a function by
 
 
 def check(
-    op: str,
+    op: str | Callable[..., Any],
     function: Callable[..., Any],
     *,
     cases: int = 1000,
@@ -54,8 +53,10 @@ def check(
     __tracebackhide__ = True
     if is_opening():  # a worker is importing the script that made this call
         return
-    known, size = ops.named(op), size or ("small" if sanitize else "mixed")
-    declarations = [earlier | declared for earlier in declarations_of(op, function)] or [declared]
+    size, marked = size or ("small" if sanitize else "mixed"), declarations_of(op, function)
+    known, declared = (marked[0][0], declared) if marked and "example" not in declared else op_for(op, declared)
+    declarations = [earlier | declared for _, earlier in marked] or [declared]
+    op = (register(known) if known.traced else known).name
     for declaration in declarations:
         with_signature(contract_of(known, declaration), known, function)
     if size not in SIZES:

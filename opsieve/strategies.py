@@ -1,19 +1,20 @@
 """Hypothesis strategies for opsieve's cases. Public: `cases`."""
 
 from bisect import bisect
-from collections.abc import Sequence
-from typing import Unpack
+from collections.abc import Callable, Sequence
+from typing import Any, Unpack
 
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from opsieve.backends.declaration import Declaration, contract_of
+from opsieve.backends.declaration import Declaration, contract_of, op_for
+from opsieve.backends.kernel import register
 from opsieve.cases import Case
 from opsieve.errors import UsageError, unknown
 from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.judge import floating_point
 from opsieve.fuzz.minimize.shrink import HypothesisDraws
-from opsieve.reference import disputes, ops
+from opsieve.reference import disputes
 
 __all__ = ["cases"]
 
@@ -26,9 +27,12 @@ class _WeightedDraws(HypothesisDraws):
         return bisect(cumulative, self.integer(0, _STEPS - 1) / _STEPS * cumulative[-1])
 
 
-def cases(op: str, *, size: str = "small", **declared: Unpack[Declaration]) -> st.SearchStrategy[Case]:
+def cases(
+    op: str | Callable[..., Any], *, size: str = "small", **declared: Unpack[Declaration]
+) -> st.SearchStrategy[Case]:
     """Valid calls of the op, within a declaration like that of `implements`. See `Case.arguments` and `Case.verify`."""
-    known = ops.named(op)
+    known, declared = op_for(op, declared)
+    op = (register(known) if known.traced else known).name
     contract = contract_of(known, declared)
     if size not in _SIZES:
         raise unknown("size", size, _SIZES)
@@ -41,7 +45,7 @@ def cases(op: str, *, size: str = "small", **declared: Unpack[Declaration]) -> s
     def drawn(draw: st.DrawFn) -> Case:
         with floating_point.default_mode():
             # Redrawing until a call fits would use up Hypothesis's room for choices, so it gets a seed.
-            is_narrow = contract.takes.is_narrow
+            is_narrow = contract.takes.is_narrow or known.traced
             case = stream.case(draw(st.integers(0, 2**32))) if is_narrow else stream.draw(_WeightedDraws(draw))
         assume(not disputes.kills_torch(case.calls[0]))  # it would take the test process along
         return Case(case.calls)

@@ -11,9 +11,11 @@ from opsieve.backends.contract import Calling, Constraints, Contract, Extents, u
 from opsieve.case.dtypes import DRAWN
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
-from opsieve.reference.capture import plain_argument
+from opsieve.reference import ops
+from opsieve.reference.capture import plain_arguments
 from opsieve.reference.context import Rules
 from opsieve.reference.op import Op, listed_dtypes
+from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import MAX_RANK
 
 Numbers = int | Iterable[int]
@@ -45,16 +47,42 @@ class Declaration(TypedDict, total=False):
     arithmetic: str  # "input" if each step may round to the inputs' dtype; long sums still run in float32
     accumulate: str  # "input" if sums and products may run in the inputs' dtype too
     overwrites: Iterable[str]  # arguments that the kernel may destroy, or return
+    # For a reference that is written in torch.
+    example: Any  # the arguments of one valid call, or a list of such tuples
+    name: str
+    shapes: Mapping[str, str]  # named axes, by argument
+    values: Mapping[str, Any]  # what a tensor may hold, from `opsieve.values`
+    sample: Callable[[Sampler], Args]  # in place of an example
 
 
 _LAST_AXIS = "normalized_shape"  # a kernel that lacks it normalizes the last axis
 _PRESENCE = ("absent", "present")
 _FORMATS = ("arithmetic", "accumulate")
+_OF_REFERENCE = ("example", "name", "shapes", "values", "sample")
 _FLAGS = ("contiguous", "broadcast", "mixed_dtypes", "empty", "subnormals")
+
+
+def op_for(op: object, declared: Declaration) -> tuple[Op, Declaration]:
+    """The op that a name or a torch function stands for, and the rest of the declaration."""
+    rest: Any = {key: value for key, value in declared.items() if key not in _OF_REFERENCE}
+    own: Any = {key: value for key, value in declared.items() if key in _OF_REFERENCE}
+    if isinstance(op, str):
+        if own:
+            raise UsageError(f"{min(own)} is for a reference that is written in torch, and not for the name of an op")
+        return ops.named(op), rest
+    if not callable(op):
+        raise UsageError(f"an op is a name, a torch function or a module, not a {type(op).__name__}")
+    from opsieve.reference.examples.declare import traced_op
+
+    return traced_op(op, **own), rest
 
 
 def contract_of(op: Op, declared: Declaration) -> Contract:
     given: dict[str, Any] = {key: value for key, value in declared.items() if value is not None}
+    if op.traced:
+        given = {"arrays": "torch", "dtypes": op.traced.dtypes} | given
+        overwritten = _names(given.get("overwrites", ()), op.signature.parameters, f"argument of {op.name}")
+        given["overwrites"] = overwritten.union(op.traced.destroyed)
     for key, value in given.items():
         if key not in Declaration.__annotations__:
             raise unknown("declaration", key, Declaration.__annotations__)
@@ -65,6 +93,7 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
     library, device = library_named(given.get("arrays", "numpy")), str(given.get("device", ""))
     if device and not library.has_devices:
         raise UsageError('device is for arrays="torch"')
+    device = library.best_device() if device == "auto" else device
     if not library.can_write and (op.in_place_of or given.get("overwrites")):
         raise UsageError(f"arrays of {library.name} cannot be written to")
     given |= {} if library.has_strides else {"contiguous": True}
@@ -78,7 +107,7 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
         absent=absent,
         present=present - {"out"} if op.takes_out else present,
         out="always" if op.takes_out and "out" in present else "",
-        fixed=tuple((name, plain_argument(value)) for name, value in fixed.items()),
+        fixed=tuple(plain_arguments(fixed).items()),
         ranks=tuple((name, tuple(_numbers(value, "ranks", 0, MAX_RANK))) for name, value in ranks.items()),
         extents=_extents(op, given),
         tiles=tuple(_numbers(given["tiles"], "tiles")) if "tiles" in given else (),
@@ -112,12 +141,14 @@ def with_signature(contract: Contract, op: Op, function: Callable[..., Any]) -> 
     fixed, parameters = dict(contract.takes.fixed), signature.parameters
     slots = [p for p in parameters.values() if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
     by_position: list[str] = []
-    for name in op.required:
+    for name in op.traced.plan["positional"] if op.traced else op.required:
         slot = next(iter(slots[len(by_position) :] or [p for p in slots if p.kind is p.VAR_POSITIONAL]), None)
         # One that cannot vary may be left out: then its place is missing, or has another argument's name.
         has_place = slot and (slot.name == name or slot.name not in op.signature.parameters)
-        if has_place or name not in (*fixed, _LAST_AXIS):
+        if has_place or name not in (*fixed, *[_LAST_AXIS] * (not op.traced)):
             by_position.append(name)
+    state = [*op.traced.plan["positional"], *op.traced.plan["state"]] if op.traced else op.required
+    by_keyword = [name for name in op.required if name not in state]  # a reference's keyword-only ones
     try:
         taken = signature.bind_partial(*by_position).arguments
         rest = {name: p for name, p in parameters.items() if name not in taken}
@@ -126,14 +157,16 @@ def with_signature(contract: Contract, op: Op, function: Callable[..., Any]) -> 
         out = contract.takes.out
         if op.takes_out and "out" in named and "out" not in contract.takes.absent:
             out = "always" if named["out"].default is named["out"].empty else out or "optionally"
-        signature.bind(*by_position, **dict.fromkeys([*always, *["out"] * bool(out)]))
+        signature.bind(*by_position, **dict.fromkeys([*always, *by_keyword, *["out"] * bool(out)]))
     except TypeError as error:
         hint = "; an argument that it does without can be declared `fixed`" * ("too many" in str(error))
         raise UsageError(f"the kernel cannot be called as {op.usage}: {error}{hint}") from None
     lacking = set() if any(p.kind is p.VAR_KEYWORD for p in rest.values()) else op.defaults.keys() - named.keys()
     if missing := lacking & contract.takes.present:
         raise UsageError(f"{min(missing)} is declared present, but the kernel has no such parameter")
-    unsent = frozenset((fixed.keys() & lacking) | (set(op.required) - set(by_position)))
+    unsent = frozenset(
+        (fixed.keys() & lacking) | (set(state) - set(by_position) - set(op.traced.plan["state"] if op.traced else ()))
+    )
     ranks = (*contract.takes.ranks, *[(_LAST_AXIS, (1,))] * (_LAST_AXIS in unsent - fixed.keys()))
     optional = op.defaults.keys() - fixed.keys() - contract.takes.present
     defaults = tuple((k, p.default) for k, p in named.items() if k in optional and _differs(p.default, op.defaults[k]))

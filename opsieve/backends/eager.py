@@ -1,6 +1,5 @@
 """Eager torch: the second reference, and the `torch` backend."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +14,7 @@ from opsieve.reference.ops import every_op
 def torch_function(op: Op) -> Callable[..., Any]:
     import torch
 
-    if op.composed:
-        return functools.partial(op.composed, torch)
-    home = {"torch": torch, "F": torch.nn.functional, "torch.Tensor": torch.Tensor}[op.home]
-    function: Callable[..., Any] = getattr(home, op.name)
-    return function
+    return op.in_torch(torch)
 
 
 def kernel(op: Op, device: str = "") -> Kernel:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Unpack
 from opsieve.backends.arrays import Arrays, library
 from opsieve.backends.buffers import DeviceBuffers, downloaded
 from opsieve.backends.contract import Contract, Convention
-from opsieve.backends.declaration import Declaration, contract_of, with_signature
+from opsieve.backends.declaration import Declaration, contract_of, op_for, with_signature
 from opsieve.backends.offers import Offer, Offers
 from opsieve.case import Array, Call
 from opsieve.errors import UsageError
@@ -38,7 +38,10 @@ class Kernel:
 
     def _call(self, call: Call, buffers: DeviceBuffers) -> Any:
         called = self.contract.called
-        positional, keywords = called.split(self.op, buffers.arguments(called.complete(self.op, call)))
+        args = buffers.arguments(called.complete(self.op, call))
+        if self.op.traced:
+            return self.op.traced.run_kernel(self.function, {k: x for k, x in args.items() if k not in called.unsent})
+        positional, keywords = called.split(self.op, args)
         return self.function(*positional, **keywords)
 
 
@@ -66,7 +69,7 @@ class Backend:
 
 
 _collectors: list[list[Kernel]] = []
-_declarations: list[tuple[str, object, Declaration]] = []
+_declarations: list[tuple[object, Op, object, Declaration]] = []
 
 
 @contextmanager
@@ -84,20 +87,21 @@ def collect(kernels: Iterable[Kernel]) -> None:
         _collectors[-1].extend(kernels)
 
 
-def implements(op: str, **declared: Unpack[Declaration]) -> Callable[[F], F]:
+def implements(op: str | Callable[..., Any], **declared: Unpack[Declaration]) -> Callable[[F], F]:
     """Marks a function in a backend file as a kernel for `op`, and returns it unchanged.
 
-    It is called as the torch function would be, on arrays that keep their real strides.
-    `Declaration` lists what can be said about the calls that it takes and about its accuracy.
+    `op` is an op's name, or a torch function or module with an `example` of its arguments. The kernel is called as
+    that would be, on arrays that keep their real strides. `Declaration` lists what else can be said about it.
     """
-    if not isinstance(op, str):
-        raise UsageError('implements needs the name of an op: write @opsieve.implements("add")')
-    known = ops.named(op)
-    contract = contract_of(known, declared)
+    if callable(op) and not declared:
+        raise UsageError('write @opsieve.implements("add"), or @opsieve.implements(reference, example=(x, y))')
+    known, rest = op_for(op, declared)
+    known = register(known) if known.traced else known
+    contract = contract_of(known, rest)
 
     def declare(function: F) -> F:
         full = with_signature(contract, known, function)
-        _declarations.append((op, function, declared))
+        _declarations.append((op, known, function, rest))
         if _collectors:
             collect([Kernel(known, function, library(contract.called.arrays, contract.called.device), full)])
         return function
@@ -105,6 +109,16 @@ def implements(op: str, **declared: Unpack[Declaration]) -> Callable[[F], F]:
     return declare
 
 
-def declarations_of(op: str, function: object) -> list[Declaration]:
+def register(op: Op) -> Op:
+    """Makes a reference in torch known by its name. The kernels of one backend that share a name share one op."""
+    earlier = next((kernel.op for kernels in _collectors[-1:] for kernel in kernels if kernel.op.name == op.name), op)
+    if not (earlier.traced and op.traced and earlier.traced.is_like(op.traced)):
+        raise UsageError(f"two different references are called {op.name}; give one of them another `name`")
+    ops.OPS[op.name] = earlier
+    return earlier
+
+
+def declarations_of(op: object, function: object) -> list[tuple[Op, Declaration]]:
     """What `implements` has been told about this function."""
-    return [declared for name, marked, declared in _declarations if name == op and marked is function]
+    marked = ((given, known, declared) for given, known, each, declared in _declarations if each is function)
+    return [(known, declared) for given, known, declared in marked if op is given or op == known.name]

@@ -7,10 +7,14 @@ import sys
 import traceback
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 
 from opsieve.backends import compilers, sources
+from opsieve.backends.arrays import library
 from opsieve.backends.compilers.route import Compiled
-from opsieve.backends.kernel import Backend, Kernel, collecting, implements
+from opsieve.backends.declaration import contract_of
+from opsieve.backends.kernel import Backend, Kernel, collecting, implements, register
 from opsieve.backends.pickled import PickledKernel
 from opsieve.defaults import BUILT_IN, COMPILERS
 from opsieve.errors import UsageError, unknown
@@ -35,8 +39,29 @@ def installed() -> dict[str, str]:
     return {plugin.name: plugin.module for plugin in entry_points(group="opsieve.backends")}
 
 
+class Files(NamedTuple):
+    """A KernelBench solution with its problem is one backend, named as in solution.py@problem.py@dim=64,batch_size."""
+
+    backend: str
+    problem: str = ""
+    pinned: str = ""
+
+    @classmethod
+    def of(cls, spec: str) -> "Files":
+        match = re.fullmatch(r"(.+?\.py)@(.+\.py)(?:@([\w=,]+))?", spec)
+        return cls(*match.groups("")) if match else cls(spec)
+
+    def __str__(self) -> str:
+        return "@".join(filter(None, self))
+
+    @property
+    def pins(self) -> dict[str, int | None]:
+        return {name: int(size) if size else None for name, size in re.findall(r"(\w+)(?:=(\d+))?", self.pinned)}
+
+
 def is_file(spec: str) -> bool:
-    return not is_built_in(spec) and not isinstance(spec, PickledKernel) and (spec.endswith(".py") or "/" in spec)
+    path = Files.of(spec).backend
+    return not is_built_in(spec) and not isinstance(spec, PickledKernel) and (path.endswith(".py") or "/" in path)
 
 
 def label(spec: str) -> str:
@@ -46,6 +71,8 @@ def label(spec: str) -> str:
     """
     if not is_file(spec):
         return spec
+    if (files := Files.of(spec)).problem:
+        return str(Files(label(files.backend), label(files.problem), files.pinned))
     path = Path(spec).resolve()
     roots = (folder for folder in path.parents if (folder / "pyproject.toml").exists() or (folder / ".git").exists())
     root = next(roots, Path.cwd())
@@ -57,9 +84,9 @@ def check(spec: str) -> None:
     if compiler_of(spec):
         compilers.check(*spec.split(":", 1))
     elif is_file(spec):
-        if not Path(spec).is_file():
-            folder = Path(spec).parent
-            raise unknown("backend file", spec, [str(path) for path in folder.glob("*.py")] or BUILT_IN)
+        for name, what in zip(Files.of(spec), ("backend file", "reference file"), strict=False):
+            if name and not Path(name).is_file():
+                raise unknown(what, name, [str(path) for path in Path(name).parent.glob("*.py")] or BUILT_IN)
     elif not is_built_in(spec) and not isinstance(spec, PickledKernel) and spec not in installed():
         top = spec.partition(".")[0]
         exists = re.fullmatch(r"\w+(\.\w+)*", spec) and (
@@ -71,6 +98,8 @@ def check(spec: str) -> None:
 
 def load(spec: str) -> tuple[Backend, str]:
     """Imports a backend and starts its devices. Gives it with their names. For workers only."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)  # so that an example from torch.randn is the same in every worker
     try:
         kernels = _kernels(spec)
         if not kernels:
@@ -103,9 +132,11 @@ def _kernels(spec: str) -> list[Kernel]:
             with collecting():  # the modules that it imports may mark other functions
                 op, function, declarations = spec.open()
             if not op.is_built_in:
-                OPS.setdefault(op.name, op)
+                OPS[op.name] = op
             for declared in declarations:
                 implements(op.name, **declared)(function)
+        elif (files := Files.of(spec)).problem:
+            return [_solution(files)]
         elif is_file(spec):
             _import_file(Path(spec).resolve())
         else:
@@ -114,7 +145,19 @@ def _kernels(spec: str) -> list[Kernel]:
     return kernels
 
 
-def _import_file(path: Path) -> None:
+def _solution(files: Files) -> Kernel:
+    from opsieve.reference.examples.kernelbench import problem_op
+
+    source = importlib.util.decode_source(sources.read(Path(files.problem)))
+    op = register(problem_op(source, Path(files.problem).stem, files.pins))
+    scope = vars(_import_file(Path(files.backend).resolve()))
+    if not isinstance(model := scope.get("ModelNew"), type):
+        raise UsageError("it has no class ModelNew")
+    contract = contract_of(op, {"contiguous": True, "device": "auto"})  # as KernelBench calls it
+    return Kernel(op, model, library("torch", contract.called.device), contract)
+
+
+def _import_file(path: Path) -> ModuleType:
     from importlib.machinery import SourceFileLoader
 
     # As for a script, its neighbours can be imported; but they come last, so that a `corpus.py`
@@ -127,6 +170,7 @@ def _import_file(path: Path) -> None:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Compiled from source each time: a bytecode cache misses an edit made within the same second.
     exec(loader.source_to_code(sources.read(path), path), module.__dict__)
+    return module
 
 
 def _explain(error: BaseException) -> str:

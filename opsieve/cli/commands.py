@@ -48,6 +48,7 @@ def opsieve(context: click.Context) -> None:
 
 @opsieve.command()
 @options.backends
+@options.problem
 @click.option("--op", metavar="NAME", multiple=True, help="[default: all that the backend offers]")
 @click.option("--dtype", metavar="D", multiple=True, help="Limit data tensors to these dtypes.")
 @click.option(
@@ -99,6 +100,7 @@ def fuzz(**flags: Any) -> Any:
 @opsieve.command()
 @click.argument("paths", nargs=-1, type=options.CASES)
 @options.backends
+@options.problem
 @options.fail_on
 @options.timeout
 @options.memory
@@ -112,6 +114,7 @@ def replay(**flags: Any) -> Any:
 @opsieve.command()
 @click.argument("case")
 @options.backend
+@options.problem
 @click.option("--output", type=options.PATH, metavar="FILE", help="[default: CASE itself, kept before as CASE.orig]")
 @options.timeout
 @options.memory
@@ -124,6 +127,7 @@ def minimize(**flags: Any) -> Any:
 @opsieve.command()
 @click.argument("case")
 @options.backend
+@options.problem
 @options.timeout
 @options.memory
 @options.corpus
@@ -172,6 +176,7 @@ def show(**flags: Any) -> Any:
 @click.option("--reason", help="Why this failure may stay.")
 @click.option("--revoke", is_flag=True, help="End the acceptance instead.")
 @options.backend
+@options.problem
 @options.timeout
 @options.corpus
 def accept(**flags: Any) -> Any:

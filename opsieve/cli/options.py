@@ -1,5 +1,6 @@
 """Options that several commands share, and the checks on them."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -100,6 +101,35 @@ memory = click.option(
     metavar="SIZE",
     help="The cap for large cases: 512M, 8G.  [default: half of what is free]",
 )
+
+
+def problem(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Joins --reference and --pin to the backends, so that one name tells a worker all that it needs."""
+
+    @click.option("--reference", metavar="FILE", help="A KernelBench problem, whose solution is the --backend.")
+    @click.option("--pin", "pins", metavar="NAME[=SIZE]", multiple=True, help="Keep one of that problem's sizes fixed.")
+    @functools.wraps(command)
+    def joined(reference: str | None, pins: Sequence[str], **flags: Any) -> Any:
+        key = "backends" if "backends" in flags else "backend"
+        if reference or pins:
+            given = [flags[key]] if isinstance(flags[key], str) else flags[key] or [""]
+            names = tuple(_with_problem(backend, reference, pins) for backend in given)
+            flags[key] = names if key == "backends" else names[0]
+        return command(**flags)
+
+    return joined
+
+
+def _with_problem(backend: str, reference: str | None, pins: Sequence[str]) -> str:
+    from opsieve.backends.loading import Files, check
+
+    if not (backend.endswith(".py") and reference and reference.endswith(".py")):
+        raise UsageError("a KernelBench problem is run as --reference problem.py --backend solution.py")
+    for pin in pins:
+        if not re.fullmatch(r"\w+(=[1-9]\d{0,9})?", pin, re.ASCII):
+            raise UsageError(f"--pin takes the name of a size, or NAME=SIZE, not {pin!r}")
+    check(name := str(Files(backend, reference, ",".join(pins))))
+    return name
 
 
 def reports(command: F) -> F:

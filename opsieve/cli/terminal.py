@@ -13,6 +13,7 @@ from opsieve.fuzz.campaign.report import COLUMNS, JUDGED, RARE_COLUMNS, Report
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.reports import outline, wording
 
+_MOST_DETAILED = 12  # ops whose axes are listed; the JSON report has those of all
 _FIRST_WAITS, _PLAIN_INTERVAL = (3.0, 3.0), 10.0  # seconds between progress lines, when there is no terminal
 
 
@@ -60,6 +61,8 @@ def show_summary(report: Report) -> None:
         shares = {op: counts["unjudged"] / (counts["elements"] or 1) for op, counts in by_op}
         rows = [[op, *(f"{counts[column]:,}" for column in columns), f"{shares[op]:.2%}"] for op, counts in by_op]
         table(["op", *numeric], rows, numeric)
+    for line in outline.tried(report) if len(report.tallies) <= _MOST_DETAILED else ():
+        say(line)
     for warning in outline.warnings(report):
         say(warning, "yellow")
     for line in outline.untested(report):

@@ -1,6 +1,7 @@
 """Turns a call on live NumPy arrays or torch tensors into plain data."""
 
 import ctypes
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,9 @@ def capture(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     return Call(name, op.ordered(plain))
 
 
-def plain_argument(value: Any) -> Any:
-    return _Memory().plain(value)
+def plain_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
+    memory = _Memory()
+    return {name: memory.plain(value) for name, value in given.items()}
 
 
 class _Memory:

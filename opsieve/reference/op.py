@@ -2,11 +2,11 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from functools import cached_property
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from functools import cached_property, partial
+from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -51,6 +51,42 @@ class Is(Flag):
     WRITING = IN_PLACE | WITH_OUT
 
 
+class Traced(Protocol):
+    """A reference that a user wrote in torch."""
+
+    examples: Sequence[Args]
+    dtypes: Sequence[DType]  # those of the example
+    pinned: Sequence[str]  # the arguments that keep a dtype of their own
+    destroyed: Sequence[str]  # those that it writes to
+    advice: str  # for when nearly every case fails
+
+    @property
+    def plan(self) -> Mapping[str, Any]:
+        """How it and its kernels are called."""
+
+    @property
+    def description(self) -> str:
+        """Of the calls that are drawn."""
+
+    def check(self, args: Mapping[str, Any]) -> None:
+        """Raises Invalid if the call has no answer."""
+
+    def planted(self, g: Sampler, args: Args) -> Args:
+        """A valid call, now and then with NaN or -inf where the reference does not mind them."""
+
+    def expected(self, args: Mapping[str, Any], context: Context) -> Sequence[Expected]: ...
+
+    def sizes_of(self, args: Mapping[str, Any]) -> Mapping[str, Any]:
+        """By named axis."""
+
+    def smaller(self, args: Args) -> Iterator[Args]: ...
+
+    def is_like(self, other: Any) -> bool:
+        """Whether both are the same function, tested on the same calls."""
+
+    def run_kernel(self, kernel: Any, args: Args) -> tuple[Any, ...]: ...
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -67,6 +103,7 @@ class Op:
     destinations: Sequence[DType] = ()  # the dtypes of its in-place form, where they are fewer
     home: Literal["torch", "F", "torch.Tensor"] = "torch"  # where torch has it with this signature
     in_place_of: str = ""  # the op whose result this one writes to its first argument
+    traced: Traced | None = None
 
     @property
     def plain(self) -> "Op":
@@ -92,6 +129,14 @@ class Op:
     def spelling(self) -> str:
         """Its name in torch, with F for torch.nn.functional. Empty if torch lacks it."""
         return f"{self.home}.{self.name}" if self.is_built_in and not self.composed else ""
+
+    def in_torch(self, torch: Any) -> Callable[..., Any]:
+        """Its function in the module that is given. No reference calls that."""
+        if self.composed:
+            return partial(self.composed, torch)
+        home = {"torch": torch, "F": torch.nn.functional, "torch.Tensor": torch.Tensor}[self.home]
+        function: Callable[..., Any] = getattr(home, self.name)
+        return function
 
     def has(self, properties: Is) -> bool:
         """Whether it has any of these."""
@@ -180,7 +225,7 @@ class Op:
 
     @cached_property
     def _not_data(self) -> frozenset[str]:
-        return frozenset([*self.auxiliary, *["out"] * self.takes_out])
+        return frozenset([*self.auxiliary, *["out"] * self.takes_out, *(self.traced.pinned if self.traced else ())])
 
     def without_out(self, args: Mapping[str, Any]) -> Args:
         return {name: value for name, value in args.items() if name != "out" or not self.takes_out}

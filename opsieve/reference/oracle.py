@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opsieve.case import Array, Call, Case, Shape, Tensor
-from opsieve.errors import Invalid
+from opsieve.errors import Invalid, UsageError
 from opsieve.reference import ops
 from opsieve.reference.bounds.expected import Between, Expected, Range, has_same_bits, scale_of
 from opsieve.reference.bounds.tolerance import tolerant
@@ -75,7 +75,7 @@ class Oracle(Answers):
         op, context, args = ops.named(call.op), Context(rules), numpy_args(call)
         if written := op.written(call):
             check_overlap(op, call, written)
-        expected = op.evaluate(args, context)
+        expected = op.traced.expected(call.args, context) if op.traced else op.evaluate(args, context)
         if written:
             with np.errstate(all="ignore"):
                 expected = (stored(expected[0], args[written], converts=written != "out" and op.is_pointwise),)
@@ -112,7 +112,7 @@ def oracles(case: Case, rules: Rules = Rules()) -> list[Oracle]:
             found.append(Oracle(state.resolved(call), rules))
             if len(found) < len(case.calls):
                 state.imagine(call, found[-1].values)
-        except Invalid as error:
+        except UsageError as error:
             raise Invalid(f"invalid call of {call.op}: {error}") from None
         except Exception as error:  # references check values, and take the types of their arguments on trust
             raise Invalid(f"invalid call of {call.op}: an argument does not suit it ({error})") from None

@@ -26,6 +26,9 @@ ANY = Domain()
 class Sampler(Protocol):
     """Draws the parts of one call. Lists of alternatives start with the simplest."""
 
+    room: int  # the elements that a tensor of this call may have
+    most: int  # and those that one of any call of this run may
+
     def integer(self, low: int, high: int) -> int:
         """A count or a position, both ends included."""
 

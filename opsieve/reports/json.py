@@ -8,7 +8,7 @@ from typing import Any
 from opsieve.corpus.causes import in_words
 from opsieve.fuzz.campaign.report import COLUMNS, RARE_COLUMNS, Report
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.reports import wording
+from opsieve.reports import outline, wording
 
 _COLUMNS = (*COLUMNS, *RARE_COLUMNS, "excused", "on_host", "elements", "unjudged")  # the last two count elements
 
@@ -25,6 +25,10 @@ def _document(report: Report) -> dict[str, Any]:
         "seconds": round(report.seconds, 3),
         "interrupted": report.interrupted,
         "ops": {op: _counts(counts) for op, counts in sorted(report.counts.items())},
+        "axes": [
+            {"backend": b, "op": op, "lengths": outline.axes(tally)}
+            for (b, op), tally in sorted(report.tallies.items())
+        ],
         "untested": [untested._asdict() for untested in report.untested],
         "lacking": report.lacking,
         "findings": [_finding(report, finding) for finding in report.in_order],

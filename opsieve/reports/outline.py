@@ -5,10 +5,10 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from opsieve.fuzz.campaign.report import NOT_JUDGED, Report
+from opsieve.fuzz.campaign.report import NOT_JUDGED, Report, Tally
 from opsieve.fuzz.judge.verdict import OUTCOMES
 from opsieve.fuzz.triage.reported import Reported
-from opsieve.reference.op import is_catalogued
+from opsieve.reference.op import OPS, is_catalogued
 from opsieve.reports import wording
 from opsieve.reports.wording import counted
 
@@ -84,13 +84,15 @@ def warnings(report: Report) -> Iterator[str]:
     if waived := [reported for reported in new(report) if not report.fails(reported)]:
         yield f"--fail-on {report.fail_on} lets {counted(len(waived), 'finding')} pass ({severities(waived)})"
     lacking = report.lacking
-    named = {(b, op) for b, op, _ in report.untested} | {(b, op) for b, ops in lacking.items() for op in ops}
+    said = {(b, op) for b, op, _ in report.untested} | {(b, op) for b, ops in lacking.items() for op in ops}
     for backend, ops in lacking.items():
         yield f"{backend} lacks {counted(len(ops), 'op')}, so these are untested: {', '.join(ops)}"
     for (backend, op), tally in sorted(report.tallies.items()):
         total = tally.total
+        if total["failed"] > 0.9 * total.total() > 9 and op in OPS and (traced := OPS[op].traced) and traced.advice:
+            yield f"{op} on {backend} fails in nearly every case. {traced.advice}"
         left_out = {words: total[outcome] for outcome, words in NOT_JUDGED.items() if total[outcome]}
-        if report.seed is not None and (backend, op) not in named and 2 * sum(left_out.values()) > total.total():
+        if report.seed is not None and (backend, op) not in said and 2 * sum(left_out.values()) > total.total():
             how = f"{sum(left_out.values()):,} of {total.total():,} cases were {' or '.join(left_out)}"
             yield f"{op} on {backend} was mostly not tested: {how}: {tally.reason}".removesuffix(": ")
     excused = [f"{op} ({counts['excused']:,})" for op, counts in sorted(report.counts.items()) if counts["excused"]]
@@ -108,6 +110,20 @@ def warnings(report: Report) -> Iterator[str]:
             f"{counted(compiled, 'case')} compiled only: the launches are within limits, and no value was checked, "
             f"for {', '.join(ops)}"
         )
+
+
+def axes(tally: Tally) -> dict[str, tuple[int, int]]:
+    """The least and the greatest length that was judged, by named axis or by axis of the first tensor."""
+    numbered = sorted(axis for axis in tally.axes if isinstance(axis, int))
+    return {str(axis): tally.axes[axis] for axis in numbered or tally.axes}
+
+
+def tried(report: Report) -> Iterator[str]:
+    for (backend, op), tally in sorted(report.tallies.items()) if report.seed is not None else ():
+        ranges = [
+            f"{'axis ' * axis.startswith('-')}{axis} {low:,} to {high:,}" for axis, (low, high) in axes(tally).items()
+        ]
+        yield from [f"{op} on {backend} was tried with {'; '.join(ranges)}"] * bool(ranges)
 
 
 def outcomes(counts: Counter[str]) -> str:

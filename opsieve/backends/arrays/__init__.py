@@ -60,6 +60,10 @@ class Arrays(ABC):
     def __init__(self, device: str = "") -> None:
         self._device = device
 
+    @classmethod
+    def best_device(cls) -> str:
+        return ""
+
     def start(self) -> str:
         """Makes the device ready and names it. Raises UsageError if it cannot be used."""
         return "cpu"

@@ -33,6 +33,12 @@ class TorchArrays(Arrays):
 
         self._torch, self._device = torch, device or "cpu"
 
+    @classmethod
+    def best_device(cls) -> str:
+        import torch
+
+        return "cuda" if torch.cuda.is_available() else "cpu"
+
     def start(self) -> str:
         probe = self._torch.ones(1, device=self._device)
         probe.cpu()  # an error on a GPU shows only when a result is waited for

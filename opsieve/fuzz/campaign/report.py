@@ -11,6 +11,7 @@ from opsieve.backends.contract import Contract
 from opsieve.corpus.causes import Severity
 from opsieve.corpus.store import Stored
 from opsieve.errors import UsageError
+from opsieve.fuzz.execute.combinations import widen
 from opsieve.fuzz.execute.executor import Executor, Progress
 from opsieve.fuzz.judge.verdict import OUTCOMES, Outcome, Verdict
 from opsieve.fuzz.triage.reported import Reported, own_defaults
@@ -37,6 +38,7 @@ class Tally:
 
     dtypes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # outcomes by dtype
     bound_used: float | None = None  # the greatest share of a bound, if measured and if any answer had room
+    axes: dict[str | int, tuple[int, int]] = field(default_factory=dict)  # the least and the greatest length judged
     compared: int = 0  # output elements that were judged
     reason: str = ""  # why its first case that was not judged was not, or why it has no cases
     is_asked: bool = True  # whether the run is meant to test it
@@ -76,6 +78,8 @@ class Report:
         tally = self.tally(backend, op)
         self.counts[op].update(passed=progress.passed, elements=progress.elements, unjudged=progress.unjudged)
         tally.compared += progress.elements - progress.unjudged
+        for axis, ends in progress.axes.items():
+            widen(tally.axes, axis, *ends)
         for combination, count in progress.tried.items():
             tally.dtypes[combination.dtype]["passed"] += count
         if progress.bound_used is not None:

@@ -140,6 +140,8 @@ class Campaign:
             self._targets[backend, stream.op] = target = Target(backend, stream, triage, *plan.span(stream, place))
             tally.is_asked = target.done < target.end  # a shard's share of a few cases may be none
             tally.may_lack = is_built_in(backend) and not plan.ops
+            if (traced := ops.named(stream.op).traced) and traced.description:
+                self.remarks.append(f"{stream.op}: {traced.description}")
             optional = frozenset(ops.named(stream.op).defaults)
             if absent := sorted(optional.intersection(*(contract.takes.absent for contract in stream.contracts))):
                 self.report.not_sent[stream.op] = absent

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from opsieve.backends.loading import installed, is_built_in, is_file
+from opsieve.backends.loading import Files, installed, is_built_in, is_file
 from opsieve.errors import UsageError
 
 SOURCES = (".py", ".cl", ".h", ".hpp", ".c", ".cc", ".cpp", ".cu", ".cuh", ".metal", ".wgsl", ".so")
@@ -23,6 +23,8 @@ class SourceBundle:
         """The sources beside and below a backend's file, or in its module if that is in the current folder."""
         if is_built_in(backend) or backend in installed():
             return cls(backend, {})
+        backend, problem, pinned = Files.of(backend)
+        extra = [*extra, *[Path(problem)] * bool(problem)]
         top = Path(backend.partition(".")[0])
         main = Path(backend) if is_file(backend) else top if top.is_dir() else top.with_suffix(".py")
         paths = [main, *_under(main.parent if main.is_file() else main, SOURCES)] if main.exists() else []
@@ -37,6 +39,7 @@ class SourceBundle:
             )
         root = Path(os.path.commonpath([main.absolute().parent, *(path.parent for path in files)]))
         name = f"./{os.path.relpath(main, root)}" if is_file(backend) else backend
+        name = str(Files(name, problem and os.path.relpath(problem, root), pinned))
         try:
             return cls(name, {str(path.relative_to(root)): path.read_bytes() for path in files})
         except OSError as error:

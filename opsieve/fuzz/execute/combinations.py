@@ -1,9 +1,13 @@
 """The coarse kind of a case, by which a run knows what it has tried."""
 
-from typing import NamedTuple
+import contextlib
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from opsieve.case import Case, Tensor
 from opsieve.case.dtypes import NAMES
+from opsieve.errors import Invalid
 from opsieve.reference import ops
 
 
@@ -29,6 +33,22 @@ def combination(case: Case) -> Combination:
     broadcast = "" if first.shape == last.shape else "extents" if first.ndim == last.ndim else "ranks"
     size = (max(first.size, last.size).bit_length() + 3) // 4
     return Combination(NAMES[first.dtype], _layout(first) or _layout(last), broadcast, size, keywords)
+
+
+def lengths(case: Case) -> Iterable[tuple[str | int, int]]:
+    """Of the named axes of a reference in torch, or else of the first tensor's, counted from the back."""
+    call = case.calls[0]
+    if traced := ops.named(call.op).traced:
+        with contextlib.suppress(Invalid):
+            if sizes := traced.sizes_of(call.args):
+                return [(axis, math.prod(size) if isinstance(size, tuple) else size) for axis, size in sizes.items()]
+    shape = next((tensor.shape for tensor in call.tensors), ())
+    return enumerate(shape, -len(shape))
+
+
+def widen(ranges: dict[Any, tuple[int, int]], axis: object, low: int, high: int) -> None:
+    known = ranges.get(axis, (low, high))
+    ranges[axis] = min(known[0], low), max(known[1], high)
 
 
 def _layout(tensor: Tensor) -> str:

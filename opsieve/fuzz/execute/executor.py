@@ -78,6 +78,7 @@ class Progress:
     elements: int = 0  # output elements of all these cases, and those left unjudged
     unjudged: int = 0
     tried: Counter[Combination] = field(default_factory=Counter)  # the plain passes
+    axes: dict[str | int, tuple[int, int]] = field(default_factory=dict)  # the least and the greatest length judged
     bound_used: float | None = None  # the most, if it was measured
     before: Ran = ()  # with a failure, what the process had lately run
     stalled: float = 0.0  # seconds for which a call had not returned when the deadline came

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from opsieve.case import Case
-from opsieve.errors import Invalid, Unsupported
-from opsieve.fuzz.execute.combinations import UNKNOWN, Combination, combination
+from opsieve.errors import Invalid, TooLarge, Unsupported
+from opsieve.fuzz.execute.combinations import UNKNOWN, combination, lengths, widen
 from opsieve.fuzz.execute.executor import Progress, Request
 from opsieve.fuzz.execute.heartbeat import Heartbeat
 from opsieve.fuzz.generate.stream import Stream
@@ -39,8 +39,11 @@ class Options(NamedTuple):
 def progress_on(request: Request, options: Options, runner: Runner, heartbeat: Heartbeat) -> Iterator[Progress]:
     """Plain passes are told many at a time. The last has no verdict."""
     progress, due = Progress(), time.monotonic() + _SILENCE
-    for index, verdict, kind in _verdicts(request, options, runner, heartbeat):
+    for index, verdict, case in _verdicts(request, options, runner, heartbeat):
         progress.counting(verdict)
+        kind = combination(case) if case else UNKNOWN
+        for axis, length in lengths(case) if case and verdict.outcome in ("passed", "failed") else ():
+            widen(progress.axes, axis, length, length)
         if verdict.is_plain_pass and time.monotonic() < due:
             progress.passed += 1
             progress.tried[kind] += 1
@@ -54,7 +57,7 @@ def progress_on(request: Request, options: Options, runner: Runner, heartbeat: H
 
 def _verdicts(
     request: Request, options: Options, runner: Runner, heartbeat: Heartbeat
-) -> Iterator[tuple[int, Verdict, Combination]]:
+) -> Iterator[tuple[int, Verdict, Case | None]]:
     most_compiles, runner.limits = 0, request.settings.limits
     judge = Judge(runner, request.settings.accuracy, heartbeat.enter, heartbeat.excuse, supposing=request.supposing)
     judge.memory, judge.measures = options.memory, options.measures
@@ -69,7 +72,7 @@ def _verdicts(
             judge.conditions = Conditions(index if isinstance(request.source, Stream) else None, options.alignment)
             yield index, *_verdict(request, index, case, ready, judge, heartbeat)
         else:
-            yield index, Verdict("skipped", reason="its shapes need a compile of their own"), UNKNOWN
+            yield index, Verdict("skipped", reason="its shapes need a compile of their own"), None
 
 
 def _drawn(request: Request, judge: Judge, heartbeat: Heartbeat) -> Iterator[tuple[int, Case | None, Prepared | None]]:
@@ -110,7 +113,7 @@ def _ahead(request: Request, indices: range, judge: Judge) -> tuple[dict[int, Ca
 
 def _verdict(
     request: Request, index: int, case: Case | None, ready: Prepared | None, judge: Judge, heartbeat: Heartbeat
-) -> tuple[Verdict, Combination]:
+) -> tuple[Verdict, Case | None]:
     source = request.source
     stream = source if isinstance(source, Stream) else None
     try:
@@ -118,13 +121,15 @@ def _verdict(
         if not ready and any(map(large.is_large, case.calls)):
             heartbeat.set_large(case.elements)
         verdict = _on_routes(judge, case, ready, source.route(index), request.settings.invalid, heartbeat)
-        return verdict, combination(case)
+        return verdict, case
     except Unsupported as reason:
-        return Verdict("unsupported", reason=str(reason)), UNKNOWN
+        return Verdict("unsupported", reason=str(reason)), None
     except Exception as error:  # not the backend's, so it must not be blamed
-        if isinstance(error, MemoryError) or (isinstance(error, Invalid) and stream and stream.size == "huge"):
-            return Verdict("skipped", reason=str(error)), UNKNOWN
-        return Verdict("undecided", disputed=True, unlisted=f"the reference raised {crash(error).message}"), UNKNOWN
+        if isinstance(error, MemoryError | TooLarge) or (
+            isinstance(error, Invalid) and stream and stream.size == "huge"
+        ):
+            return Verdict("skipped", reason=str(error)), None
+        return Verdict("undecided", disputed=True, unlisted=f"the reference raised {crash(error).message}"), None
 
 
 def _on_routes(

@@ -70,7 +70,8 @@ class Generator:
         self._own, self._values = own, own or draws
         self._resized: dict[int, int] | None = {} if resize else None
         self._draws, self._op, self._takes, self._attempt = draws, op, takes, attempt
-        self._size, self._most, self._is_huge = SIZES[size](draws), MOST[size], size == "huge"
+        self._size, self._is_huge = SIZES[size](draws), size == "huge"
+        self.room, self.most = self._size or MOST["small"], MOST[size]
         self._draw_shape = sizes.draw_workload if _WORKLOAD(draws) and self._size > MOST["small"] else sizes.draw_shape
         self._huge_size = 0  # its elements, once drawn
         self._defers = self._is_huge and _SOMETIMES(draws)  # the huge shape to a later argument, such as indices
@@ -147,12 +148,12 @@ class Generator:
             beside = max(beside * 64 // self._huge_size, 1)
         shape = self._draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
         if takes.tiles and shape and not self._huge_size and self.flag():
-            shape = sizes.aimed(self._draws, shape, takes.tiles, max(self._most // beside, 1))
+            shape = sizes.aimed(self._draws, shape, takes.tiles, max(self.most // beside, 1))
         if self._resized is not None:
             for extent in set(shape) - {0, 1} - self._resized.keys():
                 self._resized[extent] = sizes.draw_near(self._values, extent)
             shape = tuple(self._resized.get(extent, extent) for extent in shape)
-        return self._snapped(shape, max(self._most // max(beside, 1), 1))
+        return self._snapped(shape, max(self.most // max(beside, 1), 1))
 
     def _snapped(self, shape: Shape, room: int) -> Shape:
         """Most samplers use a shape as it is. For those that deal its axes out, later attempts try others."""

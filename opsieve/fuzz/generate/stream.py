@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opsieve.backends.contract import Constraints, Contract
+from opsieve.backends.contract import Constraints, Contract, is_taken
 from opsieve.case import Call, Case, Tensor
 from opsieve.errors import Invalid, Unsupported, UsageError
 from opsieve.fuzz.generate.chains import Chain, Pool
@@ -54,6 +54,8 @@ class Stream:
 
     def case(self, index: int) -> Case:
         """Within a compile group the values differ. With symbolic shapes, so do the extents in its second half."""
+        if example := self._example(index):
+            return example
         if self.group == 1:
             return self.draw(self.draws(index))
         own, contract = RandomDraws(f"{self.seed} {self.op} {index} own"), self._contract(self.draws(index))
@@ -69,12 +71,20 @@ class Stream:
                     return other
         return case
 
+    def _example(self, index: int) -> Case | None:
+        """A reference's own examples come first, where a kernel takes them."""
+        op = ops.named(self.op)
+        if not op.traced or index >= len(op.traced.examples):
+            return None
+        call = Call(self.op, op.ordered(op.traced.examples[index]))
+        return Case((call,)) if is_taken(call, self.contracts) else None
+
     def check_drawable(self) -> None:
         """Refuses a declaration that no call fits, or only those without an argument whose extents it gives."""
         try:
             for contract in self.contracts:
-                if contract.takes.is_narrow:
-                    Stream(self.op, [contract]).case(0)
+                if contract.takes.is_narrow or ops.named(self.op).traced:
+                    Stream(self.op, [contract]).draw(Stream(self.op).draws(0))
                 for name in pinned_arguments(contract.takes):
                     Stream(self.op, [contract.taking(present=contract.takes.present | {name})]).case(0)
         except Unsupported as error:
@@ -84,7 +94,7 @@ class Stream:
         op, contract = ops.named(self.op), self._contract(draws)
         takes, route = contract.takes, contract.called.route
         options: dict[str, Any] = {"own": own, "exact": self.chain > 1 and bool(route), "resize": resize}
-        if takes.is_narrow or self.size == "huge" or op.in_place_of or takes.out == "always":
+        if takes.is_narrow or self.size == "huge" or op.in_place_of or op.traced or takes.out == "always":
             call = self._fitting(draws, op, takes, options)
         else:
             call = Generator(draws, op, takes, self.size, **options).call()
@@ -92,7 +102,7 @@ class Stream:
             with contextlib.suppress(Invalid):
                 other = with_destination(draws, op, call, takes.contiguous)
                 call = other if takes.holds(op, other) and other.args["out"].size <= MOST[self.size] else call
-        if self.invalid and _INVALID(draws):
+        if self.invalid and not op.traced and _INVALID(draws):
             return Case((invalidate(draws, op, takes, call),))
         if self.chain == 1:
             return Case((call,))
@@ -129,12 +139,25 @@ class Stream:
             missed = list(dict.fromkeys(takes.broken(op, case.calls[0])))
             if size == "huge" and not generator.has_huge_input(case):
                 missed.append("--size huge")
-            if not missed and takes.fixed and (reason := invalidity(case)):
-                missed.append(reason)
+            if not missed and (reason := _refusal(op, case) if op.traced else takes.fixed and invalidity(case)):
+                missed.append(str(reason))
+            if not missed and op.traced:
+                other = Call(op.name, op.traced.planted(Generator(draws, op, takes, size, **options), dict(call.args)))
+                return other if takes.holds(op, other) else call
             if not missed:
                 return case.calls[0]
             misses.update(missed)
         raise Unsupported(f"no valid call of {op.name} fits what the kernel declares ({misses.most_common(1)[0][0]})")
+
+
+def _refusal(op: Op, case: Case) -> str:
+    """Quicker than `invalidity`, since it records nothing."""
+    try:
+        assert op.traced
+        op.traced.check(case.calls[0].args)
+    except UsageError as error:
+        return str(error)
+    return ""
 
 
 def _form(case: Case, contract: Contract) -> object:

@@ -89,8 +89,10 @@ class Assessment:
         work = self._work
         if work.is_in_torch:
             return bool(self._torch and (output, owner) in self._torch.shared)
-        value = next(work.parts())[1].values[output]
-        return any(np.may_share_memory(value, tensor.storage.data) for tensor in work.calls[0].tensors)
+        answers = next(work.parts())[1]
+        if answers.context.views:
+            return answers.context.views[output]
+        return any(np.may_share_memory(answers.values[output], tensor.storage.data) for tensor in work.calls[0].tensors)
 
     def _with_note(self, failure: Failure) -> Failure:
         """A kernel that calls torch may have inherited torch's fault."""

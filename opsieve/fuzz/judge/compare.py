@@ -58,6 +58,8 @@ def misfit(oracle: Answers, outputs: Sequence[Array], shapes: Sequence[Shape] = 
 
 
 def output_name(oracle: Answers, output: int) -> str:
+    if oracle.context.names:
+        return oracle.context.names[output]
     return f"outputs[{output}]" if oracle.context.several else "output"
 
 

@@ -14,7 +14,7 @@ from opsieve.backends.instrumentation import Trial
 from opsieve.backends.kernel import Backend
 from opsieve.backends.offers import Offer
 from opsieve.case import Array, Call, Case
-from opsieve.errors import CompiledOnly, Invalid, OutOfScope, Unsupported
+from opsieve.errors import CompiledOnly, Invalid, OutOfScope, TooLarge, Unsupported
 from opsieve.fuzz.judge import compare
 from opsieve.fuzz.judge.assess import Assessment, bound_used
 from opsieve.fuzz.judge.opinion import torch_kernel
@@ -33,10 +33,6 @@ from opsieve.reference.state import State, programs
 def judge(case: Case, backend: Backend, accuracy: str = "strict") -> Verdict:
     """In this process, which suits only a backend that is known to leave it as it is."""
     return Judge(LocalRunner(backend), accuracy, route=backend.offers.routes_for(case.calls[0].op, "")[0]).verdict(case)
-
-
-class _TooLarge(Exception):
-    pass
 
 
 @dataclass
@@ -64,7 +60,7 @@ class Judge:
             return _declined(reason)
         except CompiledOnly:
             return Verdict("compiled")
-        except _TooLarge as reason:
+        except TooLarge as reason:
             return Verdict("skipped", reason=str(reason))
         if verdict.outcome == "passed" and 0 < verdict.elements == verdict.unjudged:
             return verdict._replace(outcome="undecided", reason=verdict.reason or "every bound is too wide to say much")
@@ -96,7 +92,7 @@ class Judge:
         if not large.is_large(call):
             return PreparedWhole([call], Oracle(call, self._rules(offer)), offer)
         if (needed := large.memory_needed(call)) > self.memory:
-            raise _TooLarge(f"it needs {needed / 2**30:.1f} GiB, which is past --memory")
+            raise TooLarge(f"it needs {needed / 2**30:.1f} GiB, which is past --memory")
         return PreparedLarge(call, self._rules(offer), offer)
 
     def _rules(self, offer: Offer) -> Rules:

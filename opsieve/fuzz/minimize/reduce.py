@@ -17,6 +17,7 @@ Move = Callable[[Case], Iterator[Case]]
 # Forms and values go before sizes: in a tiny case, a fault may show only with the odd value it came with.
 _MOVES: list[Move] = [
     calls.fewer_calls,
+    shapes.shorter_axes,
     forms.plainer_layouts,
     forms.plainer_arguments,
     forms.plainer_dtypes,

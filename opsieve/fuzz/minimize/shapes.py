@@ -6,15 +6,22 @@ from itertools import combinations
 
 import numpy as np
 
-from opsieve.case import Case, Tensor
+from opsieve.case import Call, Case, Tensor
 from opsieve.case.dtypes import BOOL, Array, comparable
 from opsieve.case.edits import Layout, with_args, with_tensors, without_dim
 from opsieve.fuzz.minimize.gaps import without_gaps
+from opsieve.reference import ops
 from opsieve.reference.edits import index_tensors, with_counts_cut
 from opsieve.reference.oracle import invalidity, oracles
 from opsieve.reference.state import destination
 
 Group = Sequence[tuple[Tensor, int]]  # axes of equal extent
+
+
+def shorter_axes(case: Case) -> Iterator[Case]:
+    """For a reference in torch, which knows what must shrink together."""
+    if len(case.calls) == 1 and (traced := ops.named((call := case.calls[0]).op).traced):
+        yield from (Case((Call(call.op, args),)) for args in traced.smaller(dict(call.args)))
 
 
 def groups_of(case: Case, extent: int) -> Iterator[Group]:

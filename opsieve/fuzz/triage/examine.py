@@ -24,6 +24,7 @@ from opsieve.fuzz.triage.filing import Filing
 from opsieve.fuzz.triage.ledger import Ledger
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.fuzz.triage.survey import Origin
+from opsieve.reference import ops
 from opsieve.reference.oracle import oracles
 
 _SECOND_LOOK_ELEMENTS = 64  # only a small case is worth minimizing on the chance of a hidden cause
@@ -140,6 +141,7 @@ class Triage:
             return None if failure.kind == "timeout" or failure.detail in ("SIGKILL", EXHAUSTED) else diagnoser.so_far()
         # Hypothesis takes many small steps: too slow when the cause is likely known, or each step is many draws.
         is_expensive = any(contract.takes.is_narrow or contract.called.route for contract in stream.contracts)
+        is_expensive |= bool(ops.named(stream.op).traced)  # each draw runs the reference
         if (
             self._misses[failure.signature, symptom.severity]
             or is_expensive

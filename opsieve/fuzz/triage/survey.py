@@ -21,8 +21,9 @@ from opsieve.errors import Unsupported
 from opsieve.fuzz.execute.executor import Executor, Ran, Request
 from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.triage.causes import Symptom
+from opsieve.reference import ops
 
-CALLS = 400
+CALLS, _TRACED_CALLS = 400, 200  # a reference in torch takes longer to judge by
 PASSED, UNJUDGED = "..", "--"
 
 _SEED = 0
@@ -107,7 +108,8 @@ def take(executor: Executor, op: str, size: str, settings: Settings) -> Surveyed
     """It ends early where the backend hangs, keeps dying or is slow."""
     taken = Surveyed(stream := Stream(op, executor.contracts[op], size, _SEED))
     until, deaths = time.monotonic() + _MOST_SECONDS, 0
-    for progress in executor.run(Request(stream, range(CALLS), settings, min(executor.timeout, _TIMEOUT))):
+    indices = range(_TRACED_CALLS if ops.named(op).traced else CALLS)
+    for progress in executor.run(Request(stream, indices, settings, min(executor.timeout, _TIMEOUT))):
         taken.marks += [PASSED] * progress.passed
         if not (verdict := progress.verdict):
             continue
@@ -142,6 +144,8 @@ def _text(stream: Stream, index: int) -> str:
         contents = leaf.storage.recipe or zlib.crc32(leaf.storage.data.tobytes())
         return [leaf.dtype.name, leaf.shape, leaf.strides, leaf.offset, contents]
 
+    if (traced := ops.named(stream.op).traced) and index < len(traced.examples):
+        return ""  # its values may be random
     try:
         return repr(stream.case(index).calls[0].mapped_args(plain))
     except Unsupported:

@@ -18,7 +18,7 @@ from opsieve.backends.compilers.route import Compiled
 from opsieve.backends.compilers.standalone import standalone
 from opsieve.backends.contract import Contract
 from opsieve.backends.kernel import Backend
-from opsieve.backends.loading import installed, is_built_in, is_file
+from opsieve.backends.loading import Files, installed, is_built_in, is_file
 from opsieve.case import Call, Case, Result
 from opsieve.case.printer import Printer, show_call
 from opsieve.corpus.causes import Trait
@@ -35,7 +35,7 @@ from opsieve.reference.programs.fused import Fused
 from opsieve.reference.programs.spans import Opaque
 from opsieve.reference.state import destination, programs
 from opsieve.reports.repro.data import storage_text
-from opsieve.reports.repro.text import CHECK, HEAD, LAYOUTS, OUTSIDE, SHARES, USERS_BACKEND
+from opsieve.reports.repro.text import CHECK, HEAD, LAYOUTS, OUTSIDE, SHARES, SOLUTION, USERS_BACKEND
 
 _MOST_CHECKED = 256  # elements of an output; those seen to be wrong come first
 
@@ -128,8 +128,22 @@ class _Script:
             held = f"[{', '.join(f'host({self._printer.argument(result)}).tobytes()' for result in call.results)}]"
             yield from [f"held = {held}"] * bool(call.results)
             text = show_call(_callee(self._executor.backend, op, number), *contract.called.split(op, texts))
+            if op.traced:
+                text = self._like_reference(
+                    op, number, {k: x for k, x in texts.items() if k not in contract.called.unsent}
+                )
+                text += "[0]" * bool(self._oracles and not self._oracles[place].context.several)
             yield from self._checked(place, text)
             yield from [f"if held != {held}:", '    sys.exit("an input was changed")'] * bool(call.results)
+
+    def _like_reference(self, op: Op, number: int, texts: dict[str, str]) -> str:
+        from opsieve.reference.examples import calling
+
+        assert op.traced
+        self._sources += {inspect.getsource(calling).split('"""\n', 1)[1]} - set(self._sources)
+        place = self._executor.ask(functools.partial(_place, op.name, number))
+        args = ", ".join(f"{name!r}: {text}" for name, text in texts.items())
+        return f"called(declared[{place}][1], {{{args}}}, {dict(op.traced.plan)!r}, declared[{place}][0])"
 
     def _by_program(self) -> Iterator[str]:
         compiled: dict[object, str] = {}
@@ -209,6 +223,11 @@ def _compiler(case: Case, route: str, entry: Entry, backend: Backend) -> tuple[s
     return standalone(way, way.program(case.calls), entry.settings.limits, sanitize), way.dialect, way.lifts_floats
 
 
+def _place(op: str, number: int, backend: Backend) -> int:
+    """Runs in the executor. Gives the place of one of an op's kernels among all of the backend's."""
+    return [place for place, kernel in enumerate(backend.kernels) if kernel.op.name == op][number]
+
+
 def _kernel(call: Call, contracts: Sequence[Contract], route: str, backend: str) -> tuple[int, Contract]:
     for number, contract in sorted(enumerate(contracts), key=lambda numbered: numbered[1].called.route != route):
         if contract.takes.holds(ops.named(call.op), call):
@@ -219,8 +238,10 @@ def _kernel(call: Call, contracts: Sequence[Contract], route: str, backend: str)
 def _import(backend: str, calls: Sequence[Call]) -> str:
     name, _, variant = backend.partition(":")
     if is_file(backend):
-        path = Path(backend).resolve()
-        return USERS_BACKEND.format(folder=str(path.parent), runner="run_path", target=str(path))
+        path = Path((files := Files.of(backend)).backend).resolve()
+        return (SOLUTION if files.problem else USERS_BACKEND).format(
+            folder=str(path.parent), runner="run_path", target=str(path)
+        )
     if not is_built_in(backend):
         return USERS_BACKEND.format(
             folder=str(Path.cwd()), runner="run_module", target=installed().get(backend, backend)

@@ -18,12 +18,23 @@ try:
     import opsieve
 except ImportError:
     from unittest.mock import MagicMock
-    opsieve = sys.modules["opsieve"] = sys.modules["opsieve.ops"] = MagicMock(Unsupported=Exception)
-kernels = {{}}
-opsieve.implements = lambda op, **_: lambda function: kernels.setdefault(op, []).append(function) or function
+    opsieve = MagicMock(Unsupported=Exception)
+    sys.modules.update(dict.fromkeys(["opsieve", "opsieve.ops", "opsieve.values"], opsieve))
+kernels, declared = {{}}, []
+
+def implements(op, **_):
+    return lambda kernel: kernels.setdefault(op, []).append(kernel) or declared.append((op, kernel)) or kernel
+
+opsieve.implements = implements
 opsieve.compiler = lambda **_: lambda function: kernels.setdefault("compiler", function)
 sys.path.append({folder!r})
 runpy.{runner}({target!r})
+"""
+
+SOLUTION = """import runpy
+
+sys.path.append({folder!r})
+declared = [(None, runpy.{runner}({target!r})["ModelNew"])]
 """
 
 CHECK = '''

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opsieve.backends.instrumentation import Trial
-from opsieve.case import Case, Tensor, dtypes
+from opsieve.case import Call, Case, Tensor, dtypes
 from opsieve.case.edits import with_tensors
 from opsieve.corpus.causes import OF_VALUES, Cause, Features, Particular, Severity, Topic, Trait
 from opsieve.corpus.entry import End, Facts, Variation
@@ -54,6 +54,7 @@ class Ablation:
         """Running out of time leaves some unsaid."""
         small = not self._case.is_huge and self._case.elements <= 2**14
         steps = [self._needed, *[self._values] * small, self._boundaries]
+        steps += [self._example]
         steps += [self._dtypes, self._layouts, self._lengths, self._positions, self._other_axes] * small
         told: list[str] = []
         with contextlib.suppress(OutOfTime), np.errstate(all="ignore"):
@@ -118,6 +119,13 @@ class Ablation:
             yield f"needs {', '.join(needs)}"
         if self._failure.kind == "value" and (trial := self._failure.trial) and trial.lanes != Trial.lanes:
             yield f"fails with {trial.lanes} lanes a group, and passes with {Trial.lanes}"
+
+    def _example(self) -> Iterator[str]:
+        """A fault that the user's own example hides is one that a test of it would miss."""
+        op = ops.named(self._case.calls[0].op)
+        examples = (Case((Call(op.name, op.ordered(args)),)) for args in (op.traced.examples if op.traced else ()))
+        if (example := self._first(examples)) and self._judge(example).outcome == "passed":
+            yield "passes at the example's shape"
 
     def _broadcasts(self) -> list[str]:
         oracle, found = oracles(self._case)[self._failure.call], {}
@@ -191,7 +199,8 @@ class Ablation:
 
     def _positions(self) -> Iterator[str]:
         assert self._tensor
-        probes = [probe for variation, probe in self.probes.items() if variation.of == "length" and probe]
+        # An amplified case is zero but for its last element, so it says nothing of where a fault lies.
+        probes = [x for key, x in self.probes.items() if key.of == "length" and x and x.case is self._cases[key]]
         wrongs = [wrong for probe in probes if (wrong := probe.failure.wrong) and wrong.shape]
         long = [wrong for wrong in wrongs if max(wrong.shape) > 2]
         if len(long) < 3 or not self._any_values:  # repeating odd values would show where those are
@@ -199,6 +208,8 @@ class Ablation:
         # The wrong elements must stay where they are when the values move.
         moved = self._fit(variations.with_plain_values(probes[-1].case, start=5))
         if not (moved and (probe := self._as_severe(moved, self._judge(moved))) and probe.failure.wrong):
+            return
+        if probe.case is not moved:
             return
         wrongs.append(probe.failure.wrong)
         long.append(probe.failure.wrong)

@@ -59,7 +59,8 @@ class Diagnosis(Symptom):
 def _given(op: str, contracts: tuple[Contract, ...]) -> Features:
     """The features that a declaration forces on every case, and which therefore tell nothing."""
     contracts = tuple(contract for contract in contracts if not contract.takes.dtypes.isdisjoint(ops.named(op).dtypes))
-    if any(dtypes.FLOAT32 in contract.takes.dtypes and not contract.takes.is_narrow for contract in contracts):
+    is_free = any(dtypes.FLOAT32 in contract.takes.dtypes and not contract.takes.is_narrow for contract in contracts)
+    if is_free and not ops.named(op).traced:
         return frozenset()
     try:
         cases = [Stream(op, contracts, "small").case(index) for index in range(60)]
