@@ -96,6 +96,26 @@ def catalogue() -> None:
     print("slowest:", ", ".join(f"{op} {rates[op]:.0f}" for op in ranked[:5]))
 
 
+def fused() -> None:
+    """A reference in torch: the rate of the real command, its memory, and how soon it shows a fault in the tail."""
+    source = (Path(__file__).parents[1] / "examples/fused_norm.py").resolve()
+    small, plain = ("fuzz", "--backend", source, "--size", "small", "--seed", 1, "--jobs", 1), baseline()
+    start, whole = (command(*small, "--cases", cases) for cases in (100, 4100))
+    rate, plain = 4000 / (whole - start), (plain + baseline()) / 2
+    print(f"Hypothesis: {plain:.0f} a second; the fused norm {rate:.0f}, {rate / plain:.2f} times that")
+    command("fuzz", "--backend", source, "--seed", 1, "--jobs", 1, "--cases", 2000)
+    print(f"the largest process: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MiB")
+    for seed in (1, 2, 3):
+        with TemporaryDirectory() as folder:
+            faulty = source.read_text().replace("h.split(32, -1)", "h.split(32, -1)[: h.shape[-1] // 32 or 1]")
+            Path(folder, "norm.py").write_text(faulty)
+            line = [sys.executable, "-m", "opsieve", "fuzz", "--backend", "norm.py", "--seed", str(seed)]
+            with subprocess.Popen(line, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
+                seconds = timed(lambda: next(text for text in run.stdout if b"what matters" in text))
+                run.communicate()
+        print(f"seed {seed}: the fault is found and minimized in {seconds:.1f} s")
+
+
 def scale() -> None:
     with ForkServer() as fork_server:
         (worker := Worker(fork_server, "opencl", DEFAULT_TIMEOUT, Deadline())).start()
@@ -161,6 +181,6 @@ def shares() -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = {part.__name__: part for part in (add, catalogue, scale, commands, peak, shares)}
+    parts = {part.__name__: part for part in (add, catalogue, fused, scale, commands, peak, shares)}
     for name in sys.argv[1:] or parts:
         parts[name]()
