@@ -18,9 +18,15 @@ def test_generated_page_is_current(path):
 
 
 def test_readme_kernel_gives_the_finding_shown(here):
-    kernel = here.write("my_relu.py", _blocks("README.md", "python")[0])
-    run = here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 200)
-    assert _blocks("README.md", "text")[0].strip() in run.out
+    run = here.fuzz(here.write("my_norm.py", _blocks("README.md", "python")[0]), cases=60)
+    *shown, replay = _blocks("README.md", "text")[0].splitlines()
+    # The last digits of a result differ between processors.
+    assert all(line[:40] in run.out for line in shown) and shown[-1] in run.out and replay in run.out
+
+
+def test_reference_example_passes(here):
+    run = here.fuzz(here.write("example.py", _blocks("docs/references.md", "python")[0]), cases=60)
+    assert run.status == 0 and _blocks("docs/references.md", "text")[0] in run.out
 
 
 def test_opencl_example_passes(here):

@@ -19,6 +19,7 @@ WITHOUT_OPSIEVE = "import sys; sys.modules['opsieve'] = None"
         ["opencl_kernel.py"],
         ["opencl_kernel.py", "--sanitize"],
         ["own_op.py"],
+        ["fused_norm.py"],
         ["pyopencl_library.py", "--dtype", "float32", "--size", "small"],
     ],
     ids=" ".join,
