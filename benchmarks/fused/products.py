@@ -96,6 +96,16 @@ def routing_weights(bug, logits, k):
     return torch.cat(picked, -1) / row_sum(torch.cat(picked, -1))
 
 
+@fused(lambda logits, k: logits.float().sigmoid().topk(k, -1), randn(16, 8), 2)
+def routing_choices(bug, logits, k):
+    """A tie goes to the last expert. The bug: a picked expert gets a score of zero, and may be picked again."""
+    rest, picked = torch.sigmoid(logits.float()).flip(-1), []
+    for _ in range(k):
+        picked.append(rest.max(-1, keepdim=True))
+        rest = rest.scatter(-1, picked[-1].indices, 0 if bug else -1)
+    return torch.cat([x.values for x in picked], -1), rest.shape[-1] - 1 - torch.cat([x.indices for x in picked], -1)
+
+
 def _combine(outputs, places, weights):
     return (outputs[places] * weights[..., None]).sum(1)
 

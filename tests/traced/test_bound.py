@@ -17,7 +17,8 @@ from opsieve.reference.op import CATALOGUE
 from opsieve.reference.oracle import Oracle
 from opsieve.reference.programs.derived import derived
 from opsieve.reference.programs.spans import Opaque
-from opsieve.reference.traced.bound import Analysis, Derived
+from opsieve.reference.traced.analysis import Analysis
+from opsieve.reference.traced.bound import Derived
 from opsieve.reference.traced.recording import record
 
 INF, NAN = math.inf, math.nan
@@ -28,12 +29,12 @@ def randn(*shape, dtype=torch.float32):
 
 
 def expected(reference, *args, rules=Rules()):
-    def recorded(reads):
+    def recorded(forced):
         given = [x.clone() for x in args]
-        return record(lambda: [reference(*given)], reads)
+        return record(lambda: [reference(*given)], forced)
 
     tape, (result,) = recorded({})
-    return Derived(as_numpy(result), Analysis(tape, lambda reads: recorded(reads)[0], rules), 0)
+    return Derived(as_numpy(result), Analysis(tape, lambda forced: recorded(forced)[0], rules), 0)
 
 
 def passes(bound, answer):
@@ -105,6 +106,7 @@ def _clipped(x):
         (lambda x: x.argmax(), [1.0, 1.0000001, 0.5], [1], [0]),
         (lambda x: x.long().max() * x, [2.0, 2.0], [[4, 4]], [[2, 2]]),
         (lambda x: x.topk(2).indices, [3.0, 3.0, 0.0, 5.0], [[3, 0], [3, 1]], [[0, 1], [3, 2]]),
+        (lambda x: x.topk(2).indices.int(), [3.0, 0.0, 3.0, 3.0], [[3, 0], [2, 3]], [[0, 1], [2, 2], [0, 4]]),
         (_clipped, [0.1, 0.2, 0.3], [[0.1, 0.2, 0.3], [0.05, 0.1, 0.15]], [[0.2, 0.4, 0.6]]),
         (_clipped, [0.1, 0.2, 0.4], [[0.05, 0.1, 0.2]], [[0.1, 0.2, 0.4]]),
     ],
@@ -148,6 +150,19 @@ def _masked(x):
 def test_overflow_and_a_nan_that_is_masked_may_go_either_way_and_no_other(reference, x, right, wrong):
     bound = expected(reference, tensor(x, dtype=torch.float32))
     assert [passes(bound, answer) for answer in (*right, *wrong)] == [True] * len(right) + [False] * len(wrong)
+
+
+def test_token_whose_expert_is_in_doubt_leaves_the_others_judged():
+    def experts(scores):
+        out, chosen = torch.zeros(len(scores)), scores.topk(1).indices[:, 0]
+        for expert in range(scores.shape[1]):
+            if (tokens := chosen == expert).any():
+                out[tokens] = scores[tokens].sum(1) * (expert + 0.1)
+        return out
+
+    bound = expected(experts, tensor([[1.0, 2, 0], [3, 0, 3], [0, 1, 4]]))
+    assert passes(bound, [3.3, 0.6, 10.5]) and passes(bound, [3.3, 12.6, 10.5]) and bound.unjudged() == 1
+    assert not passes(bound, [3.3, 0.6, 5.5])
 
 
 def test_ill_conditioned_element_is_counted_as_unjudged():

@@ -20,7 +20,8 @@ from opsieve.reference.examples.axes import Sizes, flat
 from opsieve.reference.examples.function import Function, as_numpy, as_torch
 from opsieve.reference.examples.probing import are_close
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.traced.bound import Analysis, Derived
+from opsieve.reference.traced.analysis import Analysis
+from opsieve.reference.traced.bound import Derived
 from opsieve.reference.traced.recording import record
 from opsieve.reference.traced.tape import Tape
 
@@ -149,15 +150,15 @@ class TorchReference:
         context.names = ["output" if returned == 1 else f"outputs[{k}]" for k in range(returned)] + written
         memories = {x.untyped_storage()._cdata for x in flat(given).values() if isinstance(x, torch.Tensor)}
         context.views = [result.untyped_storage()._cdata in memories for result in results]
-        analysis = Analysis(tape, lambda reads: self.recorded(args, reads)[0], context.rules)
+        analysis = Analysis(tape, lambda forced: self.recorded(args, forced)[0], context.rules)
         return [Derived(as_numpy(result), analysis, place) for place, result in enumerate(results)]
 
     def recorded(
-        self, args: Mapping[str, Any], reads: Mapping[int, Any] = {}
+        self, args: Mapping[str, Any], forced: Mapping[int, Any] = {}
     ) -> tuple[Tape, Args, Sequence[torch.Tensor]]:
         given = as_torch(args)
         with raising_is_invalid():
-            tape, results = record(lambda: self.function.run(given), reads)
+            tape, results = record(lambda: self.function.run(given), forced)
         return tape, given, results
 
 

@@ -17,7 +17,8 @@ from opsieve.reference.context import Rules
 from opsieve.reference.examples.function import as_numpy, as_torch, as_usual
 from opsieve.reference.programs.spans import Opaque
 from opsieve.reference.state import destination, returned
-from opsieve.reference.traced.bound import Analysis, Derived
+from opsieve.reference.traced.analysis import Analysis
+from opsieve.reference.traced.bound import Derived
 from opsieve.reference.traced.recording import record
 from opsieve.reference.traced.tape import Tape
 
@@ -25,18 +26,18 @@ from opsieve.reference.traced.tape import Tape
 def derived(calls: Sequence[Call], values: Sequence[Array], rules: Rules) -> Sequence[Expected]:
     """`values` are the catalogue's answers: what the program returns, and then each written storage. Raises Opaque."""
 
-    def recorded(reads: Mapping[int, Any]) -> tuple[Tape, Sequence[torch.Tensor]]:
+    def recorded(forced: Mapping[int, Any]) -> tuple[Tape, Sequence[torch.Tensor]]:
         written = dict.fromkeys(target.storage for call in calls if (target := destination(call)))
         whole = tuple(Tensor(storage, (storage.size,), (1,)) for storage in written)
         given = as_torch({"whole": whole} | {str(k): tuple(call.args.values()) for k, call in enumerate(calls)})
         with as_usual():
-            return record(lambda: [*_run(calls, given), *given["whole"]], reads)
+            return record(lambda: [*_run(calls, given), *given["whole"]], forced)
 
     try:
         tape, results = recorded({})
     except (UsageError, RuntimeError, IndexError) as error:
         raise Opaque(str(error)) from None
-    analysis = Analysis(tape, lambda reads: recorded(reads)[0], rules)
+    analysis = Analysis(tape, lambda forced: recorded(forced)[0], rules)
     own = [Derived(as_numpy(result), analysis, place) for place, result in enumerate(results)]
     for expected, value in zip(own, values, strict=True):
         if expected.value.dtype != value.dtype or not expected.accepts(value, values).all():

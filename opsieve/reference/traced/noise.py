@@ -19,6 +19,7 @@ RADIUS = 2.5  # times the furthest that any run strayed
 
 _BENDING = (Kind.MULTIPLY, Kind.DIVIDE, Kind.FUNCTION, Kind.SELECT, Kind.RANK)
 _PLACING = (Kind.MOVE, Kind.SCATTER, Kind.SELECT)
+_KEEPING_ORDER = ("cast", "_to_copy", "clone", "alias", "view", "squeeze", "unsqueeze")
 _SIZE = 2**16 + 1
 # Fixed, so that a verdict is the same on every run. No two sizes are alike, so that errors hardly ever cancel.
 _DRAWN = np.random.Generator(np.random.PCG64(0)).uniform(-0.5, 0.5, 2 * _SIZE)
@@ -29,19 +30,25 @@ class Noise:
     """`runs[0]` is the exact run. Of a discrete value in doubt, `runs[1]` has the least and `runs[2]` the most."""
 
     def __init__(self, tape: Tape, arithmetic: Arithmetic, count: int) -> None:
-        """Raises RuntimeError or IndexError if rounding can change a shape, or lead to an index out of range."""
         self.tape, self._arithmetic, self._drawn = tape, arithmetic, 0
         first = tape.start()
         self.runs = [first, *(tape.start() if tape.writes else dict(first) for _ in range(count))]
         self.errors: dict[int, Array] = {}  # by step, with what it may bend or jump
         self.reaches: dict[int, Array] = {}  # by step that may overflow, its magnitudes
         self.fragile: dict[int, Array] = {}  # by step, where another order of steps may give NaN
+        self.rankings: dict[Slot, tipping.Ranking] = {}
+        self.doubts: dict[int, tuple[Array, Array, Array]] = {}  # by step, a discrete result with its least and most
+        self.has_diverged = False  # whether rounding can change a shape, or lead to an index out of range
         self.reads: list[tuple[int, Any]] = []  # other values that Python may be handed, each with its step
         self.makes_nan, self._has_chain = False, sum(step.kind == Kind.DOT for step in tape.steps) > 1
         self._computed: set[int] = set()  # the memories that hold more than moved inputs
         self._exact = {_memory(x): True for x in first.values()}
         for place, step in enumerate(tape.steps):
-            self._take(place, step)
+            try:
+                self._take(place, step)
+            except (RuntimeError, IndexError):
+                self.has_diverged = True
+                return
             for slot in [slot for slot in {*step.inputs, *step.outputs} if tape.last_uses.get(slot, 0) <= place]:
                 for run in self.runs:
                     del run[slot]
@@ -87,6 +94,8 @@ class Noise:
         if step.kind in (Kind.COMPARE, Kind.JUMP) or (step.kind == Kind.CAST and not is_float):
             low, high = self._ends(step, made[0].numpy())
             others = [[x] for x in self._between(made[0], low, high)]
+            if not is_float and not np.array_equal(low, high):
+                self.doubts[place] = made[0].numpy().copy(), low, high
             if is_float:
                 self.errors[place] = np.nan_to_num(np.maximum(high - made[0].numpy(), made[0].numpy() - low), nan=0)
             is_exact = is_exact and all(other[0] is made[0] or torch.equal(other[0], made[0]) for other in others[:2])
@@ -95,6 +104,8 @@ class Noise:
             others = [made if is_shared and not is_rounded else tape.run(step, run) for run in self.runs[1:]]
             if step.kind not in (Kind.VIEW, Kind.WRITE):
                 is_exact &= self._stray(place, step, made, others, local, is_exact)
+        if step.name in _KEEPING_ORDER and step.inputs[0] in self.rankings:
+            self.rankings[step.outputs[0]] = self.rankings[step.inputs[0]]
         if local or any(map(self.is_computed, step.inputs)):
             self._computed.update(map(_memory, made))
         elif step.kind not in (Kind.VIEW, Kind.WRITE):
@@ -163,9 +174,10 @@ class Noise:
         if np.any(error) or np.any(jumped):
             self.errors[place] = np.broadcast_to(np.asarray(error + jumped, np.float64), value.shape)
         if step.kind == Kind.RANK and step.outputs[-1] in self.tape.last_uses and made[-1].numel():
-            first, last = tipping.positions(step, exact, radii, made[-1].numpy())
-            is_exact = is_exact and np.array_equal(first, last)
-            self._doubt(made, others, len(made) - 1, True, first, last)
+            ranking = self.rankings[step.outputs[-1]] = tipping.ranking(step, exact, radii, made[-1].numpy().copy())
+            if not np.array_equal(ranking.first, ranking.last):
+                is_exact, self.doubts[place] = False, ranking[:3]
+            self._doubt(made, others, len(made) - 1, True, ranking.first, ranking.last)
         return is_exact and (local is None or local.is_exact())
 
     def _by_discrete_operands(self, step: Step, made: list[Tensor]) -> tuple[Any, Any]:

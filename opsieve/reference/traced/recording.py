@@ -26,9 +26,9 @@ _UNSET = {"empty": "zeros", "empty_like": "zeros_like", "new_empty": "new_zeros"
 _UNSET |= {"empty_strided": "", "new_empty_strided": "", "empty_permuted": ""}
 
 
-def record(function: Callable[[], Sequence[Tensor]], reads: Mapping[int, Any] = {}) -> tuple[Tape, Sequence[Tensor]]:
-    """Also gives the function's own results. `reads` has, by step, values to hand to Python instead."""
-    with torch.no_grad(), _Recorder(reads) as recorder:
+def record(function: Callable[[], Sequence[Tensor]], forced: Mapping[int, Any] = {}) -> tuple[Tape, Sequence[Tensor]]:
+    """Also gives the function's own results. `forced` has, by step, a discrete result to go on with instead."""
+    with torch.no_grad(), _Recorder(forced) as recorder:
         results = function()
     recorder.tape.results = list(map(recorder.slot, results))
     return recorder.tape, results
@@ -61,6 +61,14 @@ def _bits(x: Tensor, old: torch.dtype, new: torch.dtype) -> Tensor:
     return x.to(old).view(new).to(_wide(new), copy=True)
 
 
+def _as_forced(function: Any, lost: Tensor, forced: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Gives the forced result, after the values that a sort gives too. Those are NaN where they are `lost`."""
+    *values, last = _tensors(function(*args, **kwargs))
+    # A weight that has underflowed carries nothing, wherever it goes.
+    values = [x.masked_fill(lost & (x.abs() > 2.0**-100), torch.nan) if x.is_floating_point() else x for x in values]
+    return [*values, last.copy_(forced)]
+
+
 def _on_contiguous(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return function(*[x.contiguous() if isinstance(x, Tensor) else x for x in args], **kwargs)
 
@@ -70,9 +78,9 @@ def _on_floats(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, reads: Mapping[int, Any]) -> None:
+    def __init__(self, forced: Mapping[int, Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.tape, self._reads = Tape(), reads
+        self.tape, self._forced = Tape(), forced
         self._slots: dict[int, tuple[Slot, Tensor]] = {}  # holding a tensor keeps its id its own
         self._memories: dict[int, int] = {}
         self._decomposing: list[Any] = []
@@ -130,7 +138,7 @@ class _Recorder(TorchDispatchMode):
         elif name == "shifted":
             self._add(Kind.ADD, name, torch.sub, args, {}, outputs)
         elif kind == Kind.READ:
-            result = self._reads.get(len(self.tape.steps), result)
+            result = self._forced.get(len(self.tape.steps), result)
             self._add(kind, name, op, args, kwargs, []).read = result
         elif not outputs:  # a check that has passed, or an answer for Python
             if name == "equal" and args[0].shape == args[1].shape:
@@ -264,4 +272,7 @@ class _Recorder(TorchDispatchMode):
 
         args, kwargs = marked(args), {key: marked(value) for key, value in kwargs.items()}
         self.tape.steps.append(step := Step(kind, name, function, args, kwargs, inputs, list(map(self._new, outputs))))
+        if outputs and (forced := self._forced.get(len(self.tape.steps) - 1)) is not None:
+            outputs[-1].copy_(forced[-1])
+            step.kind, step.function = Kind.DISCRETE, functools.partial(_as_forced, function, *forced)
         return step

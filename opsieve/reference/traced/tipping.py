@@ -1,7 +1,7 @@
 """What a derivative cannot tell: how far a step may bend or jump while its operands move within their radii."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -63,8 +63,35 @@ def doubtful_comparison(step: Step, values: Values, radii: Radii, dtype: torch.d
     return np.asarray((reach > 0) & ((abs(a - b) <= reach) | (reach == np.inf)))
 
 
-def positions(step: Step, values: Values, radii: Radii, exact: Array) -> tuple[Array, Array]:
-    """The least and the greatest position that may be given. An unstable sort may break ties in any way."""
+class Ranking(NamedTuple):
+    """The positions that a sort or a maximum may give. Elements that may come in any order form a group."""
+
+    exact: Array
+    first: Array  # the least that may be given in each place
+    last: Array
+    dim: int = 0
+    groups: Array | None = None  # by position in the source, with `dim` last
+    wanted: Array | None = None  # by place in the result, the same
+
+    def admits(self, got: Array) -> Array:
+        """Where a position is from the right group, and comes only once in its row."""
+        assert self.groups is not None and self.wanted is not None
+        rows = np.moveaxis(got.reshape(np.moveaxis(self.wanted, -1, self.dim).shape), self.dim, -1).astype(np.int64)
+        places = rows.clip(0, self.groups.shape[-1] - 1)
+        numbers = places + np.arange(0, self.groups.size, self.groups.shape[-1]).reshape(*rows.shape[:-1], 1)
+        is_right = (places == rows) & (self.groups.ravel()[numbers] == self.wanted)
+        is_right &= np.bincount(numbers.ravel())[numbers] == 1
+        return np.asarray(np.moveaxis(is_right, -1, self.dim).reshape(got.shape))
+
+    def candidates(self, place: int) -> list[int]:
+        """For one place of the result, counted in row-major order."""
+        assert self.groups is not None and self.wanted is not None
+        group = np.moveaxis(self.wanted, -1, self.dim).flat[place]
+        return [int(n) for n in np.nonzero(self.groups == group)[-1]]
+
+
+def ranking(step: Step, values: Values, radii: Radii, exact: Array) -> Ranking:
+    """An unstable sort may break ties in any way."""
     source, name = step.inputs[0], step.name
     x = values[source].numpy().astype(np.float64)
     radius = np.broadcast_to(radii.get(source, 0.0), x.shape)
@@ -72,7 +99,7 @@ def positions(step: Step, values: Values, radii: Radii, exact: Array) -> tuple[A
     dim = options.get("dim", step.kwargs.get("dim", None if name.startswith("arg") else -1))
     if name not in ("max", "min", "argmax", "argmin", "sort", "topk"):
         is_open = radius.any() or np.isnan(x).any() or name in ("median", "kthvalue")
-        return (np.zeros_like(exact), np.full_like(exact, x.size - 1)) if is_open else (exact, exact)
+        return Ranking(exact, *((np.zeros_like(exact), np.full_like(exact, x.size - 1)) if is_open else (exact, exact)))
     if dim is None or not x.ndim:
         x, radius, dim = x.reshape(-1), radius.reshape(-1), 0
     is_falling = name.endswith("max") or options.get("largest", step.kwargs.get("descending", name == "topk"))
@@ -92,7 +119,10 @@ def positions(step: Step, values: Values, radii: Radii, exact: Array) -> tuple[A
     group, count = np.cumsum(starts).reshape(x.shape) - 1, x.shape[-1] if name == "sort" else options.get("k", 1)
     ends = (pick.reduceat(order.ravel(), np.flatnonzero(starts))[group] for pick in (np.minimum, np.maximum))
     first, last = (np.moveaxis(end[..., :count], -1, dim).reshape(exact.shape) for end in ends)
-    return np.where(first < last, first, exact), np.where(first < last, last, exact)
+    first, last = np.where(first < last, first, exact), np.where(first < last, last, exact)
+    if np.array_equal(first, last) or radius.max() == np.inf:
+        return Ranking(exact, first, last)
+    return Ranking(exact, first, last, dim, np.take_along_axis(group, np.argsort(order, -1), -1), group[..., :count])
 
 
 def misplaced(step: Step, values: Values, others: list[Values]) -> Array | bool:

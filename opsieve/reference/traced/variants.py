@@ -43,7 +43,7 @@ def marked(tape: Tape, arithmetic: Arithmetic, reaches: Reaches, others: Mapping
     """With NaN wherever another order of steps may overflow, and in the `others` that `fragile` gave."""
     past = {place: reach > _limits(tape, arithmetic, place)[1] for place, reach in reaches.items()}
     past |= {place: mask | past.get(place, False) for place, mask in others.items()}
-    return _changed(tape, {place: partial(np.where, mask, np.nan) for place, mask in past.items()})
+    return _changed(tape, {place: partial(_lost, mask) for place, mask in past.items()})
 
 
 def fragile(step: Step, values: Values, output: Tensor, has_chain: bool) -> Any:
@@ -57,6 +57,10 @@ def fragile(step: Step, values: Values, output: Tensor, has_chain: bool) -> Any:
         if (is_large := values[own].abs() > SQUARED).any():  # (q k) v may be computed as q (k v)
             mask = mask | (step.call({own: is_large.double(), other: torch.ones_like(values[other])}) > 0).numpy()
     return mask
+
+
+def _lost(mask: Array, value: Array) -> Array:
+    return np.where(mask, np.nan, value)
 
 
 def _limits(tape: Tape, arithmetic: Arithmetic, place: int) -> tuple[float, float]:

@@ -1,0 +1,172 @@
+"""Estimates the right answers of a tape, and bounds the errors of single elements. The work is put off until needed."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from opsieve.case import Array, Shape
+from opsieve.case.dtypes import FLOAT64
+from opsieve.errors import Invalid
+from opsieve.reference.bounds.expected import same
+from opsieve.reference.context import Rules
+from opsieve.reference.traced.noise import RADIUS, Noise
+from opsieve.reference.traced.replay import Sensitivity, replay
+from opsieve.reference.traced.rounding import Arithmetic
+from opsieve.reference.traced.tape import Slot, Tape
+from opsieve.reference.traced.tipping import Ranking
+from opsieve.reference.traced.variants import marked, spoiled, variants
+
+_FEW_RUNS, _MANY_RUNS = 2, 16  # to pass an answer, and to fail one
+_MOST_BRANCHES, _MOST_FORCED = 16, 4
+_NEGLIGIBLE = 2.0**-6  # times the spread
+
+Recorder = Callable[[Mapping[int, Any]], Tape]  # given, by step, other discrete results to go on with
+
+
+class Estimate(NamedTuple):
+    """Of one output. A right element lies from `low` to `high`, but for errors of about `spread`."""
+
+    low: Array
+    high: Array
+    spread: Array  # infinite where nothing can be said
+    special: Array  # where NaN and the infinities pass
+
+    @classmethod
+    def exactly(cls, value: Array) -> Self:
+        return cls(value, value, np.zeros(value.shape), np.zeros(value.shape, bool))
+
+    def lacks(self, other: Array) -> Array:
+        """Where the other answer is finite and new."""
+        if other.shape != self.low.shape:
+            raise ValueError("a shape depends on rounding")
+        return np.asarray(np.isfinite(other) & ~((self.low <= other) & (other <= self.high)))
+
+    def opened(self, where: Array) -> "Estimate":
+        return self._replace(spread=np.where(where, np.inf, self.spread))
+
+    def joined(self, other: "Estimate") -> "Estimate":
+        """With the other's answers, and all that lies between."""
+        is_own, is_other = np.isfinite(self.low), np.isfinite(other.low)
+        low = np.where(is_other & (~is_own | (other.low < self.low)), other.low, self.low)
+        high = np.where(is_other & (~is_own | (other.high > self.high)), other.high, self.high)
+        spread = np.where(is_other, np.maximum(self.spread, other.spread), self.spread)
+        return Estimate(low, high, spread, self.special | (is_own != is_other))
+
+
+class Analysis:
+    def __init__(self, tape: Tape, recorder: Recorder, rules: Rules, runs: int = _FEW_RUNS) -> None:
+        self.tape, self.recorder, self.rules, self._runs = tape, recorder, rules, runs
+        floats = {
+            form.dtype for slot in tape.given if (form := tape.forms[slot]).dtype.is_floating_point and form.shape
+        }
+        self._arithmetic = Arithmetic.of(floats or {f.dtype for f in tape.forms if f.dtype.is_floating_point}, rules)
+        self._bounds: dict[tuple[int, Shape], float] = {}
+
+    @functools.cached_property
+    def thorough(self) -> "Analysis":
+        return Analysis(self.tape, self.recorder, self.rules, _MANY_RUNS)
+
+    @functools.cached_property
+    @np.errstate(all="ignore")
+    def estimates(self) -> Sequence[Estimate]:
+        try:
+            return self._estimates({})
+        except (RuntimeError, IndexError, ValueError, Invalid):
+            shapes = [self.tape.forms[slot].shape for slot in self.tape.results]
+            return [Estimate(np.zeros(s), np.zeros(s), np.full(s, np.inf), np.ones(s, bool)) for s in shapes]
+
+    def _estimates(self, forced: Mapping[int, Any]) -> Sequence[Estimate]:
+        tape = self.recorder(forced) if forced else self.tape
+        noise = self._noise = Noise(tape, self._arithmetic, self._runs)
+        if noise.has_diverged or len(noise.reads) > _MOST_BRANCHES:
+            return self._around_doubt(noise, forced)
+        estimates = self._of(noise)
+        for variant in variants(tape, self._arithmetic, noise.reaches, noise.makes_nan):
+            estimates = self._or_variant(estimates, variant)
+        for variant in spoiled(tape, self._arithmetic, noise.reaches):  # a kernel may be any mixture of the two
+            results = zip(estimates, replay(variant), strict=True)
+            estimates = [each.opened(each.lacks(x.numpy())) for each, x in results]
+        if noise.reaches or noise.fragile:
+            results = zip(estimates, replay(marked(tape, self._arithmetic, noise.reaches, noise.fragile)), strict=True)
+            estimates = [_or_marked(each, x.numpy()) for each, x in results]
+        for place, value in noise.reads:
+            with contextlib.suppress(Invalid):  # the branch of an assertion
+                estimates = self._or_variant(estimates, self.recorder({**forced, place: value}))
+        return estimates
+
+    def _around_doubt(self, noise: Noise, forced: Mapping[int, Any]) -> Sequence[Estimate]:
+        """Where rounding can tip a shape, as in routing to experts, it judges the elements that this cannot move."""
+        if not noise.doubts or len(forced) == _MOST_FORCED:
+            raise RuntimeError("rounding can lead to too many branches")
+        place, (exact, low, high) = min(noise.doubts.items())
+        mixed = np.where(np.arange(low.size).reshape(low.shape) % 2, low, high)
+
+        def forcing(result: Array, lost: Any = False) -> Mapping[int, Any]:
+            return {**forced, place: (torch.as_tensor(lost), torch.as_tensor(result))}
+
+        estimates, usual = self._estimates(forcing(exact)), replay(self.recorder(forcing(exact)))
+        for other in forcing(low, low != high), forcing(high), forcing(mixed):
+            results = zip(estimates, usual, replay(self.recorder(other)), strict=True)
+            estimates = [each.opened(_is_moved(a.numpy(), b.view(a.shape).numpy(), each)) for each, a, b in results]
+        return estimates
+
+    def _or_variant(self, estimates: Sequence[Estimate], tape: Tape) -> Sequence[Estimate]:
+        """With the answers of another tape. Their errors are estimated only if some finite answer is new."""
+        others: Sequence[Estimate] = [Estimate.exactly(result.numpy()) for result in replay(tape)]
+        if any(each.lacks(other.low).any() for each, other in zip(estimates, others, strict=True)):
+            others = self._of(Noise(tape, self._arithmetic, self._runs))
+        return list(map(Estimate.joined, estimates, others))
+
+    def _of(self, noise: Noise) -> Sequence[Estimate]:
+        if noise.has_diverged:
+            raise RuntimeError("a shape depends on rounding")
+        return [self._estimate(noise, slot) for slot in noise.tape.results]
+
+    def ranking(self, output: int) -> Ranking | None:
+        """If the output is the positions that a sort or a maximum gave, and some of those tie."""
+        low, _, spread, _ = self.estimates[output]
+        if spread.any() or not (found := self._noise.rankings.get(self._noise.tape.results[output])):
+            return None
+        is_unchanged = np.array_equal(low.ravel(), found.first.ravel()) and low.dtype.kind in "iu"
+        return found if is_unchanged and found.groups is not None else None
+
+    def _estimate(self, noise: Noise, slot: Slot) -> Estimate:
+        exact = noise.runs[0][slot].numpy()
+        if exact.dtype != FLOAT64:
+            values = np.array([run[slot].numpy() for run in noise.runs])
+            return Estimate(values.min(0), values.max(0), np.zeros(exact.shape), np.zeros(exact.shape, bool))
+        special = ~(exact < np.inf)  # -inf has a meaning of its own, as a mask or as the logarithm of nothing
+        if noise.is_exact(slot):
+            return Estimate(exact, exact, np.zeros(exact.shape), special & noise.is_computed(slot))
+        spread, dtype = noise.spread(slot), noise.tape.forms[slot].dtype
+        last = np.where(
+            np.isfinite(exact) & (spread > 0), self._arithmetic.storing(exact, self._arithmetic.stored(dtype)), 0
+        )
+        return Estimate(exact, exact, np.maximum(spread, last), special)
+
+    @functools.cached_property
+    def _sensitivity(self) -> Sensitivity:
+        return Sensitivity(self._noise.tape, self._arithmetic, self._noise.errors)
+
+    def bound(self, output: int, index: Shape) -> float:
+        """How far the errors of all steps can move one element."""
+        spread = float(self.estimates[output].spread[index])
+        if 0 < spread < np.inf and (output, index) not in self._bounds:
+            worst, bound, is_whole = self._sensitivity.of(output, index)
+            # Runs that strayed past the worst case show that the function is far from linear here.
+            floor = 3 * RADIUS if not is_whole else RADIUS if spread > worst * 1.001 and worst else 1
+            self._bounds[output, index] = max(bound, floor * spread)
+        return self._bounds.get((output, index), spread)
+
+
+def _is_moved(usual: Array, other: Array, estimate: Estimate) -> Array:
+    gap = abs(usual.astype(FLOAT64) - other)
+    return np.asarray(~((gap <= estimate.spread * _NEGLIGIBLE) | same(usual, other) | (gap == 0)))
+
+
+def _or_marked(estimate: Estimate, result: Array) -> Estimate:
+    return estimate._replace(special=estimate.special | ((result != result) & (estimate.low == estimate.low)))
