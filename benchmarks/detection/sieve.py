@@ -23,6 +23,7 @@ from opsieve.fuzz.judge.verdict import Failure, Verdict
 from tests.oracle.harness import kills_torch
 
 MOST_CASES = 20_000
+_AHEAD = 16  # cases
 
 
 def is_deadly(case: Case) -> bool:
@@ -76,6 +77,11 @@ class Timed(InProcess):
             yield progress
 
     def _survivable(self, request: Request) -> Iterator[Progress]:
+        """A few cases at a time, since the first failure may come long before the end of the request."""
+        for start in request.indices[::_AHEAD]:
+            yield from self._part(request._replace(indices=range(start, min(start + _AHEAD, request.indices.stop))))
+
+    def _part(self, request: Request) -> Iterator[Progress]:
         began, start, stop = time.process_time(), request.indices.start, request.indices.stop
         left_out = [index for index in request.indices if not self._suits(request.source.case(index))]
         self._started += time.process_time() - began  # the command does not draw its cases twice
