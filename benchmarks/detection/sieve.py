@@ -73,7 +73,8 @@ class Timed(InProcess):
                 seconds = time.process_time() - self._started
                 self.first = Detection(progress.index + 1, seconds, request.source.case(progress.index), failure)
             if self.first and not self._goes_on:
-                raise OutOfTime
+                yield Progress()  # the campaign hears of it without examining the failure, and is then ended
+                return
             yield progress
 
     def _survivable(self, request: Request) -> Iterator[Progress]:

@@ -81,9 +81,9 @@ def test_what_needs_no_rounding_is_exact(reference):
 
 
 def test_product_of_zero_and_an_inexact_constant_is_not_taken_for_exact():
-    m = tensor([-3.0])
+    m = tensor([9.0])
     bound = expected(lambda m, g: m.lerp(g, 1 - 0.9), m, m)
-    assert passes(bound, [-2.9999998]) and not passes(bound, [-2.99999])
+    assert passes(bound, [8.999999]) and not passes(bound, [8.99999])
 
 
 def test_integers_are_exact_and_wrap():

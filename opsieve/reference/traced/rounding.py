@@ -129,7 +129,7 @@ def _add(work: Precision, step: Step, values: Values, value: Array) -> Local:
     size = abs(a) + abs(b)
     if step.name == "shifted":
         return Local(_ROUNDINGS * (work.unit * abs(value) + np.fmin(work.unit * size, _MOST_SHIFTED)))
-    error = _ROUNDINGS * work.library.unit * size * ((a != 0) & (b != 0)) if work.digits >= 24 else work.unit * size
+    error = _ROUNDINGS * work.library.unit * size if work.digits >= 24 else work.unit * size
     return Local(error, lambda: _fits(work, size, min(_step_of(a), _step_of(b))))
 
 
