@@ -86,6 +86,16 @@ def test_argmax_may_pick_only_among_those_that_rounding_could_put_first():
     assert answers(2**-13) == [1, 2] and answers(0) == [1] and answers(0.5) == [2]
 
 
+def test_program_that_ranges_cannot_be_carried_through_is_judged():
+    x = np.random.default_rng(0).standard_normal((6, 6), np.float32)
+    wide, given = x.astype(float), Tensor.of(x)
+    products = Call("mm", {"input": given, "mat2": given}), Call("mm", {"input": Result(0), "mat2": given})
+    weights = Call("exp", {"input": given}), Call("softmax", {"input": Result(0), "dim": 1})
+    powers = np.exp(np.exp(wide))
+    for calls, right in (products, wide @ wide @ wide), (weights, powers / powers.sum(1, keepdims=True)):
+        assert passes(calls, right) and not passes(calls, right * 1.0001) and not Fused(calls).unjudged()
+
+
 def test_the_two_correct_compilers_do_differ():
     near_one = Call("sub", {"input": tensor([1], "float16"), "other": tensor([2**-13], "float16")})
     calls = near_one, Call("floor", {"input": Result(0)})
