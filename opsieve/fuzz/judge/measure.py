@@ -9,7 +9,7 @@ from opsieve.case.dtypes import FLOAT64, Array, cast, finfo, is_float, is_narrow
 from opsieve.corpus.entry import Error
 from opsieve.errors import Invalid
 from opsieve.fuzz.judge.verdict import Nature
-from opsieve.reference.bounds.expected import Between, scale_of
+from opsieve.reference.bounds.expected import scale_of
 from opsieve.reference.context import Rules
 from opsieve.reference.oracle import Answers
 from opsieve.reference.programs.spans import Opaque
@@ -72,9 +72,7 @@ def _natures(oracle: Answers, outputs: Sequence[Array], output: int, mask: Array
 def _is_sloppy(oracle: Answers, outputs: Sequence[Array], output: int, mask: Array, right: Array, got: Array) -> Array:
     """Where a kernel could give this by computing in 16 bits with fast math. An error may then be all of the value."""
     coarse = oracle.under(_COARSE).expected[output]
-    is_sloppy = coarse.accepts(outputs[output], outputs)[mask] & np.isfinite(got)
-    if isinstance(coarse, Between):  # a range that overflows allows anything, and so explains nothing
-        is_sloppy &= np.broadcast_to(np.isfinite(coarse.low) & np.isfinite(coarse.high), mask.shape)[mask]
+    is_sloppy = coarse.accepts(outputs[output], outputs)[mask] & np.isfinite(got) & ~coarse.is_open()[mask]
     if is_narrow(coarse.value.dtype):
         # The range of a long sum in 16 bits takes in zero and garbage too, though such a sum only stalls or overflows.
         is_stalled = (got / right > 0) & ((got / right <= 2) | np.isinf(got))

@@ -31,6 +31,10 @@ class Expected(ABC):
         """How many elements have a bound too wide to say much."""
         return 0
 
+    def is_open(self) -> Array:
+        """Where the bound allows so much that it explains no error."""
+        return np.zeros(self.value.shape, bool)
+
     def nearest(self, got: Array) -> Array:
         """For each of these floats, the right value that lies closest, as far as that is simple to tell."""
         return comparable(self.value)
@@ -133,6 +137,9 @@ class Between(Expected):
         return np.asarray(shares[(low < high) & np.isfinite(ideal) & (shares >= 0) & (shares <= 1)])
 
     @np.errstate(all="ignore")
+    def is_open(self) -> Array:
+        return np.broadcast_to(~(np.isfinite(self.low) & np.isfinite(self.high)), self.value.shape)
+
     def unjudged(self, least_scale: float = 0.0) -> int:
         """Those whose range is wider than the output's own scale; for integers, those left wholly open."""
         if has_same_bits(self.low, self.high):

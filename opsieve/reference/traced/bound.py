@@ -76,21 +76,23 @@ class Derived(Expected):
         is_listed = any(low <= own <= high or (own != own and low != low) for low, high in ranges)
         return ranges + [(own, own)] * (not is_listed)
 
-    @np.errstate(all="ignore")
     def unjudged(self) -> int:
-        """Those whose range is wider than the output's own scale. An integer may be one of two neighbours.
+        return int(np.count_nonzero(self.is_open()))
+
+    @np.errstate(all="ignore")
+    def is_open(self) -> Array:
+        """Where the range is wider than the output's own scale. An integer may be one of two neighbours.
 
         An output of all zeros has no scale, and takes the first input's.
         """
         low, high, spread, _ = self.analysis.estimates[self.output]
         width = np.nan_to_num(cast(high, FLOAT64) - cast(low, FLOAT64))
         if not is_float(self.value.dtype):
-            is_wide = (spread > 0) | (width > (low.dtype != bool))
-            return 0 if self.analysis.ranking(self.output) else int(np.count_nonzero(is_wide))
+            return np.asarray(((spread > 0) | (width > (low.dtype != bool))) & (not self.analysis.ranking(self.output)))
         if (scale := max(scale_of(low), scale_of(high))) <= scale_of(spread) * _CANCELLED:
             scale = next((scale_of(x.numpy()) for x in self.analysis.tape.memories if x.is_floating_point()), 0)
         least = float(finfo(self.value.dtype).smallest_normal) * 2**10  # underflow is allowed for at every step
-        return int(np.count_nonzero(width + 2 * RADIUS * spread > max(scale, least)))
+        return np.asarray(width + 2 * RADIUS * spread > max(scale, least))
 
 
 def _distance(got: Array, estimate: Estimate) -> Array:

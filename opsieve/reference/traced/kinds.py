@@ -60,5 +60,6 @@ _NAMES = {
     Kind.DISCRETE: "isnan isinf signbit nonzero",
     Kind.READ: "_local_scalar_dense",
 }
-UNDEFINING = (Kind.ADD, Kind.MULTIPLY, Kind.DIVIDE, Kind.DOT)  # they can make a NaN that a kernel may avoid
+PRODUCTS = (Kind.MULTIPLY, Kind.DIVIDE, Kind.DOT)
+UNDEFINING = (Kind.ADD, *PRODUCTS)  # they can make a NaN that a kernel may avoid
 KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}

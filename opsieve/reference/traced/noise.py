@@ -10,7 +10,7 @@ from torch import Tensor
 
 from opsieve.case import Array
 from opsieve.reference.traced import tipping
-from opsieve.reference.traced.kinds import UNDEFINING, Kind
+from opsieve.reference.traced.kinds import PRODUCTS, UNDEFINING, Kind
 from opsieve.reference.traced.rounding import ROUNDING, Arithmetic, Local
 from opsieve.reference.traced.tape import Slot, Step, Tape
 from opsieve.reference.traced.variants import fragile
@@ -40,7 +40,7 @@ class Noise:
         self.doubts: dict[int, tuple[Array, Array, Array]] = {}  # by step, a discrete result with its least and most
         self.has_diverged = False  # whether rounding can change a shape, or lead to an index out of range
         self.reads: list[tuple[int, Any]] = []  # other values that Python may be handed, each with its step
-        self.makes_nan, self._has_chain = False, sum(step.kind == Kind.DOT for step in tape.steps) > 1
+        self.makes_nan, self._has_chain = False, sum(step.kind in PRODUCTS for step in tape.steps) > 1
         self._computed: set[int] = set()  # the memories that hold more than moved inputs
         self._exact = {_memory(x): True for x in first.values()}
         for place, step in enumerate(tape.steps):

@@ -46,7 +46,7 @@ class Sensitivity:
         self._tiny = float(arithmetic.work.tiny)
 
         def change(place: int, step: Step, values: Values, output: Tensor) -> Tensor:
-            if place not in errors:
+            if place not in errors and step.kind != Kind.OPERAND:
                 return output
             dtype = tape.forms[step.outputs[0]].dtype
             stored = arithmetic.narrow if step.kind == Kind.OPERAND and arithmetic.narrow else arithmetic.stored(dtype)
@@ -67,12 +67,13 @@ class Sensitivity:
         for place, slope in zip(self._zeros, slopes, strict=True):
             if slope is None:
                 continue
-            reaches = (slope.numpy() != 0) & (self._errors[place] > 0)
-            terms = abs(slope.numpy()[reaches] * self._errors[place][reaches])
+            error = self._errors.get(place, np.zeros(slope.shape))
+            reaches = (slope.numpy() != 0) & (error > 0)
+            terms = abs(slope.numpy()[reaches] * error[reaches])
             is_whole &= bool((known := terms == terms).all())
             # Values that round to the same number have like errors, which add up.
             _, alike = np.unique(self._rounded[place][reaches][known], return_inverse=True)
             worst, squares = worst + terms[known].sum(), squares + np.square(np.bincount(alike, terms[known])).sum()
             # A kernel may first multiply the factors that a value meets, as a parallel scan does, and underflow there.
-            lost += np.nansum(np.minimum(abs(slope.numpy()[reaches]), self._tiny) * abs(self._rounded[place][reaches]))
+            lost += np.nansum(np.minimum(abs(slope.numpy()), self._tiny) * abs(self._rounded[place]))
         return Sums(worst + lost, min(worst, _DEVIATIONS * math.sqrt(squares)) + lost, is_whole)

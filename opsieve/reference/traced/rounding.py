@@ -15,7 +15,7 @@ from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.precision import Precision, precision
 from opsieve.reference.bounds.sums import common_step
 from opsieve.reference.context import Rules
-from opsieve.reference.traced.kinds import Kind
+from opsieve.reference.traced.kinds import PRODUCTS, Kind
 from opsieve.reference.traced.tape import Slot, Step
 
 _ROUNDINGS = 2  # for each step, so that a kernel may fold a constant or take a reciprocal once more than the reference
@@ -93,7 +93,7 @@ class Arithmetic:
     def limits(self, step: Step, dtype: torch.dtype) -> tuple[float, float]:
         """The magnitudes from which a step overflows, and from which a kernel's other order of steps may."""
         most = float(finfo(self.stored(dtype)).max)
-        is_product = step.kind in (Kind.MULTIPLY, Kind.DIVIDE, Kind.DOT) and 2**127 < most < 2**129
+        is_product = step.kind in PRODUCTS and 2**127 < most < 2**129
         return most, SQUARED if is_product else most / 2
 
 

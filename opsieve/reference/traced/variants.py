@@ -1,6 +1,6 @@
 """Other tapes that a right kernel may follow, where the reference overflows or makes a NaN that means nothing."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from opsieve.case import Array
-from opsieve.reference.traced.kinds import UNDEFINING, Kind
+from opsieve.reference.traced.kinds import PRODUCTS, UNDEFINING, Kind
 from opsieve.reference.traced.rounding import SQUARED, Arithmetic, Values
-from opsieve.reference.traced.tape import Step, Tape
+from opsieve.reference.traced.tape import Slot, Step, Tape
 
 _IN_PARTS = (Kind.SUM, Kind.BLEND, Kind.DOT, Kind.PRODUCT, Kind.DIVIDE)
 _RESCALED = 16  # how much larger a partial sum may be in a kernel that applies a scale later than the reference
@@ -33,10 +33,22 @@ def spoiled(tape: Tape, arithmetic: Arithmetic, reaches: Reaches) -> Iterator[Ta
     """Of kernels that overflow on the way to a result wherever they can: one upward, and one downward."""
     most = {place: _limits(tape, arithmetic, place)[0] for place in reaches}
     near = {place: reach for place, reach in reaches.items() if reach.max() > most[place] / _RESCALED}
-    if any(tape.steps[place].kind in _IN_PARTS for place in near):
+    summing = [place for place in near if tape.steps[place].kind in _IN_PARTS]
+    # Once an earlier sum has overflowed, a later one may be far from doing so.
+    for chosen in dict.fromkeys([tuple(summing), _earliest(tape, summing)]) if summing else ():
         for sign in (1, -1):
-            parts = {place: reach * (tape.steps[place].kind in _IN_PARTS) for place, reach in near.items()}
-            yield _avoiding(_changed(tape, {k: partial(_overflowed, most[k], x, sign) for k, x in parts.items()}))
+            changes = {k: partial(_overflowed, most[k], reach * (k in chosen), sign) for k, reach in near.items()}
+            yield _avoiding(_changed(tape, changes))
+
+
+def _earliest(tape: Tape, places: Collection[int]) -> tuple[int, ...]:
+    """Those of these steps that come of no other among them."""
+    reached, earliest = set[Slot](), []
+    for place, step in enumerate(tape.steps):
+        is_reached = not reached.isdisjoint(step.inputs)
+        earliest += [place] * (place in places and not is_reached)
+        reached.update(step.outputs if is_reached or place in places else ())
+    return tuple(earliest)
 
 
 def marked(tape: Tape, arithmetic: Arithmetic, reaches: Reaches, others: Mapping[int, Array]) -> Tape:
@@ -47,15 +59,16 @@ def marked(tape: Tape, arithmetic: Arithmetic, reaches: Reaches, others: Mapping
 
 
 def fragile(step: Step, values: Values, output: Tensor, has_chain: bool) -> Any:
-    """Where a product of tensors may be NaN in a right kernel. `has_chain` tells of other matrix products."""
-    if step.kind not in (Kind.MULTIPLY, Kind.DIVIDE, Kind.DOT) or len(step.inputs) < 2:
+    """Where a product may be NaN in a right kernel. `has_chain` says that the tape has other products."""
+    if step.kind not in PRODUCTS:
         return False
-    mask, (a, b) = np.isinf(output.numpy()), step.inputs  # multiplied out, it may add opposite infinities
-    if step.name == "convolution" and not values[b].isfinite().all():  # a weight may meet the zeros of the padding
+    mask = np.isinf(output.numpy())  # multiplied out, it may add opposite infinities
+    if step.name == "convolution" and not values[step.inputs[1]].isfinite().all():  # a weight may meet the padding
         return mask | True
-    for own, other in ((a, b), (b, a)) if has_chain and step.kind == Kind.DOT else ():
-        if (is_large := values[own].abs() > SQUARED).any():  # (q k) v may be computed as q (k v)
-            mask = mask | (step.call({own: is_large.double(), other: torch.ones_like(values[other])}) > 0).numpy()
+    for own in step.inputs if has_chain and step.kind != Kind.DIVIDE else ():
+        if (is_large := abs(values[own].numpy()) > SQUARED).any():  # (q k) v may be computed as q (k v)
+            ones = {slot: torch.ones_like(values[slot]) for slot in step.inputs}
+            mask = mask | (step.call(ones | {own: torch.tensor(is_large).double()}) != 0).numpy()
     return mask
 
 
