@@ -21,7 +21,7 @@ def _calls(op, count, **stream):
     return [Stream(op, **stream).case(index).calls[0].args for index in range(count)]
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 @pytest.mark.parametrize("name", [name for name, fault in FAULTS.items() if fault.size != "huge"])
 def test_fault_is_found_where_its_control_passes(name):
     found = sieve.detect(FAULTS[name], seed=1)

@@ -8,7 +8,7 @@ from opsieve.corpus.store import SHIPPED
 from opsieve.reference.oracle import oracles
 from tests.conftest import FAULTS
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.nightly
 
 
 @pytest.mark.parametrize(

@@ -172,7 +172,7 @@ def test_reference_of_says_that_it_does_not_compose():
         reference_of("silu")(real(x, x.dtype) * 2)
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 @pytest.mark.parametrize("name", KERNELS)
 def test_fused_kernel_passes_and_its_twin_does_not(name):
     right, wrong = (KERNELS[name].backend(bug) for bug in (False, True))
