@@ -82,7 +82,7 @@ def test_terminal_and_reports_lead_with_the_worst_and_count_what_each_spoiled(he
     for text in (run.out, *((here.folder / name).read_text() for name in ("r.xml", "r.md", "r.html"))):
         assert list(dict.fromkeys(re.findall(r"(\w+)-value-", text))) == ["neg", "exp", "abs"]
         assert f"spoiled {run.findings[0]['spoiled']} cases" in text and "ULPs" in text
-    blocks = [block.splitlines() for block in run.out.split("\n\n") if block.startswith("FAILED")]
+    blocks = [block.splitlines() for block in re.split("\n\n+", run.out) if block.startswith("FAILED")]
     assert "declare" not in "".join(blocks[0]) and [len(block) <= 5 for block in blocks[1:]] == [True, True]
 
 

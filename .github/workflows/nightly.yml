@@ -15,6 +15,8 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/nightly 30m
+      - run: ./run pytest -m nightly
+        if: always()
       - name: Upload new cases and reports
         if: always()
         uses: actions/upload-artifact@v4
