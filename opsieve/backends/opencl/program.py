@@ -71,7 +71,7 @@ class BuildError(Exception):
 
 
 class Program:
-    """The kernels of a .cl file. They may use `Block` and `locate`, and are built on first use."""
+    """The kernels of a .cl file. They may use `Layout` and `locate`, and are built on first use."""
 
     # PoCL compiles a kernel in its first launch unless made to earlier, and then a hang looks like compiling.
     _trusted_to_end = False
@@ -176,9 +176,11 @@ class Program:
             f"#define {name} {int(value) if value in (True, False) else value}\n" for name, value in macros.items()
         )
         program: cl.Program = cl.Program(queue().context, head + self._source)
+        # As an option, this also keeps pyopencl's cache from serving an optimized build to the sanitizer.
+        options = f"-w -cl-kernel-arg-info {self._options}".strip() + " -cl-opt-disable" * sanitizer.is_on()
         try:
             with stage("compile"):
-                program.build(f"-w -cl-kernel-arg-info {self._options}".strip(), [device])
+                program.build(options, [device])
                 if not self._trusted_to_end:
                     program.get_info(cl.program_info.BINARY_SIZES)
             return program
