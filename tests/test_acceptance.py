@@ -43,6 +43,7 @@ def accept_all(here, run):
         assert finding["accepted"] or here.run("corpus", "accept", finding["id"], "--reason", "known").status == 0
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("name", PAIRS)
 def test_later_fault_is_a_new_finding_that_passes_without_it(here, name):
     kernel = planted(here, *PAIRS[name])

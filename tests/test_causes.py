@@ -4,7 +4,7 @@ import pytest
 
 from tests.conftest import BACKENDS
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.nightly
 
 
 def _causes(run):

@@ -108,7 +108,7 @@ def test_integers_stay_exact_through_a_program():
     assert passes(calls, 56) and not passes(calls, -200) and not passes(calls, 57)
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 @pytest.mark.parametrize(
     ("fault", "flags", "calls"),
     [
