@@ -100,7 +100,8 @@ def test_strategy_gives_cases_that_torch_passes(case):
 
 def test_strategy_shrinks_and_verify_shows_the_case():
     strategy = opsieve.strategies.cases("exp", dtypes=["float32"])
-    case = find(strategy, lambda case: case.arguments()[0][0].ndim == 3, settings=settings(database=None))
+    seeded = settings(database=None, derandomize=True, max_examples=2000)
+    case = find(strategy, lambda case: case.arguments()[0][0].ndim == 3, settings=seeded)
     (x,), _ = case.arguments()
     assert x.shape == (1, 1, 1)
     with pytest.raises(AssertionError, match=r"got -1\.0(.|\n)*torch\.exp\(input\)"):
