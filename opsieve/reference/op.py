@@ -101,7 +101,7 @@ class Op:
     batch: Callable[[Args], int] | None = None  # how many axes at the front of `input` only number its items
     fold: Literal["", "sum", "mean", "cumsum", "max", "min", "any"] = ""  # how a long row's pieces are put together
     destinations: Sequence[DType] = ()  # the dtypes of its in-place form, where they are fewer
-    home: Literal["torch", "F", "torch.Tensor"] = "torch"  # where torch has it with this signature
+    home: Literal["torch", "F", "torch.Tensor", "torch.ops.aten"] = "torch"  # where torch has it with this signature
     in_place_of: str = ""  # the op whose result this one writes to its first argument
     traced: Traced | None = None
 
@@ -128,14 +128,23 @@ class Op:
     @property
     def spelling(self) -> str:
         """Its name in torch, with F for torch.nn.functional. Empty if torch lacks it."""
-        return f"{self.home}.{self.name}" if self.is_built_in and not self.composed else ""
+        return f"{self.home}.{self._name_at_home}" if self.is_built_in and not self.composed else ""
+
+    @property
+    def _name_at_home(self) -> str:
+        return self.aten[0] if self.home == "torch.ops.aten" else self.name
 
     def in_torch(self, torch: Any) -> Callable[..., Any]:
         """Its function in the module that is given. No reference calls that."""
         if self.composed:
             return partial(self.composed, torch)
-        home = {"torch": torch, "F": torch.nn.functional, "torch.Tensor": torch.Tensor}[self.home]
-        function: Callable[..., Any] = getattr(home, self.name)
+        homes = {
+            "torch": torch,
+            "F": torch.nn.functional,
+            "torch.Tensor": torch.Tensor,
+            "torch.ops.aten": torch.ops.aten,
+        }
+        function: Callable[..., Any] = getattr(homes[self.home], self._name_at_home)
         return function
 
     def has(self, properties: Is) -> bool:
