@@ -71,7 +71,7 @@ def test_kernel_may_round_to_16_bits_only_where_the_reference_does():
 
 @pytest.mark.parametrize(
     "reference",
-    [lambda x: x.sum(-1), lambda x: x @ x.T, lambda x: torch.cat([x.flip(0) / 7, x])[2:], lambda x: (x + 1) * x],
+    [lambda x: x.sum(-1), lambda x: x @ x.T, lambda x: torch.cat([x.flip(0) / 7, x])[2:], lambda x: x * x + x * 2],
     ids=["sum", "product", "movement", "pointwise"],
 )
 def test_what_needs_no_rounding_is_exact(reference):
@@ -84,6 +84,20 @@ def test_product_of_zero_and_an_inexact_constant_is_not_taken_for_exact():
     m = tensor([9.0])
     bound = expected(lambda m, g: m.lerp(g, 1 - 0.9), m, m)
     assert passes(bound, [8.999999]) and not passes(bound, [8.99999])
+
+
+def test_product_that_is_exact_only_in_the_order_of_the_reference_may_be_multiplied_out():
+    a, b, c = tensor([2.0**20 + 1]), tensor([-(2.0**20)]), tensor([257.0])
+    bound = expected(lambda a, b, c: (a + b) * c, a, b, c)
+    assert a * c + b * c != 257 and passes(bound, a * c + b * c) and not passes(bound, [514])
+
+
+def test_kernel_may_overflow_in_one_step_of_the_reference_and_not_in_another():
+    def step(p, m, g):
+        return p - m.lerp(g, 0.5) / (g * g).sqrt()
+
+    args = tensor([5.0]), tensor([torch.finfo().min]), tensor([1e23])
+    assert [passes(expected(step, *args), [answer]) for answer in (1.7014117e15, 5, -1e15)] == [True, True, False]
 
 
 def test_integers_are_exact_and_wrap():

@@ -67,14 +67,17 @@ def solved(pairs: Iterable[tuple[Pattern, Sequence[int]]]) -> Sizes:
     """The sizes under which the patterns have these shapes. Raises Invalid if there are none."""
     sizes, equations = Sizes(), list[tuple[Extent, int]]()
     for pattern, shape in pairs:
-        if (leading := Extent.read(LEADING)) in pattern:
+        if (leading := Extent(1, (LEADING,))) in pattern:
             start, count = pattern.index(leading), len(shape) - len(pattern) + 1
             own = tuple(shape[start : start + count])
             require(count >= 0 and sizes.setdefault(LEADING, own) == own, "the leading axes differ")
             pattern, shape = pattern[:start] + pattern[start + 1 :], (*shape[:start], *shape[start + count :])
         require(len(pattern) == len(shape), "a tensor has another rank than its shape says")
         equations += zip(pattern, shape, strict=True)
-    while unsolved := [(x, n) for x, n in equations if set(x.axes) - sizes.keys()]:
+    for extent, length in equations:
+        if len(extent.axes) == 1 and length:
+            sizes.setdefault(extent.axes[0], (length - extent.plus) // extent.factor)
+    while unsolved := [(x, n) for x, n in equations if not all(map(sizes.__contains__, x.axes))]:
         waiting = [(x, n, [axis for axis in x.axes if axis not in sizes]) for x, n in unsolved]
         # A product that is zero says little of its factors, so it waits.
         extent, length, unknown = min(waiting, key=lambda each: (len(each[2]) > 1, not each[1], len(each[2])))

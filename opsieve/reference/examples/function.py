@@ -130,7 +130,8 @@ def as_torch(args: Mapping[str, Any]) -> Args:
             return getattr(torch, leaf.name) if isinstance(leaf, np.dtype) else leaf
         if (storage := leaf.storage) not in flats:
             data = storage.data.view(INT16) if leaf.dtype == BFLOAT16 else storage.data
-            flats[storage] = torch.tensor(data).view(getattr(torch, leaf.dtype.name))
+            flat = torch.from_numpy(data.copy()) if data.size else torch.tensor(data)
+            flats[storage] = flat.view(torch.bfloat16) if leaf.dtype == BFLOAT16 else flat
         return flats[storage].as_strided(leaf.shape, leaf.strides, leaf.offset)
 
     return {name: mapped(native, value) for name, value in args.items()}

@@ -74,24 +74,23 @@ class Analysis:
     @np.errstate(all="ignore")
     def estimates(self) -> Sequence[Estimate]:
         try:
-            return self._estimates({})
+            return self._estimates({}, self.tape)
         except (RuntimeError, IndexError, ValueError, Invalid):
             shapes = [self.tape.forms[slot].shape for slot in self.tape.results]
             return [Estimate(np.zeros(s), np.zeros(s), np.full(s, np.inf), np.ones(s, bool)) for s in shapes]
 
-    def _estimates(self, forced: Mapping[int, Any]) -> Sequence[Estimate]:
-        tape = self.recorder(forced) if forced else self.tape
+    def _estimates(self, forced: Mapping[int, Any], tape: Tape) -> Sequence[Estimate]:
         noise = self._noise = Noise(tape, self._arithmetic, self._runs)
         if noise.has_diverged or len(noise.reads) > _MOST_BRANCHES:
             return self._around_doubt(noise, forced)
         estimates = self._of(noise)
-        for variant in variants(tape, self._arithmetic, noise.reaches, noise.makes_nan):
+        for variant in variants(tape, noise.reaches, noise.makes_nan, singly=self._runs == _MANY_RUNS):
             estimates = self._or_variant(estimates, variant)
-        for variant in spoiled(tape, self._arithmetic, noise.reaches):  # a kernel may be any mixture of the two
+        for variant in spoiled(tape, noise.reaches):  # a kernel may be any mixture of the two
             results = zip(estimates, replay(variant), strict=True)
             estimates = [each.opened(each.lacks(x.numpy())) for each, x in results]
         if noise.reaches or noise.fragile:
-            results = zip(estimates, replay(marked(tape, self._arithmetic, noise.reaches, noise.fragile)), strict=True)
+            results = zip(estimates, replay(marked(tape, noise.reaches, noise.fragile)), strict=True)
             estimates = [_or_marked(each, x.numpy()) for each, x in results]
         for place, value in noise.reads:
             with contextlib.suppress(Invalid):  # the branch of an assertion
@@ -108,7 +107,7 @@ class Analysis:
         def forcing(result: Array, lost: Any = False) -> Mapping[int, Any]:
             return {**forced, place: (torch.as_tensor(lost), torch.as_tensor(result))}
 
-        estimates, usual = self._estimates(forcing(exact)), replay(self.recorder(forcing(exact)))
+        estimates, usual = self._estimates(forcing(exact), tape := self.recorder(forcing(exact))), replay(tape)
         for other in forcing(low, low != high), forcing(high), forcing(mixed):
             results = zip(estimates, usual, replay(self.recorder(other)), strict=True)
             estimates = [each.opened(_is_moved(a.numpy(), b.view(a.shape).numpy(), each)) for each, a, b in results]

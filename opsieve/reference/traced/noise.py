@@ -1,6 +1,7 @@
 """Runs a tape several times side by side: once exactly, and otherwise with random errors of the size that each step
 may have. How far the runs lie apart is then an estimate of every element's error at once."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from opsieve.reference.traced import tipping
 from opsieve.reference.traced.kinds import PRODUCTS, UNDEFINING, Kind
 from opsieve.reference.traced.rounding import ROUNDING, Arithmetic, Local
 from opsieve.reference.traced.tape import Slot, Step, Tape
-from opsieve.reference.traced.variants import fragile
+from opsieve.reference.traced.variants import Reach, fragile, void
 
 RADIUS = 2.5  # times the furthest that any run strayed
 
@@ -34,7 +35,7 @@ class Noise:
         first = tape.start()
         self.runs = [first, *(tape.start() if tape.writes else dict(first) for _ in range(count))]
         self.errors: dict[int, Array] = {}  # by step, with what it may bend or jump
-        self.reaches: dict[int, Array] = {}  # by step that may overflow, its magnitudes
+        self.reaches: dict[int, Reach] = {}  # by step
         self.fragile: dict[int, Array] = {}  # by step, where another order of steps may give NaN
         self.rankings: dict[Slot, tipping.Ranking] = {}
         self.doubts: dict[int, tuple[Array, Array, Array]] = {}  # by step, a discrete result with its least and most
@@ -75,7 +76,9 @@ class Noise:
     def _radii(self, step: Step, loosely: bool = False) -> dict[Slot, Array]:
         """With `loosely`, also of values that are exact in the reference's order of steps."""
         exact, other = self.runs[:2]
-        moved = (s for s in step.inputs if exact[s] is not other[s] and (loosely or not self.is_exact(s)))
+        moved = (
+            s for s in dict.fromkeys(step.inputs) if exact[s] is not other[s] and (loosely or not self.is_exact(s))
+        )
         radii = {slot: self.spread(slot) * (RADIUS if exact[slot].is_floating_point() else 1) for slot in moved}
         return {slot: radius for slot, radius in radii.items() if radius.any()}
 
@@ -131,12 +134,15 @@ class Noise:
         ):
             return None
         reach = abs(output.numpy()) if local.reach is None else local.reach
-        if not reach.max(initial=0) < (limit := arithmetic.limits(step, dtype)[1]):
+        if not reach.max(initial=0) < (limits := arithmetic.limits(step, dtype))[1]:
             reach = np.where(np.isfinite(reach), reach, 0)  # a true infinity is no overflow
-            self.reaches |= {place: reach} if reach.max() >= limit else {}
-        if np.any(mask := fragile(step, self.runs[0], output, self._has_chain)):
+            self.reaches |= {place: Reach(reach, *limits)} if reach.max() >= limits[1] else {}
+        if step.kind in PRODUCTS and (mask := fragile(step, self.runs[0], output, self._has_chain)).any():
             self.fragile[place] = mask
-        self.makes_nan |= step.kind in UNDEFINING and bool(np.isnan(output.numpy()).any())
+        if step.kind in UNDEFINING and not self.makes_nan and (is_nan := np.isnan(output.numpy())).any():
+            self.makes_nan = bool((is_nan & void(step, *step.operands(self.runs[0]))[0]).any())
+        if step.kind in PRODUCTS and any(map(self.is_computed, step.inputs)):
+            return local._replace(is_exact=lambda: False)  # multiplied out, it has terms that the reference lacks
         return local
 
     def _stray(
@@ -150,29 +156,32 @@ class Noise:
     ) -> bool:
         """Gives the other runs their errors. Says whether the step is exact, given that its operands are."""
         exact, value = self.runs[0], made[0].numpy()
-        error: Any = 0 if local is None else np.where(np.isfinite(value) & (local.error == local.error), local.error, 0)
+        error: Any = 0 if local is None else local.error
+        if local and not error.max(initial=0) < np.inf:
+            error = np.where(np.isfinite(value) & (error == error), error, 0)
         if step.kind in _PLACING and made[0].is_floating_point():
             slip = self._arithmetic.of_constants(step, value, self.tape.forms[step.outputs[0]].dtype)
-            error, is_exact = error + slip, is_exact and not np.any(slip)
+            error, is_exact = error + slip, is_exact and not _any(slip)
         radii = self._radii(step, loosely=step.kind != Kind.RANK) if step.kind in _BENDING else {}
         if made[0].is_floating_point() and (floats := {s: r for s, r in radii.items() if exact[s].is_floating_point()}):
             error = error + tipping.bend(step, exact, floats, value)
         is_open, jumped = self._by_discrete_operands(step, made)
         if step.kind == Kind.SCATTER:
             is_open = is_open | tipping.collisions(step, exact)
-        if np.any(is_open):
+        if _any(is_open):
             is_exact = False
             if made[0].is_floating_point():
                 error = error + np.where(is_open, np.inf, 0)
             else:
                 self._doubt(made, others, 0, is_open, *_limits(value))
-        if np.any(error):
-            error = np.broadcast_to(error, value.shape)
+        if has_error := _any(error):
+            size = error if error.max() < np.inf else np.where(error < np.inf, error, np.nan)
             for number, outputs in enumerate(others):
                 others[number] = outputs = [x.clone() for x in made] if outputs is made else outputs
-                outputs[0].numpy()[...] += np.where(error < np.inf, error * self._shares(value.shape), np.nan)
-        if np.any(error) or np.any(jumped):
-            self.errors[place] = np.broadcast_to(np.asarray(error + jumped, np.float64), value.shape)
+                strayed = outputs[0].numpy()
+                strayed += size * self._shares(value.shape)
+        if has_error or _any(jumped):
+            self.errors[place] = error + jumped if _any(jumped) else error
         if step.kind == Kind.RANK and step.outputs[-1] in self.tape.last_uses and made[-1].numel():
             ranking = self.rankings[step.outputs[-1]] = tipping.ranking(step, exact, radii, made[-1].numpy().copy())
             if not np.array_equal(ranking.first, ranking.last):
@@ -252,8 +261,13 @@ class Noise:
     def _shares(self, shape: Sequence[int]) -> Array:
         """Numbers from a half to one, with either sign."""
         self._drawn = start = (self._drawn * 25_173 + 13_849) % _SIZE
-        size = int(np.prod(shape))
+        size = math.prod(shape)
         return (_SHARES[start : start + size] if size <= _SIZE else np.resize(_SHARES[start:], size)).reshape(shape)
+
+
+def _any(mask: Any) -> bool:
+    """np.any, which is slow on a Python number."""
+    return bool(np.count_nonzero(mask) if type(mask) is np.ndarray else mask)
 
 
 def _memory(tensor: Tensor) -> int:

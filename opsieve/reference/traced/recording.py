@@ -39,14 +39,23 @@ def _is_composite(op: Any) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE))
 
 
+@functools.cache
+def _takes_dtype(op: Any) -> bool:
+    return any(argument.name == "dtype" and argument.kwarg_only for argument in op._schema.arguments)
+
+
 def _wide(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype.is_floating_point else dtype
 
 
 def _tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in _tensors(item)]
-    return [value] if isinstance(value, Tensor) else []
+    found: list[Tensor] = []
+    for item in value if isinstance(value, (list, tuple)) else (value,):
+        if isinstance(item, Tensor):
+            found.append(item)
+        elif type(item) is list:
+            found += _tensors(item)
+    return found
 
 
 def _widened(value: Any) -> Any:
@@ -55,6 +64,10 @@ def _widened(value: Any) -> Any:
 
 def _copy(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return x.to(dtype or x.dtype, copy=True)
+
+
+def _spread(x: Tensor, dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
+    return x.new_empty(shape, dtype=dtype).copy_(x)
 
 
 def _bits(x: Tensor, old: torch.dtype, new: torch.dtype) -> Tensor:
@@ -83,6 +96,7 @@ class _Recorder(TorchDispatchMode):
         self.tape, self._forced = Tape(), forced
         self._slots: dict[int, tuple[Slot, Tensor]] = {}  # holding a tensor keeps its id its own
         self._memories: dict[int, int] = {}
+        self._viewed: set[int] = set()  # storages that more than one tensor may show
         self._decomposing: list[Any] = []
 
     @classmethod
@@ -122,7 +136,11 @@ class _Recorder(TorchDispatchMode):
             kind = Kind.SELECT  # it gives no positions
         if name == "copy_":
             target, source = args[:2]
-            self.tape.writes.add(target.untyped_storage()._cdata)
+            if (storage := target.untyped_storage()._cdata) not in self._viewed and target.is_contiguous():
+                # Nothing else shows this memory, so the write only gives the tensor a new value.
+                self._add(Kind.CAST, name, _spread, [source, _wide(target.dtype), list(target.shape)], {}, [target])
+                return result
+            self.tape.writes.add(storage)
             converted = source.to(target.dtype, copy=True)
             self._add(Kind.CAST, name, _copy, [source, _wide(target.dtype)], {}, [converted])
             self._add(Kind.WRITE, name, op, [target, converted], {}, [])
@@ -192,7 +210,7 @@ class _Recorder(TorchDispatchMode):
             args = [*factors, *args[2:]]
         elif kind in _ARITHMETIC and dtype.is_floating_point:  # promotion may round an operand
             with self:
-                args = [x.to(dtype) if isinstance(x, Tensor) else x for x in args]
+                args = [x.to(dtype) if isinstance(x, Tensor) and x.dtype != dtype else x for x in args]
         elif name == "index_put" and (args[3:] and args[3]):
             kind = Kind.SUM
         elif name == "scatter_reduce" and args[4] == "prod":
@@ -203,13 +221,14 @@ class _Recorder(TorchDispatchMode):
         if name in _MISREADING:
             function = functools.partial(_on_contiguous, op)
         if dtype.is_floating_point:
-            if any(argument.name == "dtype" and argument.kwarg_only for argument in op._schema.arguments):
+            if _takes_dtype(op):
                 kwargs = {**kwargs, "dtype": torch.float64}
             elif not any(x.is_floating_point() for x in _tensors(args)):
                 function = functools.partial(_on_floats, op)
         self._add(kind, name, function, args, kwargs, outputs)
 
     def _views(self, op: Any, args: Any, kwargs: Any, outputs: list[Tensor]) -> None:
+        self._viewed.add(args[0].untyped_storage()._cdata)
         if op._opname in ("detach", "lift_fresh", "alias"):  # an error goes through them like any other
             self._add(Kind.VIEW, "alias", aten.alias.default, args[:1], {}, outputs)
         elif len(outputs) == 1 and op._opname not in ("split", "split_with_sizes", "unbind", "unsafe_split"):
@@ -253,6 +272,7 @@ class _Recorder(TorchDispatchMode):
                 flat = tensor.detach().as_strided((storage.nbytes() // tensor.itemsize,), (1,), 0)
                 self.tape.memories.append(flat.to("cpu", _wide(tensor.dtype), copy=True))
             self._memories[storage._cdata] = len(self.tape.memories) - 1
+            self._viewed.add(storage._cdata)
         self.tape.given[slot := self._new(tensor)] = self._memories[storage._cdata], int(tensor.storage_offset())
         return slot
 

@@ -67,7 +67,7 @@ class Sensitivity:
         for place, slope in zip(self._zeros, slopes, strict=True):
             if slope is None:
                 continue
-            error = self._errors.get(place, np.zeros(slope.shape))
+            error = np.broadcast_to(np.asarray(self._errors.get(place, 0), np.float64), slope.shape)
             reaches = (slope.numpy() != 0) & (error > 0)
             terms = abs(slope.numpy()[reaches] * error[reaches])
             is_whole &= bool((known := terms == terms).all())

@@ -1,5 +1,6 @@
 """How far one step of a correct kernel may be off, given exact operands."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -53,10 +54,10 @@ class Arithmetic:
         return own if finfo(own).nmant < self.work.digits else self.work.dtype
 
     def storing(self, value: Array, dtype: DType) -> Array:
-        info = finfo(dtype)
+        unit, normal, subnormal = _format(dtype)
         # Many kernels flush results below the least normal number. float16 is computed in float32, which holds them.
-        least = info.smallest_normal if info.minexp < -100 or self.work.flushes else info.smallest_subnormal
-        return np.asarray(abs(value) * (float(info.eps) / 2) + float(least) * (value != 0))
+        size = abs(value)
+        return np.asarray(size * unit + np.sign(size) * (normal if normal < 1e-30 or self.work.flushes else subnormal))
 
     def local(self, step: Step, values: Values, output: Tensor, dtype: torch.dtype) -> Local:
         value, stored = output.numpy(), self.stored(dtype)
@@ -97,12 +98,20 @@ class Arithmetic:
         return most, SQUARED if is_product else most / 2
 
 
+@functools.cache
+def _format(dtype: DType) -> tuple[float, float, float]:
+    """Its unit roundoff, and its least normal and subnormal numbers."""
+    info = finfo(dtype)
+    return float(info.eps) / 2, float(info.smallest_normal), float(info.smallest_subnormal)
+
+
+@functools.cache
 def numpy_dtype(dtype: torch.dtype) -> DType:
     return BY_NAME[str(dtype).removeprefix("torch.")]
 
 
 def _holds(value: Array, dtype: DType) -> bool:
-    return np.array_equal(value.astype(dtype).astype(FLOAT64), value, equal_nan=True)
+    return bool(((value.astype(dtype).astype(FLOAT64) == value) | (value != value)).all())
 
 
 def _operands(step: Step, values: Values) -> list[Array]:
@@ -135,10 +144,9 @@ def _add(work: Precision, step: Step, values: Values, value: Array) -> Local:
 
 def _multiply(work: Precision, step: Step, values: Values, value: Array) -> Local:
     def is_exact() -> bool:
-        factors = _operands(step, values)  # a zero may be a difference, which a kernel multiplies out
-        return _fits(work, abs(value), math.prod(map(_step_of, factors))) and all(
-            _holds(x, work.dtype) for x in factors
-        )
+        # A kernel may fold a constant into another, and only a power of two is sure to round nothing then.
+        is_scaling = all(abs(math.frexp(x)[0]) in (0, 0.5) for x in step.args[:2] if type(x) is not Slot)
+        return is_scaling and _fits(work, abs(value), math.prod(map(_step_of, _operands(step, values))))
 
     return Local(_ROUNDINGS * work.unit * abs(value), is_exact)
 
@@ -177,7 +185,7 @@ def _steps(step: Step, values: Values) -> list[float]:
 
 def _sum(work: Precision, step: Step, values: Values, value: Array) -> Local:
     size = _magnitude(step, values)
-    terms: Any = step.terms or _on(step, values, lambda x: (x != 0).double())
+    terms: Any = step.terms or _on(step, values, lambda x: x.bool().double())
     error = np.maximum(terms - 1, 0) * (work.sums.unit * size + work.sums.tiny * work.flushes)
     return Local(error, lambda: _fits(work.sums, size, min(_steps(step, values))), size)
 

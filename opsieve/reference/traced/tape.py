@@ -33,9 +33,12 @@ class Step:
     terms: int = 0  # for `carried`
     read: Any = None  # what Python was handed
 
+    def operands(self, values: Mapping[Slot, Tensor]) -> list[Any]:
+        return [values[x] if type(x) is Slot else _filled(x, values) for x in self.args]
+
     def call(self, values: Mapping[Slot, Tensor]) -> Any:
         kwargs = {name: _filled(value, values) for name, value in self.kwargs.items()} if self.kwargs else {}
-        return self.function(*[_filled(value, values) for value in self.args], **kwargs)
+        return self.function(*self.operands(values), **kwargs)
 
 
 def _filled(value: Any, values: Mapping[Slot, Tensor]) -> Any:

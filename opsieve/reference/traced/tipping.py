@@ -11,6 +11,8 @@ from opsieve.reference.traced.kinds import Kind
 from opsieve.reference.traced.rounding import Values
 from opsieve.reference.traced.tape import Slot, Step
 
+_GREATEST = np.finfo(np.float64).max
+
 Radii = Mapping[Slot, Array]  # of the operands that have any
 
 
@@ -26,9 +28,11 @@ def bend(step: Step, values: Values, radii: Radii, value: Array) -> Array:
     if step.kind == Kind.MULTIPLY:
         for slot, other in zip(step.inputs, step.inputs[::-1], strict=True) if len(step.inputs) == 2 else ():
             if slot in radii:
-                may_vanish = (radii[slot] >= abs(values[slot].numpy())) & (radii[slot] > 0)
-                total += np.where(may_vanish & np.isinf(values[other].numpy()), np.inf, 0)
-                total += np.nan_to_num(radii[slot] * radii[other] / 2) if other in radii else 0
+                if (is_infinite := np.isinf(values[other].numpy())).any():
+                    may_vanish = (radii[slot] >= abs(values[slot].numpy())) & (radii[slot] > 0)
+                    total += np.where(may_vanish & is_infinite, np.inf, 0)
+                if other in radii:
+                    total += np.fmin(np.fmax(radii[slot] * radii[other] / 2, 0), _GREATEST)
         return total
     for slot, radius in radii.items():
         x = values[slot].numpy()

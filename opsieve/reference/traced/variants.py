@@ -3,41 +3,54 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from opsieve.case import Array
-from opsieve.reference.traced.kinds import PRODUCTS, UNDEFINING, Kind
-from opsieve.reference.traced.rounding import SQUARED, Arithmetic, Values
+from opsieve.reference.traced.kinds import UNDEFINING, Kind
+from opsieve.reference.traced.rounding import SQUARED, Values
 from opsieve.reference.traced.tape import Slot, Step, Tape
 
 _IN_PARTS = (Kind.SUM, Kind.BLEND, Kind.DOT, Kind.PRODUCT, Kind.DIVIDE)
 _RESCALED = 16  # how much larger a partial sum may be in a kernel that applies a scale later than the reference
+_MOST_ALONE = 12
 
-Reaches = Mapping[int, Array]  # by step that may overflow, the greatest magnitudes on the way to its result
+
+class Reach(NamedTuple):
+    """Of a step that may overflow."""
+
+    sizes: Array  # the greatest magnitudes on the way to its result
+    most: float  # past this it overflows
+    risky: float  # and past this, another order of steps may
 
 
-def variants(tape: Tape, arithmetic: Arithmetic, reaches: Reaches, makes_nan: bool) -> Iterator[Tape]:
-    """Of a kernel that never overflows, and of one that does where a result is too large."""
-    most = {place: _limits(tape, arithmetic, place)[0] for place in reaches}
+Reaches = Mapping[int, Reach]  # by step
+
+
+def variants(tape: Tape, reaches: Reaches, makes_nan: bool, singly: bool) -> Iterator[Tape]:
+    """Of a kernel that never overflows, and of one that does where a result is too large.
+
+    With `singly`, also of those that overflow in one step and avoid it in the others.
+    """
     if makes_nan:
         yield _avoiding(tape)
-    if past := [place for place, reach in reaches.items() if reach.max() > most[place]]:
-        yield _avoiding(_changed(tape, {place: partial(_overflowed, most[place], 0, 0) for place in past}))
+    past = tuple(place for place, reach in reaches.items() if reach.sizes.max() > reach.most)
+    alone = [(place,) for place in past[:_MOST_ALONE]] * singly
+    for chosen in filter(None, dict.fromkeys([past, *alone])):
+        yield _avoiding(_changed(tape, {place: partial(_overflowed, reaches[place].most, 0, 0) for place in chosen}))
 
 
-def spoiled(tape: Tape, arithmetic: Arithmetic, reaches: Reaches) -> Iterator[Tape]:
+def spoiled(tape: Tape, reaches: Reaches) -> Iterator[Tape]:
     """Of kernels that overflow on the way to a result wherever they can: one upward, and one downward."""
-    most = {place: _limits(tape, arithmetic, place)[0] for place in reaches}
-    near = {place: reach for place, reach in reaches.items() if reach.max() > most[place] / _RESCALED}
+    near = {place: reach for place, reach in reaches.items() if reach.sizes.max() > reach.most / _RESCALED}
     summing = [place for place in near if tape.steps[place].kind in _IN_PARTS]
     # Once an earlier sum has overflowed, a later one may be far from doing so.
     for chosen in dict.fromkeys([tuple(summing), _earliest(tape, summing)]) if summing else ():
         for sign in (1, -1):
-            changes = {k: partial(_overflowed, most[k], reach * (k in chosen), sign) for k, reach in near.items()}
+            changes = {k: partial(_overflowed, x.most, x.sizes * (k in chosen), sign) for k, x in near.items()}
             yield _avoiding(_changed(tape, changes))
 
 
@@ -51,17 +64,15 @@ def _earliest(tape: Tape, places: Collection[int]) -> tuple[int, ...]:
     return tuple(earliest)
 
 
-def marked(tape: Tape, arithmetic: Arithmetic, reaches: Reaches, others: Mapping[int, Array]) -> Tape:
+def marked(tape: Tape, reaches: Reaches, others: Mapping[int, Array]) -> Tape:
     """With NaN wherever another order of steps may overflow, and in the `others` that `fragile` gave."""
-    past = {place: reach > _limits(tape, arithmetic, place)[1] for place, reach in reaches.items()}
+    past = {place: reach.sizes > reach.risky for place, reach in reaches.items()}
     past |= {place: mask | past.get(place, False) for place, mask in others.items()}
     return _changed(tape, {place: partial(_lost, mask) for place, mask in past.items()})
 
 
 def fragile(step: Step, values: Values, output: Tensor, has_chain: bool) -> Any:
     """Where a product may be NaN in a right kernel. `has_chain` says that the tape has other products."""
-    if step.kind not in PRODUCTS:
-        return False
     mask = np.isinf(output.numpy())  # multiplied out, it may add opposite infinities
     if step.name == "convolution" and not values[step.inputs[1]].isfinite().all():  # a weight may meet the padding
         return mask | True
@@ -74,11 +85,6 @@ def fragile(step: Step, values: Values, output: Tensor, has_chain: bool) -> Any:
 
 def _lost(mask: Array, value: Array) -> Array:
     return np.where(mask, np.nan, value)
-
-
-def _limits(tape: Tape, arithmetic: Arithmetic, place: int) -> tuple[float, float]:
-    step = tape.steps[place]
-    return arithmetic.limits(step, tape.forms[step.outputs[0]].dtype)
 
 
 def _overflowed(most: float, reach: Any, sign: int, value: Array) -> Array:
@@ -103,26 +109,33 @@ def _avoiding(tape: Tape) -> Tape:
     return replace(tape, steps=steps)
 
 
-def _avoided(step: Step, a: Any, b: Any, *rest: Any, **kwargs: Any) -> Tensor:
-    """Skips what is masked and the terms with a factor of zero. Gives zero for 0 / 0, and so for a row all masked."""
-    output: Tensor = step.function(a, b, *rest, **kwargs)
-    if not (is_nan := output.isnan()).any():
-        return output
-    p, q = torch.as_tensor(a), torch.as_tensor(b)
-    instead: Any = -np.inf if step.kind == Kind.ADD else 0.0
+def _avoided(step: Step, *args: Any, **kwargs: Any) -> Tensor:
+    output: Tensor = step.function(*args, **kwargs)
+    if (is_nan := np.isnan(value := output.numpy())).any():
+        is_void, instead = void(step, *args)
+        np.copyto(value, instead, where=is_nan & is_void)
+    return output
+
+
+def void(step: Step, a: Any, b: Any, *rest: Any) -> tuple[Any, Any]:
+    """Where a kernel may avoid a NaN of this step, and what it has there instead.
+
+    It skips what is masked and the terms with a factor of zero. It gives zero for 0 / 0, and so for a row all masked.
+    """
+    p, q = (x.numpy() if isinstance(x, Tensor) else np.array(x) for x in (a, b))
     if step.kind == Kind.DOT:
-        meets = [step.function((~p.isfinite()).double(), (q != 0).double(), *rest)]
-        meets.append(step.function((p != 0).double(), (~q.isfinite()).double(), *rest))
-        is_void, instead = sum(meets) == 0, step.function(p.nan_to_num(0, 0, 0), q.nan_to_num(0, 0, 0), *rest)
-    elif step.kind == Kind.MULTIPLY:
-        is_void = (p == 0) | (q == 0)
-    elif step.name == "add":
-        is_void = _is_masking(p) | _is_masking(q)
-    else:
-        is_void = (p == q) & (p == instead)
-    return output.copy_(torch.where(is_nan & is_void, instead, output))
+
+        def product(left: Array, right: Array) -> Any:
+            return step.function(torch.from_numpy(left * 1.0), torch.from_numpy(right * 1.0), *rest).numpy()
+
+        meets = product(~np.isfinite(p), q != 0) + product(p != 0, ~np.isfinite(q))
+        return meets == 0, product(np.where(np.isfinite(p), p, 0), np.where(np.isfinite(q), q, 0))
+    if step.kind == Kind.MULTIPLY:
+        return (p == 0) | (q == 0), 0.0
+    instead = -np.inf if step.kind == Kind.ADD else 0.0
+    return _is_masking(p) | _is_masking(q) if step.name == "add" else (p == q) & (p == instead), instead
 
 
-def _is_masking(term: Tensor) -> Tensor:
+def _is_masking(term: Array) -> Any:
     """Where it is -inf, if it is a mask that holds only that and zero."""
     return (term == -np.inf) & ((term == 0) | (term == -np.inf)).all()
