@@ -7,7 +7,9 @@ from typing import Any, Self, Unpack
 
 from opsieve import case
 from opsieve.backends.arrays import libraries, library
+from opsieve.backends.backward import differentiate, track
 from opsieve.backends.buffers import DeviceBuffers, WrongReturn, as_tuple, downloaded
+from opsieve.backends.contract import Constraints
 from opsieve.backends.declaration import Declaration, contract_of
 from opsieve.backends.kernel import Backend
 from opsieve.case import Array, Call
@@ -24,6 +26,8 @@ from opsieve.fuzz.judge.runner import Answer
 from opsieve.fuzz.judge.verdict import Failure
 from opsieve.reference import disputes, ops
 from opsieve.reference.capture import capture
+from opsieve.reference.gradients.calls import forward, has_backward
+from opsieve.reference.op import GRAD_OUTPUTS
 from opsieve.reference.oracle import Oracle, oracles
 from opsieve.reference.source import show_case
 
@@ -46,26 +50,41 @@ class Case(case.Case):
     @floating_point.default_mode()
     def arguments(self, arrays: str = "numpy", device: str | None = None) -> tuple[list[Any], dict[str, Any]]:
         """The positional and keyword arguments of a one-call case, as new arrays with their real strides."""
-        return ops.named(self._call.op).split(DeviceBuffers(library(arrays, device or "")).arguments(self._call))
+        call, buffers = self._call, DeviceBuffers(library(arrays, device or ""))
+        if has_backward(call):
+            if not buffers.arrays.has_gradients:
+                raise UsageError('the case has a backward pass, so its arguments must be arrays="torch"')
+            track(call, buffers, Constraints())
+            vars(self)["_tracked"] = buffers
+        return ops.named(call.op).split(buffers.arguments(forward(call)))
 
     @floating_point.default_mode()
     def verify(self, result: Any, **declared: Unpack[Declaration]) -> None:
         """Raises AssertionError unless `result`, in NumPy arrays or torch tensors, is a right answer.
 
-        The keywords are those of `implements` that say how a kernel computes, such as `accuracy` and `tf32`.
+        The keywords are those of `implements` that say how a kernel computes, such as `accuracy` and `tf32`. If the
+        case has a backward pass, this runs it, back to the latest tensors that `arguments` gave.
         """
         __tracebackhide__ = True
-        (oracle,) = oracles(self, contract_of(ops.named(self._call.op), declared).rules())
+        contract = contract_of(ops.named(self._call.op), declared | {"grad": False})
+        (oracle,) = oracles(self, contract.rules())
         result = tuple(result) if isinstance(result, list) and oracle.op.traced else result
         first = next(iter(as_tuple(result)), None)
         arrays = next((name for name in libraries() if name in type(first).__module__.split(".")), "numpy")
         try:
-            failure = _failure(oracle, downloaded(result, library(arrays)), str(getattr(first, "device", "cpu")))
+            outputs = self._with_gradients(result) if has_backward(self._call) else downloaded(result, library(arrays))
+            failure = _failure(oracle, outputs, str(getattr(first, "device", "cpu")))
             problem = failure and failure.message
         except WrongReturn as error:
             problem = f"the kernel {error}"
         if problem:
             raise AssertionError("\n".join([problem, *(f"    {line}" for line in show_case(self))]))
+
+    def _with_gradients(self, result: Any) -> list[Array]:
+        if not (buffers := vars(self).pop("_tracked", None)):
+            raise UsageError('the case has a backward pass, so the result must come of arguments("torch")')
+        buffers.returned = result
+        return differentiate(self._call, buffers, Constraints(overwrites=frozenset([GRAD_OUTPUTS])))
 
     @property
     def _call(self) -> Call:

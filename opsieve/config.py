@@ -34,6 +34,7 @@ class _Table(Record, rename="kebab"):
     memory: int | float | str | None = None
     invalid: bool | None = None
     sanitize: bool | None = None
+    grad: bool | None = None
 
 
 @dataclass(frozen=True)

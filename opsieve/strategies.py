@@ -45,7 +45,7 @@ def cases(
     def drawn(draw: st.DrawFn) -> Case:
         with floating_point.default_mode():
             # Redrawing until a call fits would use up Hypothesis's room for choices, so it gets a seed.
-            is_narrow = contract.takes.is_narrow or known.traced
+            is_narrow = contract.takes.is_narrow or known.traced or contract.takes.grad
             case = stream.case(draw(st.integers(0, 2**32))) if is_narrow else stream.draw(_WeightedDraws(draw))
         assume(not disputes.kills_torch(case.calls[0]))  # it would take the test process along
         return Case(case.calls)

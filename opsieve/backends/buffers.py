@@ -1,6 +1,7 @@
 """A case's tensors in a backend's own arrays."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,16 @@ class WrongReturn(Exception):
     """A kernel returned something other than arrays of its library."""
 
 
+@dataclass
+class Backward:
+    """What a backward pass did, apart from giving gradients. Those count as outputs, after the forward ones."""
+
+    stage: str = ""  # in words, the pass that is running or that raised
+    missing: Sequence[int] = ()  # the outputs for which it gave None
+    changed_output: bool = False
+    again: Sequence[Array] = ()  # all outputs by a second pass, if they differ
+
+
 class DeviceBuffers:
     """Kept from call to call, so that a later call gets the very arrays that an earlier one made or wrote."""
 
@@ -26,6 +37,8 @@ class DeviceBuffers:
         self.copies: dict[Storage, Any] = {}
         self.results: dict[Tensor, Any] = {}
         self.returned: Any = None  # by the latest call
+        self.leaves: list[Any] = []  # the arrays that require a gradient
+        self.backward: Backward | None = None
         self._handed: list[tuple[Tensor, Any, Placement]] = []  # to the latest call, each as it lay then
 
     def begin_call(self) -> None:

@@ -13,7 +13,8 @@ from opsieve.case.dtypes import FLOAT16, FLOAT64, DType, cast, finfo, is_float
 from opsieve.defaults import ACCURACIES
 from opsieve.reference import ops
 from opsieve.reference.context import Rules
-from opsieve.reference.op import Op
+from opsieve.reference.gradients.calls import forward, has_backward
+from opsieve.reference.op import REQUIRES_GRAD, Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.writing import overlaps_itself
 
@@ -43,6 +44,7 @@ class Constraints:
     subnormals: bool = True
     overwrites: frozenset[str] = frozenset()
     out: str = ""  # whether it takes `out`: "" for never, "optionally" or "always"
+    grad: frozenset[str] | None = frozenset()  # the arguments that it has gradients for; None leaves that to the run
 
     def overwritten(self, call: Call) -> list[Tensor]:
         """The tensors that the kernel may destroy."""
@@ -52,8 +54,13 @@ class Constraints:
     def with_fixed(self, op: Op, call: Call) -> Call:
         return Call(call.op, op.ordered({**call.args, **dict(self.fixed)})) if self.fixed else call
 
+    def differentiated(self, op: Op, unless_declared: bool) -> frozenset[str]:
+        """The arguments whose gradients a run judges. `unless_declared` is what --grad says."""
+        return self.grad if self.grad is not None else all_gradients(op) if unless_declared else frozenset()
+
     def holds(self, op: Op, call: Call) -> bool:
-        return self._takes_anything or not any(self.broken(op, call))  # the first is usual for built-in backends
+        is_plain = self._takes_anything and REQUIRES_GRAD not in call.args  # as is usual for built-in backends
+        return is_plain or not any(self.broken(op, call))
 
     @cached_property
     def _takes_anything(self) -> bool:
@@ -68,6 +75,8 @@ class Constraints:
             yield f"no {', '.join(sorted(self.absent & call.args.keys()))}"
         if op.takes_out and (not self.out if "out" in call.args else self.out == "always"):
             yield "out" if self.out else "no out"
+        if self.grad is not None and has_backward(call) and not self.grad.issuperset(call.args[REQUIRES_GRAD]):
+            yield "grad"
         if self.is_narrow:
             yield from (name for name, holds in self._narrow_checks(op, call, data) if not holds)
 
@@ -86,12 +95,14 @@ class Constraints:
         for axis, allowed, argument in self.extents:
             meant = (tensor for name, tensor in tensors if name in ([argument] if argument else op.main))
             yield "extents", all(tensor.ndim >= -axis and tensor.shape[axis] in allowed for tensor in meant)
-        yield "contiguous", not self.contiguous or all(tensor.is_plain for _, tensor in tensors)
+        # A caller chooses how the inputs lie, but autograd hands over an incoming gradient in any layout.
+        inputs = forward(call).tensors
+        yield "contiguous", not self.contiguous or all(tensor.is_plain for tensor in inputs)
         yield "mixed_dtypes", self.mixed_dtypes or len(data) < 2
         yield "empty", self.empty or all(tensor.size for _, tensor in tensors)
         for tensor in self.overwritten(call):  # writing to it must not change what is still to be read
             is_alone = sum(other.storage is tensor.storage for _, other in tensors) == 1
-            yield "overwrites", is_alone and not overlaps_itself(tensor)
+            yield "overwrites", is_alone and not (tensor in inputs and overlaps_itself(tensor))
         if not self.broadcast:
             operands = (name for name in op.operands if name in op.main and name not in dict(self.fixed))
             yield "broadcast", all(isinstance(args[name], Tensor | Result) for name in operands)
@@ -174,6 +185,12 @@ class Convention:
     applies: Callable[[Args], bool]  # given the arguments with their defaults, tensors as in a case
 
 
+def all_gradients(op: Op) -> frozenset[str]:
+    """A module's buffers are not trained."""
+    names = frozenset(op.signature.parameters) - frozenset(op.traced.buffers if op.traced else ())
+    return names if op.is_differentiable else frozenset()
+
+
 def is_taken(call: Call, contracts: Iterable[Contract]) -> bool:
     return any(contract.takes.holds(ops.named(call.op), call) for contract in contracts)
 
@@ -184,7 +201,9 @@ def on_route(route: str, contracts: Iterable[Contract]) -> list[Contract]:
 
 def on_torch(device: str, **called: Any) -> Contract:
     """That of torch itself, or of a compiler that takes all that torch does."""
-    return Contract(Constraints(out="optionally"), Rules(usual_accuracy(device)), Calling("torch", device, **called))
+    return Contract(
+        Constraints(out="optionally", grad=None), Rules(usual_accuracy(device)), Calling("torch", device, **called)
+    )
 
 
 def usual_accuracy(device: str) -> str:

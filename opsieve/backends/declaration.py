@@ -6,15 +6,15 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from opsieve.backends.arrays import library_named
-from opsieve.backends.contract import Calling, Constraints, Contract, Extents, usual_accuracy
+from opsieve.backends.arrays import Arrays, library_named
+from opsieve.backends.contract import Calling, Constraints, Contract, Extents, all_gradients, usual_accuracy
 from opsieve.case.dtypes import DRAWN
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
 from opsieve.reference import ops
 from opsieve.reference.capture import plain_arguments
 from opsieve.reference.context import Rules
-from opsieve.reference.op import Op, listed_dtypes
+from opsieve.reference.op import BACKWARD, GRAD_OUTPUTS, Op, listed_dtypes
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import MAX_RANK
 
@@ -47,6 +47,7 @@ class Declaration(TypedDict, total=False):
     arithmetic: str  # "input" if each step may round to the inputs' dtype; long sums still run in float32
     accumulate: str  # "input" if sums and products may run in the inputs' dtype too
     overwrites: Iterable[str]  # arguments that the kernel may destroy, or return
+    grad: bool | Iterable[str]  # whether gradients are judged too, or those of which arguments
     # For a reference that is written in torch.
     example: Any  # the arguments of one valid call, or a list of such tuples
     name: str
@@ -81,8 +82,7 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
     given: dict[str, Any] = {key: value for key, value in declared.items() if value is not None}
     if op.traced:
         given = {"arrays": "torch", "dtypes": op.traced.dtypes} | given
-        overwritten = _names(given.get("overwrites", ()), op.signature.parameters, f"argument of {op.name}")
-        given["overwrites"] = overwritten.union(op.traced.destroyed)
+        given["overwrites"] = _overwritten(op, given).union(op.traced.destroyed)
     for key, value in given.items():
         if key not in Declaration.__annotations__:
             raise unknown("declaration", key, Declaration.__annotations__)
@@ -112,7 +112,8 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
         extents=_extents(op, given),
         tiles=tuple(_numbers(given["tiles"], "tiles")) if "tiles" in given else (),
         between=_between(given),
-        overwrites=_names(given.get("overwrites", ()), op.signature.parameters, f"argument of {op.name}"),
+        overwrites=_overwritten(op, given),
+        grad=_differentiated(op, given.get("grad"), library),
         **{key: given[key] for key in _FLAGS if key in given},
     )
     if clash := absent & (present | fixed.keys()):
@@ -172,6 +173,24 @@ def with_signature(contract: Contract, op: Op, function: Callable[..., Any]) -> 
     defaults = tuple((k, p.default) for k, p in named.items() if k in optional and _differs(p.default, op.defaults[k]))
     absent = contract.takes.absent | (lacking - unsent)
     return contract.taking(absent=absent, ranks=ranks, out=out).calling(always=always, unsent=unsent, defaults=defaults)
+
+
+def _overwritten(op: Op, given: Mapping[str, Any]) -> frozenset[str]:
+    return _names(given.get("overwrites", ()), [*op.signature.parameters, GRAD_OUTPUTS], f"argument of {op.name}")
+
+
+def _differentiated(op: Op, grad: Any, library: type[Arrays]) -> frozenset[str] | None:
+    if not grad:
+        return None if grad is None and library.has_gradients else frozenset()
+    if not library.has_gradients:
+        raise UsageError(f'arrays of {library.name} have no autograd, so grad needs arrays="torch"')
+    if not op.is_differentiable:
+        why = "it writes in place" if op.in_place_of else "it is a backward op" if op.is_built_in else "torch lacks it"
+        clash = next((name for name in BACKWARD if name in op.signature.parameters), None)
+        raise UsageError(f"opsieve takes no gradient of {op.name}: {f'rename its argument {clash}' if clash else why}")
+    if grad is not True and not isinstance(grad, Iterable):
+        raise UsageError("grad must be True, False or a list of arguments")
+    return all_gradients(op) if grad is True else _names(grad, op.signature.parameters, f"argument of {op.name}")
 
 
 def _differs(own: Any, usual: Any) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, Unpack
 
 from opsieve.backends.arrays import Arrays, library
+from opsieve.backends.backward import differentiate, track
 from opsieve.backends.buffers import DeviceBuffers, downloaded
 from opsieve.backends.contract import Contract, Convention
 from opsieve.backends.declaration import Declaration, contract_of, op_for, with_signature
@@ -14,6 +15,7 @@ from opsieve.backends.offers import Offer, Offers
 from opsieve.case import Array, Call
 from opsieve.errors import UsageError
 from opsieve.reference import ops
+from opsieve.reference.gradients.calls import forward, has_backward
 from opsieve.reference.op import Op
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,6 +33,10 @@ class Kernel:
     def run(self, calls: Sequence[Call], buffers: DeviceBuffers) -> list[Array]:
         """Makes the one call on `buffers`'s copies of the inputs, and gives its outputs."""
         (call,) = calls
+        if has_backward(call):
+            track(call, buffers, self.contract.takes)
+            buffers.returned = self._call(forward(call), buffers)
+            return differentiate(call, buffers, self.contract.takes)
         buffers.returned = self._call(call, buffers)
         if written := self.op.written(call):
             buffers.returned = buffers.view(call.args[written])

@@ -113,6 +113,11 @@ class Call:
     def mapped_args(self, change: Callable[[Any], Any]) -> dict[str, Any]:
         return {name: mapped(change, v) if isinstance(v, tuple) else change(v) for name, v in self.args.items()}
 
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The arguments, with NumPy arrays for tensors."""
+        return self.mapped_args(lambda leaf: leaf.array if isinstance(leaf, Tensor) else leaf)
+
     def replacing(self, changes: Mapping[Tensor, Any]) -> "Call":
         return self.map(lambda leaf: changes.get(leaf, leaf) if isinstance(leaf, Tensor) else leaf)
 

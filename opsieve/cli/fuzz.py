@@ -87,8 +87,8 @@ def _plan(flags: dict[str, Any], jobs: int) -> Plan:
         check(backend)
     for name in flags["op"] if all(map(is_built_in, flags["backends"])) else ():  # others may declare ops
         ops.named(name)
-    if flags["chain"] > 1 and flags["size"] == "huge":
-        raise UsageError("--chain does not go with --size huge")
+    if flags["size"] == "huge" and (flags["chain"] > 1 or flags["grad"]):
+        raise UsageError(f"{'--grad' if flags['grad'] else '--chain'} does not go with --size huge")
     return Plan(
         **{name: flags[name] for name in ("backends", "seed", "cases", "size", "timeout", "chain")},
         corpus=flags["corpus"].folder,
@@ -96,7 +96,7 @@ def _plan(flags: dict[str, Any], jobs: int) -> Plan:
         dtypes=[named_dtype(name) for name in flags["dtype"]],
         seconds=flags["time"],
         jobs=jobs,
-        settings=Settings(flags["limits"], flags["accuracy"], flags["invalid"], flags["sanitize"]),
+        settings=Settings(flags["limits"], flags["accuracy"], flags["invalid"], flags["sanitize"], flags["grad"]),
         minimize=flags["minimize"] or 0,
         memory=flags["memory"] or 0,
         fail_on=Severity.named(flags["fail_on"]),

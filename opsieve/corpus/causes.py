@@ -35,6 +35,7 @@ class Trait(Enum):
     PYTHON_SCALAR = "a Python scalar"
     NEGATIVE_DIM = "a negative dim"
     DIM_LIST = "a list of dims"
+    UNUSED_OUTPUT = "an output that gets no gradient"
 
     INTEGERS = "integers"
     BOOLS = "bools"

@@ -86,6 +86,7 @@ class Settings:
     accuracy: str = "strict"
     invalid: bool = False  # a call that torch refuses is no bad file: the backend must refuse it too
     sanitize: bool = False
+    grad: bool = False  # whether calls get a backward pass even where a kernel does not declare one
     route: str = ""  # through a compiler; one that lacks it tries all of its own
 
 

@@ -29,6 +29,7 @@ class _Settings(Record):
     accuracy: str = Settings.accuracy
     invalid: bool = False
     sanitize: bool = False
+    grad: bool = False
     route: str = ""
 
 

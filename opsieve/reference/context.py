@@ -31,8 +31,12 @@ class Context:
     stretched: list[tuple[Array, tuple[int, ...]]] = field(default_factory=list)
     several: bool = False  # whether the op gave a tuple of outputs, even of one
     names: Sequence[str] = ()  # of the outputs, where some are arguments that were written
+    gradients: int = 0  # how many of the last outputs are gradients
     views: Sequence[bool] = ()  # for a reference in torch, which outputs share memory with an argument
     _tokens: list[Any] = field(default_factory=list)
+
+    def name(self, output: int) -> str:
+        return self.names[output] if self.names else f"outputs[{output}]" if self.several else "output"
 
     def __enter__(self) -> None:
         self._tokens.append(_CURRENT.set(self))

@@ -1,13 +1,17 @@
 """Changes to a case that depend on what its arguments mean to their ops."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from opsieve.case import Case, DType, Storage, Tensor
+from opsieve.case import Array, Call, Case, DType, Storage, Tensor
 from opsieve.case.dtypes import cast
 from opsieve.case.edits import Layout, remade, with_args, with_contents, with_tensors
+from opsieve.errors import Invalid
 from opsieve.reference import ops
+from opsieve.reference.gradients.calls import with_backward
+from opsieve.reference.op import BACKWARD, GRAD_OUTPUTS, REQUIRES_GRAD
 from opsieve.reference.oracle import invalidity, oracles
 
 
@@ -22,9 +26,11 @@ def data_storages(case: Case) -> list[Storage]:
     return [storage for storage in case.storages if storage not in indices]
 
 
-def with_fitting_out(case: Case) -> Case:
-    """With `out` given the shape and dtype of the result, which another change may have altered."""
+def fitted_to_results(case: Case) -> Case:
+    """With `out` or the incoming gradients given the results' shapes and dtypes, which another change may alter."""
     call = case.calls[0]
+    if ops.named(call.op).is_differentiable and not call.args.keys().isdisjoint(BACKWARD):
+        return Case((_with_fitting_gradients(call),))
     if ops.named(call.op).written(call) != "out" or invalidity(plain := with_args(Case((call,)), 0, {}, ["out"])):
         return case
     out, result = call.args["out"], oracles(plain)[0].values[0]
@@ -32,6 +38,31 @@ def with_fitting_out(case: Case) -> Case:
         return case
     layout = Layout.of(out) if out.ndim == result.ndim else Layout(step=2 - out.is_plain)
     return with_args(case, 0, {"out": layout.lay_out(np.ones_like(result))})
+
+
+def _with_fitting_gradients(call: Call) -> Call:
+    """Without a backward pass, if nothing of one is left."""
+    plain = Call(call.op, {name: value for name, value in call.args.items() if name not in BACKWARD})
+    names = [name for name in call.args.get(REQUIRES_GRAD, ()) if plain.args.get(name) is not None]
+    given = call.args.get(GRAD_OUTPUTS, ())
+    try:
+        results = oracles(Case((plain,)))[0].values if names and any(given) else []
+    except Invalid:
+        return plain
+
+    def fitted(gradient: Tensor | None, result: Array) -> Tensor | None:
+        if not gradient or (gradient.shape, gradient.dtype) == (result.shape, result.dtype):
+            return gradient
+        if not gradient.size:
+            return Tensor.of(np.ones_like(result))
+        other = remade(
+            gradient, result.shape, None if gradient.ndim == result.ndim else Layout(step=2 - gradient.is_plain)
+        )
+        return replace(other, storage=Storage.of(cast(other.storage.data, result.dtype)))
+
+    with np.errstate(all="ignore"):
+        gradients = list(map(fitted, [*given, *[None] * len(results)], results))
+    return with_backward(plain, names, gradients) if any(gradients) else plain
 
 
 def with_counts_cut(case: Case, extent: int, length: int) -> Iterator[Case]:

@@ -27,6 +27,9 @@ _PARAMETERS = (
     "split_size_or_sections",
 )
 
+# A call with a backward pass has these two as well.
+BACKWARD = REQUIRES_GRAD, GRAD_OUTPUTS = "requires_grad", "grad_outputs"
+
 OPS: dict[str, "Op"] = {}
 CATALOGUE: set[str] = set()  # the names of the built-in ones
 IN_PLACE: dict[str, "Op"] = {}  # such as add_
@@ -67,6 +70,13 @@ class Traced(Protocol):
     @property
     def description(self) -> str:
         """Of the calls that are drawn."""
+
+    @property
+    def buffers(self) -> Sequence[str]:
+        """The arguments that are a module's buffers, and not its parameters."""
+
+    def run(self, args: Args) -> Sequence[Any]:
+        """On torch tensors, which it may change."""
 
     def check(self, args: Mapping[str, Any]) -> None:
         """Raises Invalid if the call has no answer."""
@@ -116,6 +126,17 @@ class Op:
     @property
     def is_in_torch(self) -> bool:
         return self.is_built_in or self.composed is not None
+
+    @property
+    def examples(self) -> list[Call]:
+        """The calls that a user gave with a reference in torch."""
+        return [Call(self.name, self.ordered(args)) for args in self.traced.examples] if self.traced else []
+
+    @cached_property
+    def is_differentiable(self) -> bool:
+        """Whether torch can be asked for its gradients. It may still have none."""
+        is_free = self.signature.parameters.keys().isdisjoint(BACKWARD) and not self.in_place_of
+        return is_free and (self.is_in_torch or self.traced is not None) and self.home != "torch.ops.aten"
 
     @cached_property
     def takes_out(self) -> bool:
@@ -206,7 +227,7 @@ class Op:
 
     @cached_property
     def _names(self) -> list[str]:
-        return [*self.signature.parameters, *["out"] * self.takes_out]
+        return [*self.signature.parameters, *["out"] * self.takes_out, *BACKWARD * self.is_differentiable]
 
     def ordered(self, args: Mapping[str, Any]) -> Args:
         """The arguments in the signature's order, checked by name."""
@@ -234,7 +255,8 @@ class Op:
 
     @cached_property
     def _not_data(self) -> frozenset[str]:
-        return frozenset([*self.auxiliary, *["out"] * self.takes_out, *(self.traced.pinned if self.traced else ())])
+        results = [*["out"] * self.takes_out, *BACKWARD * self.is_differentiable]
+        return frozenset([*self.auxiliary, *results, *(self.traced.pinned if self.traced else ())])
 
     def without_out(self, args: Mapping[str, Any]) -> Args:
         return {name: value for name, value in args.items() if name != "out" or not self.takes_out}

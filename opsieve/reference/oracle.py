@@ -1,22 +1,18 @@
 """The answers that pass for a call."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from opsieve.case import Array, Call, Case, Shape, Tensor
-from opsieve.errors import Invalid, UsageError
+from opsieve.case import Array, Call, Case, Shape
+from opsieve.errors import Invalid, UsageError, require
 from opsieve.reference import ops
 from opsieve.reference.bounds.expected import Between, Expected, Range, has_same_bits, scale_of
 from opsieve.reference.bounds.tolerance import tolerant
 from opsieve.reference.context import Context, Rules
+from opsieve.reference.gradients.calls import differentiated, forward, has_backward
 from opsieve.reference.state import State
 from opsieve.reference.writing import check_overlap, stored
-
-
-def numpy_args(call: Call) -> dict[str, Any]:
-    return call.mapped_args(lambda leaf: leaf.array if isinstance(leaf, Tensor) else leaf)
 
 
 class Answers:
@@ -72,13 +68,20 @@ class Oracle(Answers):
     """The answers that an op's reference gives for one call."""
 
     def __init__(self, call: Call, rules: Rules = Rules()) -> None:
-        op, context, args = ops.named(call.op), Context(rules), numpy_args(call)
+        op, context, plain = ops.named(call.op), Context(rules), forward(call)
+        args = plain.arrays
         if written := op.written(call):
             check_overlap(op, call, written)
-        expected = op.traced.expected(call.args, context) if op.traced else op.evaluate(args, context)
+        expected = op.traced.expected(plain.args, context) if op.traced else op.evaluate(args, context)
         if written:
             with np.errstate(all="ignore"):
                 expected = (stored(expected[0], args[written], converts=written != "out" and op.is_pointwise),)
+        if plain is not call:
+            from opsieve.reference.gradients import reference  # only gradients are evaluated with torch
+
+            names = [context.name(output) for output in range(len(expected))]
+            context.names = [*names, *(f"{name}.grad" for name in differentiated(call).values())]
+            expected, context.gradients = [*expected, *reference.expected(call, rules)], len(context.names) - len(names)
         super().__init__(call, context, expected)
 
     def under(self, rules: Rules) -> Answers:
@@ -107,6 +110,9 @@ def invalidity(case: Case) -> str:
 def oracles(case: Case, rules: Rules = Rules()) -> list[Oracle]:
     """Evaluates any case, however it was made, on the reference alone. Raises Invalid if it has no answer."""
     found, state = list[Oracle](), State()
+    require(
+        len(case.calls) == 1 or not any(map(has_backward, case.calls)), "only a case of one call has a backward pass"
+    )
     for call in case.calls:
         try:
             found.append(Oracle(state.resolved(call), rules))

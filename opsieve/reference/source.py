@@ -3,6 +3,7 @@
 from opsieve.case import Array, Call, Case, Tensor
 from opsieve.case.printer import MOST_VALUES, Printer, show_array, show_call, show_value
 from opsieve.reference import ops
+from opsieve.reference.gradients.calls import differentiated, forward, incoming
 from opsieve.reference.oracle import is_known, oracles
 
 
@@ -38,7 +39,16 @@ def show_case(case: Case) -> list[str]:
 
     printer = Printer(tensor, is_tuple=lambda call: not several or several[call])
     for place, call in enumerate(case.calls):
-        text = _show_call(call, printer.arguments(call))
+        text = _show_call(plain := forward(call) if is_known(case) else call, printer.arguments(plain))
+        if plain is not call:
+            lines += [f"{names[each]}.requires_grad_()" for each in differentiated(call)]
+            given = {k: tensor(x, "grad_output") for k, x in enumerate(incoming(call)) if x}
+            if len(incoming(call)) > 1:
+                lines.append(f"out = {text}")
+                outputs = ", ".join(f"out[{k}]" for k in given)
+                text = f"torch.autograd.backward([{outputs}], [{', '.join(given.values())}])"
+            else:
+                text += "[0]" * oracles(Case((plain,)))[0].context.several + f".backward({given[0]})"
         lines.append(text if place == len(case.calls) - 1 else f"out{place} = {text}")
     return lines
 

@@ -10,7 +10,15 @@ from opsieve.fuzz.campaign.report import COLUMNS, RARE_COLUMNS, Report
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.reports import outline, wording
 
-_COLUMNS = (*COLUMNS, *RARE_COLUMNS, "excused", "on_host", "elements", "unjudged")  # the last two count elements
+_COLUMNS = (
+    *COLUMNS,
+    *RARE_COLUMNS,
+    "excused",
+    "on_host",
+    "gradients",
+    "elements",
+    "unjudged",
+)  # the last two count elements
 
 
 def render(report: Report) -> str:
@@ -36,6 +44,7 @@ def _document(report: Report) -> dict[str, Any]:
         "fail_on": str(report.fail_on),
         "tolerances": report.tolerances,
         "notes": report.notes,
+        "gradients_not_checked": report.without_gradients,
         "not_sent": report.not_sent,
         "unlisted_disputes": report.disputes,
         "problems": report.problems,

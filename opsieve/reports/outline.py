@@ -12,6 +12,8 @@ from opsieve.reference.op import OPS, is_catalogued
 from opsieve.reports import wording
 from opsieve.reports.wording import counted
 
+_MOST_NAMED = 6  # ops in one line
+
 
 def command(report: Report) -> str:
     return "opsieve replay" if report.seed is None else "opsieve fuzz"
@@ -81,6 +83,13 @@ def warnings(report: Report) -> Iterator[str]:
     yield from report.notes
     for op, (rtol, atol) in sorted(report.tolerances.items()):
         yield f"{op}: every bound was widened by its declared tolerance, rtol={rtol:g} and atol={atol:g}"
+    if unasked := report.without_gradients:
+        which = ", ".join(unasked) if len(unasked) <= _MOST_NAMED else counted(len(unasked), "op")
+        yield f"the gradients of {which} were not checked; --grad or grad=True does that"
+    if none := sorted(
+        op for op in report.with_gradients if report.counts[op]["passed"] and not report.counts[op]["gradients"]
+    ):
+        yield f"no case had a gradient to check, for {', '.join(none)}"
     if waived := [reported for reported in new(report) if not report.fails(reported)]:
         yield f"--fail-on {report.fail_on} lets {counted(len(waived), 'finding')} pass ({severities(waived)})"
     lacking = report.lacking

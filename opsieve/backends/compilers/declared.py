@@ -29,7 +29,8 @@ def compiler(
         raise UsageError("ops is empty")
     if foreign := [op.name for op in chosen if not op.is_built_in]:
         raise UsageError(f"a compiler takes only built-in ops, not {foreign[0]}")
-    contracts = [contract_of(op, declared | {"arrays": "torch"}) for op in chosen]
+    plain: dict[bool, Declaration] = {True: {"arrays": "torch"}, False: {"arrays": "torch", "grad": False}}
+    contracts = [contract_of(op, declared | plain[op.is_differentiable]) for op in chosen]
     contracts = [contract.taking(out="optionally" * writes).calling(route="static shapes") for contract in contracts]
 
     def declare(function: F) -> F:

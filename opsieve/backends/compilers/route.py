@@ -67,7 +67,9 @@ class Route:
 
     def _compiled(self, program: Program, inputs: Sequence[Any]) -> _Built:
         tensors = [x for x in program.inputs if isinstance(x, Tensor)]
-        key = program.source, self.contract.form(tensors), profile_in_use()  # a compiler may plan for the limits
+        tracked = tuple(getattr(x, "requires_grad", False) for x in inputs)
+        # A compiler may plan for the limits.
+        key = program.source, self.contract.form(tensors), tracked, profile_in_use()
         self._kept[key] = alike = self._kept.pop(key, [])
         shapes = [tensor.shape for tensor in tensors] + [x for x in program.inputs if isinstance(x, float)]
         for compiled in alike:

@@ -49,7 +49,8 @@ class Plan:
                 pool[op.name] = contracts
         for name, contracts in pool.items():
             chains = (self.chain, pool) if self.chain > 1 else (1, {})
-            yield Stream(name, contracts, self.size, self.seed, self.settings.invalid, self._group(contracts), *chains)
+            group, settings = self._group(contracts), self.settings
+            yield Stream(name, contracts, self.size, self.seed, settings.invalid, group, *chains, settings.grad)
 
     def _group(self, contracts: Sequence[Contract]) -> int:
         """A short run has small compile groups, so that it still tries several forms."""

@@ -65,6 +65,8 @@ class Report:
     declined: dict[str, str] = field(default_factory=dict)  # by op, the first reason for "unsupported" or "skipped"
     not_sent: dict[str, list[str]] = field(default_factory=dict)  # by op, the keywords that its kernels lack
     not_offered: dict[str, list[str]] = field(default_factory=dict)  # by built-in backend, of the catalogue
+    with_gradients: set[str] = field(default_factory=set)  # the ops whose gradients are to be judged
+    without_gradients: list[str] = field(default_factory=list)  # those that have some, which nobody asked for
     tolerances: dict[str, tuple[float, float]] = field(default_factory=dict)  # by op, where one is declared
     notes: list[str] = field(default_factory=list)  # about kernels and acceptances
     problems: list[str] = field(default_factory=list)  # bad files, and backends that did not start
@@ -82,10 +84,12 @@ class Report:
             widen(tally.axes, axis, *ends)
         for combination, count in progress.tried.items():
             tally.dtypes[combination.dtype]["passed"] += count
+            self.counts[op]["gradients"] += count * combination.has_backward
         if progress.bound_used is not None:
             tally.bound_used = max(tally.bound_used or 0, progress.bound_used)
         if verdict := progress.verdict:
             tally.dtypes[progress.combination.dtype][verdict.outcome] += 1
+            self.counts[op]["gradients"] += progress.combination.has_backward and verdict.outcome in JUDGED
             if verdict.outcome in NOT_JUDGED:
                 tally.reason = tally.reason or verdict.reason or verdict.unlisted
             self._count(op, verdict, where)

@@ -124,6 +124,8 @@ class Campaign:
         if plan.settings.sanitize and not any(contract.called.instrumentation for contract in offered):
             raise UsageError(f"--sanitize is for OpenCL kernels, and {backend} has none")
         streams = list(plan.streams(examiner.contracts))
+        if plan.settings.grad and streams and not any(stream.has_gradients for stream in streams):
+            raise UsageError(f"--grad needs autograd, and {backend} has no kernel on torch tensors that it applies to")
         self.remarks.append(f"Fuzzing {backend} on {examiner.device}, seed {plan.seed}")
         self.report.devices[backend] = examiner.device
         for place, stream in enumerate(streams):
@@ -140,6 +142,10 @@ class Campaign:
             self._targets[backend, stream.op] = target = Target(backend, stream, triage, *plan.span(stream, place))
             tally.is_asked = target.done < target.end  # a shard's share of a few cases may be none
             tally.may_lack = is_built_in(backend) and not plan.ops
+            if stream.has_gradients:
+                self.report.with_gradients.add(stream.op)
+            elif stream.could_have_gradients and stream.op not in self.report.without_gradients:
+                self.report.without_gradients.append(stream.op)
             if (traced := ops.named(stream.op).traced) and traced.description:
                 self.remarks.append(f"{stream.op}: {traced.description}")
             optional = frozenset(ops.named(stream.op).defaults)

@@ -9,6 +9,7 @@ from opsieve.case import Case, Tensor
 from opsieve.case.dtypes import NAMES
 from opsieve.errors import Invalid
 from opsieve.reference import ops
+from opsieve.reference.gradients.calls import forward, has_backward
 
 
 class Combination(NamedTuple):
@@ -17,6 +18,7 @@ class Combination(NamedTuple):
     broadcast: str
     size: int  # 0 for empty; then a class for each factor of 16
     keywords: str
+    has_backward: bool = False
 
 
 UNKNOWN = Combination("none", "", "", 0, "")
@@ -32,7 +34,9 @@ def combination(case: Case) -> Combination:
     first, last = tensors[0], tensors[-1]
     broadcast = "" if first.shape == last.shape else "extents" if first.ndim == last.ndim else "ranks"
     size = (max(first.size, last.size).bit_length() + 3) // 4
-    return Combination(NAMES[first.dtype], _layout(first) or _layout(last), broadcast, size, keywords)
+    return Combination(
+        NAMES[first.dtype], _layout(first) or _layout(last), broadcast, size, keywords, has_backward(call)
+    )
 
 
 def lengths(case: Case) -> Iterable[tuple[str | int, int]]:
@@ -40,7 +44,7 @@ def lengths(case: Case) -> Iterable[tuple[str | int, int]]:
     call = case.calls[0]
     if traced := ops.named(call.op).traced:
         with contextlib.suppress(Invalid):
-            if sizes := traced.sizes_of(call.args):
+            if sizes := traced.sizes_of(forward(call).args):
                 return [(axis, math.prod(size) if isinstance(size, tuple) else size) for axis, size in sizes.items()]
     shape = next((tensor.shape for tensor in call.tensors), ())
     return enumerate(shape, -len(shape))

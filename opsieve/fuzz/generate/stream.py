@@ -1,31 +1,38 @@
 """Draws the cases of a run, each inside what its kernel declares."""
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opsieve.backends.contract import Constraints, Contract, is_taken
 from opsieve.case import Call, Case, Tensor
-from opsieve.errors import Invalid, Unsupported, UsageError
+from opsieve.case.dtypes import FLOATS, is_float
+from opsieve.errors import Invalid, TooLarge, Unsupported, UsageError
 from opsieve.fuzz.generate.chains import Chain, Pool
 from opsieve.fuzz.generate.destinations import with_destination
 from opsieve.fuzz.generate.draws import Draws, RandomDraws, WeightedChoice
 from opsieve.fuzz.generate.generator import Generator
+from opsieve.fuzz.generate.gradients import with_gradients
 from opsieve.fuzz.generate.invalid import invalidate
 from opsieve.fuzz.generate.sequences import reseeded, sequence
 from opsieve.fuzz.generate.sizes import MOST
 from opsieve.fuzz.generate.steering import Steering, pinned_arguments
 from opsieve.reference import ops
+from opsieve.reference.gradients.calls import float_tensors
 from opsieve.reference.op import Op
-from opsieve.reference.oracle import invalidity
+from opsieve.reference.oracle import Oracle, invalidity
 
 _ATTEMPTS = 3000
 _HUGE_SHAPE_ATTEMPTS = 100  # after which an op that has no large tensors gets an ordinary case
+_SAMPLED = 3
 _RESIZINGS = 2  # tries at other extents that leave the other arguments as they are
 _WITH_OUT = WeightedChoice((False, 7), (True, 1))
 _SEQUENCE = WeightedChoice((False, 5), (True, 1))
+_BACKWARD = {False: WeightedChoice((False, 1), (True, 9)), True: WeightedChoice((False, 2), (True, 1))}  # by chains
+_FLOATS_ONLY = WeightedChoice((False, 1), (True, 7))
 _INVALID = WeightedChoice((False, 3), (True, 1))
 
 
@@ -41,6 +48,27 @@ class Stream:
     group: int = 1  # cases in a row that one compile serves
     chain: int = 1  # the most calls in a case
     pool: Pool = field(default_factory=dict)
+    grad: bool = False  # whether gradients are judged even where a kernel does not declare them
+
+    @property
+    def has_gradients(self) -> bool:
+        return any(contract.takes.differentiated(ops.named(self.op), self.grad) for contract in self.contracts)
+
+    @property
+    def could_have_gradients(self) -> bool:
+        """Whether --grad would apply, and a few small calls show floats that give floats."""
+        if self.size == "huge" or not replace(self, grad=True).has_gradients:
+            return False
+        floats = [each.taking(dtypes=each.takes.dtypes.intersection(FLOATS)) for each in self.contracts]
+        small = Stream(
+            self.op, [x for x in floats if not x.takes.dtypes.isdisjoint(ops.named(self.op).dtypes)], "small"
+        )
+        for index in range(_SAMPLED if small.contracts else 0):
+            with contextlib.suppress(Exception):  # the run itself reports what is wrong with a reference
+                call = small.case(index).calls[0]
+                if float_tensors(call, call.args) and any(is_float(x.dtype) for x in Oracle(call).values):
+                    return True
+        return False
 
     def compile_group(self, index: int) -> range:
         start = index - index % self.group
@@ -74,10 +102,18 @@ class Stream:
     def _example(self, index: int) -> Case | None:
         """A reference's own examples come first, where a kernel takes them."""
         op = ops.named(self.op)
-        if not op.traced or index >= len(op.traced.examples):
+        if index >= len(op.examples) or not is_taken(call := op.examples[index], self.contracts):
             return None
-        call = Call(self.op, op.ordered(op.traced.examples[index]))
-        return Case((call,)) if is_taken(call, self.contracts) else None
+        takes = next(contract.takes for contract in self.contracts if contract.takes.holds(op, call))
+        with contextlib.suppress(Invalid):
+            call = self._with_gradients(self.draws(index), op, takes, call, {})
+        return Case((call,))
+
+    def _with_gradients(self, draws: Draws, op: Op, takes: Constraints, call: Call, options: Mapping[str, Any]) -> Call:
+        """Raises Invalid if the call has none."""
+        generator = Generator(draws, op, replace(takes, contiguous=False), self.size, **options)
+        other = with_gradients(draws, options.get("own") or draws, generator, call, takes.differentiated(op, self.grad))
+        return other if takes.holds(op, other) else call
 
     def check_drawable(self) -> None:
         """Refuses a declaration that no call fits, or only those without an argument whose extents it gives."""
@@ -89,15 +125,31 @@ class Stream:
                     Stream(self.op, [contract.taking(present=contract.takes.present | {name})]).case(0)
         except Unsupported as error:
             raise UsageError(str(error)) from None
+        op = ops.named(self.op)
+        for call, contract in itertools.product(op.examples[:1], self.contracts):
+            if contract.takes.grad and contract.takes.holds(op, call):
+                try:
+                    Oracle(self._with_gradients(self.draws(0), op, contract.takes, call, {}))
+                except TooLarge:
+                    pass
+                except UsageError as error:
+                    raise UsageError(f"the reference {self.op} has no gradient to judge by: {error}") from None
 
     def draw(self, draws: Draws, own: Draws | None = None, resize: bool = False) -> Case:
         op, contract = ops.named(self.op), self._contract(draws)
         takes, route = contract.takes, contract.called.route
         options: dict[str, Any] = {"own": own, "exact": self.chain > 1 and bool(route), "resize": resize}
+        is_backward = self.size != "huge" and takes.differentiated(op, self.grad) and _BACKWARD[self.chain > 1](draws)
+        floats = takes.dtypes.intersection(FLOATS, op.dtypes)
+        # An integer has no gradient, though a float that it meets has.
+        drawn = replace(takes, dtypes=floats) if is_backward and floats and _FLOATS_ONLY(draws) else takes
         if takes.is_narrow or self.size == "huge" or op.in_place_of or op.traced or takes.out == "always":
-            call = self._fitting(draws, op, takes, options)
+            call = self._fitting(draws, op, drawn, options)
         else:
-            call = Generator(draws, op, takes, self.size, **options).call()
+            call = Generator(draws, op, drawn, self.size, **options).call()
+        with contextlib.suppress(Invalid):
+            if is_backward and not (self.invalid and draws.integer(0, 1)):
+                return Case((self._with_gradients(draws, op, takes, call, options),))
         if takes.out == "optionally" and op.takes_out and self.size != "huge" and _WITH_OUT(draws):
             with contextlib.suppress(Invalid):
                 other = with_destination(draws, op, call, takes.contiguous)

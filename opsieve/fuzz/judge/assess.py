@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from opsieve.backends.buffers import Backward
 from opsieve.case import Array
 from opsieve.fuzz.judge import compare
 from opsieve.fuzz.judge.opinion import torch_answer
@@ -31,7 +32,8 @@ class Assessment:
             if not answer.fault and work.disputes and self._torch and are_alike(answer, self._torch):
                 return verdict._replace(outcome="undecided", reason=self._excuse, disputed=True, excused=True)
         else:
-            verdict = self._on_values(verdict)
+            verdict = self._on_values(verdict, answer.outputs)
+            verdict = self._on_backward(verdict, answer.backward) if answer.backward else verdict
             failure = compare.worst([verdict.failure, self._aliasing()]) if answer.shared else verdict.failure
         if fault := answer.fault:
             message = f"{fault}\n{failure.message if failure else 'the answer is right all the same'}"
@@ -55,8 +57,19 @@ class Assessment:
     def _excuse(self) -> str:
         return f"torch does the same, by a listed dispute: {self._work.disputes[0].name}"
 
-    def _on_values(self, start: Verdict) -> Verdict:
-        outputs, failure, elements, unjudged = self._answer.outputs, None, 0, 0
+    def _on_backward(self, verdict: Verdict, backward: Backward) -> Verdict:
+        if (failure := verdict.failure) and failure.wrong and failure.wrong.output in backward.missing:
+            name = next(self._work.parts())[1].context.name(failure.wrong.output)
+            message = f"{name} is None: that gradient is missing, and the forward result is right"
+            message += "\nif the kernel is not meant to give it, list the other arguments in `grad`"
+            return verdict._replace(failure=replace(failure, message=message, detail=f"missing {failure.detail}"))
+        if not failure and backward.again and (failure := self._on_values(verdict, backward.again).failure):
+            message = f"right at first, but not in a second backward pass under retain_graph: {failure.message}"
+            return verdict._replace(failure=replace(failure, message=message, detail="second backward pass"))
+        return verdict
+
+    def _on_values(self, start: Verdict, outputs: Sequence[Array]) -> Verdict:
+        failure, elements, unjudged = None, 0, 0
         disputed, unlisted, excused = start.disputed, start.unlisted, 0
         for place, oracle, opinion in self._work.parts():
             self._enter(Side.JUDGING)

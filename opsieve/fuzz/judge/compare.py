@@ -6,6 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def misfit(oracle: Answers, outputs: Sequence[Array], shapes: Sequence[Shape] = 
     if len(outputs) != len(oracle.expected):
         return Failure("shape", f"outputs: expected {len(oracle.expected)}, got {len(outputs)}", "outputs")
     for place, (got, expected) in enumerate(zip(outputs, oracle.values, strict=True)):
-        name = output_name(oracle, place)
+        name = oracle.context.name(place)
         if got.shape != (shape := shapes[place] if shapes else expected.shape):
             return Failure("shape", f"{name}: expected shape {list(shape)}, got {list(got.shape)}")
         if got.dtype != expected.dtype:
@@ -57,17 +58,23 @@ def misfit(oracle: Answers, outputs: Sequence[Array], shapes: Sequence[Shape] = 
     return None
 
 
-def output_name(oracle: Answers, output: int) -> str:
-    if oracle.context.names:
-        return oracle.context.names[output]
-    return f"outputs[{output}]" if oracle.context.several else "output"
-
-
 def value_failure(
     oracle: Answers, outputs: Sequence[Array], masks: Sequence[Array] | None, place: Place = ()
 ) -> Failure | None:
     """`masks` mark the wrong elements. `place` is the part of the outputs that they and the oracle are of."""
-    return worst(_in_output(oracle, outputs, k, mask, place) for k, mask in enumerate(masks or ()) if mask.any())
+    wrong = {output: mask for output, mask in enumerate(masks or ()) if mask.any()}
+    if forward := [output for output in wrong if output < len(outputs) - oracle.context.gradients]:
+        return worst(_in_output(oracle, outputs, output, wrong[output], place) for output in forward)
+    return worst(_in_gradient(oracle, outputs, output, mask) for output, mask in wrong.items())
+
+
+def _in_gradient(oracle: Answers, outputs: Sequence[Array], output: int, mask: Array) -> Failure:
+    failure, name = _in_output(oracle, outputs, output, mask, ()), oracle.context.name(output).removesuffix(".grad")
+    lines = [failure.message, f"the gradient of {name} is wrong, and the forward result is right"]
+    if failure.wrong and (limit := oracle.expected[output].broken_limit(outputs)):
+        lines.append("at a kink or a tie any subgradient passes, but these gradients together are none")
+        failure = replace(failure, wrong=failure.wrong._replace(limit=limit))
+    return replace(failure, message="\n".join(lines), detail=f"gradient of {name.partition('[')[0]}")
 
 
 def worst(failures: Iterable[Failure | None]) -> Failure | None:
@@ -87,7 +94,7 @@ def _in_output(oracle: Answers, outputs: Sequence[Array], output: int, mask: Arr
     element = got[(*index, ...)]  # a view, in case it is no valid bool
     unwritten = got.itemsize > 1 and set(element.tobytes()) == {POISON}
     message = (
-        f"{output_name(oracle, output)}{list(index) or ''}: expected {show_value(expected[tuple(local[0])])}, "
+        f"{oracle.context.name(output)}{list(index) or ''}: expected {show_value(expected[tuple(local[0])])}, "
         f"got {show_value(element)}{', the poison in memory that nobody wrote' * unwritten}; "
         f"bound: {_show_ranges(allowed[index], got.dtype)} "
         f"({'at least ' * (mask.size < got.size)}{error.elements:,} of {got.size:,} wrong)"

@@ -24,6 +24,7 @@ from opsieve.fuzz.judge.trials import Attempt, Conditions
 from opsieve.fuzz.judge.verdict import Failure, Side, Verdict
 from opsieve.reference import large, ops
 from opsieve.reference.context import Rules
+from opsieve.reference.gradients.calls import has_backward
 from opsieve.reference.oracle import Oracle
 from opsieve.reference.programs.fused import Fused
 from opsieve.reference.programs.spans import Opaque
@@ -91,6 +92,8 @@ class Judge:
         offer = self.runner.offers.taking(call, self.route)
         if not large.is_large(call):
             return PreparedWhole([call], Oracle(call, self._rules(offer)), offer)
+        if has_backward(call):
+            raise TooLarge("it is too large for its gradients to be judged")
         if (needed := large.memory_needed(call)) > self.memory:
             raise TooLarge(f"it needs {needed / 2**30:.1f} GiB, which is past --memory")
         return PreparedLarge(call, self._rules(offer), offer)

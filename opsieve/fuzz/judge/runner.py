@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from opsieve.backends.arrays import Arrays
-from opsieve.backends.buffers import DeviceBuffers, argument_name, as_tuple
+from opsieve.backends.buffers import Backward, DeviceBuffers, argument_name, as_tuple
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.contract import Contract
 from opsieve.backends.instrumentation import Trial, Watch
@@ -45,6 +45,7 @@ class Answer(NamedTuple):
     fault: DeviceFault | None = None
     groups: int = 0  # the most work-groups of a launch that could have run at once
     launched: bool = False
+    backward: Backward | None = None
 
 
 class Runner(Protocol):
@@ -146,11 +147,18 @@ class LocalRunner:
         overwritten = [tensor for call in calls for tensor in kernel.contract.takes.overwritten(call)]
         try:
             outputs = self._in_one_process(kernel, calls, buffers)
-            return Answer(outputs, buffers.changed(calls, overwritten), list(self._shared(calls, buffers, overwritten)))
+            changed, shared = buffers.changed(calls, overwritten), list(self._shared(calls, buffers, overwritten))
+            changed += ["its result, in the backward pass"] * bool(buffers.backward and buffers.backward.changed_output)
+            return Answer(outputs, changed, shared, backward=buffers.backward)
         except (Unsupported, CompiledOnly):
             raise
         except BaseException as error:  # sys.exit in a kernel is its crash, not ours
-            return Answer(crash=crash(error), error=headline(error.error if isinstance(error, StageError) else error))
+            failure = crash(error)
+            if buffers.backward and (stage := buffers.backward.stage):
+                failure = replace(
+                    failure, message=f"in {stage}, {failure.message}", detail=f"{stage}: {failure.detail}"
+                )
+            return Answer(crash=failure, error=headline(error.error if isinstance(error, StageError) else error))
 
     def _in_one_process(self, kernel: Kernel, calls: Sequence[Call], buffers: DeviceBuffers) -> list[Array]:
         """If the kernel forks and its child comes back here, the child ends as it would in a script."""

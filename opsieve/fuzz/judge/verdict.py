@@ -9,7 +9,7 @@ from opsieve.backends.instrumentation import Trial
 from opsieve.case import Array, Shape
 from opsieve.corpus.causes import is_death, plain_kind
 from opsieve.corpus.entry import Error
-from opsieve.reference.bounds.expected import Range
+from opsieve.reference.bounds.expected import Limit, Range
 
 Outcome = Literal["passed", "failed", "unsupported", "undecided", "compiled", "skipped"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -47,6 +47,7 @@ class Wrong(NamedTuple):
     picture: Array  # which are wrong, as rows by columns; in a large output, a cell stands for a block
     nature: Nature = Nature.GROSS  # of the worst
     error: Error | None = None
+    limit: Limit | None = None  # one that the outputs break together
 
     def axes_ending(self, end: str) -> set[int]:
         """The axes, from the back, along which only the "first" or only the "last" element is wrong."""

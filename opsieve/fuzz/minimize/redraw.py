@@ -9,6 +9,8 @@ from opsieve.errors import Unsupported
 from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.minimize.values import with_rising_values
 from opsieve.reference import ops
+from opsieve.reference.gradients.calls import has_backward
+from opsieve.reference.op import REQUIRES_GRAD
 
 _SMALL_ENOUGH = 16  # elements
 _DRAWN = 80
@@ -28,6 +30,7 @@ def smaller_redrawn(case: Case) -> Iterator[Case]:
         contiguous=all(tensor.is_plain for tensor in call.tensors),
         empty=not all(tensor.size for tensor in call.tensors),
         out="always" * (op.written(call) == "out"),
+        grad=frozenset(call.args[REQUIRES_GRAD] if has_backward(call) else ()),
     )
     drawn: list[Case] = []
     with contextlib.suppress(Unsupported):

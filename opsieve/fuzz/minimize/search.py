@@ -9,7 +9,7 @@ from opsieve.case import Case, Tensor, dtypes
 from opsieve.case.dtypes import FLOAT64, INT64, Array
 from opsieve.corpus.causes import LARGE, OF_VALUES, SMALL, Features, Trait
 from opsieve.reference import ops
-from opsieve.reference.edits import with_fitting_out
+from opsieve.reference.edits import fitted_to_results
 
 Predicate = Callable[[Case], bool]  # whether a case still fails
 _MOST_LISTED = 2**14  # elements, past which a recipe is worth more than plainer values: it keeps the file small
@@ -57,7 +57,7 @@ class Search:
         return ready is None or len(ready[1] - OF_VALUES) < len(self.features)
 
     def _ready(self, candidate: Case) -> tuple[Case, Features] | None:
-        if (fitted := self._fit(with_fitting_out(candidate))) is None:
+        if (fitted := self._fit(fitted_to_results(candidate))) is None:
             return None
         found = self._describe(fitted)
         return (fitted, found) if (Trait.INVALID in found) == (Trait.INVALID in self.features) else None

@@ -12,6 +12,8 @@ from opsieve.case.edits import Layout, with_args, with_tensors, without_dim
 from opsieve.fuzz.minimize.gaps import without_gaps
 from opsieve.reference import ops
 from opsieve.reference.edits import index_tensors, with_counts_cut
+from opsieve.reference.gradients.calls import forward, has_backward, incoming
+from opsieve.reference.op import GRAD_OUTPUTS
 from opsieve.reference.oracle import invalidity, oracles
 from opsieve.reference.state import destination
 
@@ -21,7 +23,14 @@ Group = Sequence[tuple[Tensor, int]]  # axes of equal extent
 def shorter_axes(case: Case) -> Iterator[Case]:
     """For a reference in torch, which knows what must shrink together."""
     if len(case.calls) == 1 and (traced := ops.named((call := case.calls[0]).op).traced):
-        yield from (Case((Call(call.op, args),)) for args in traced.smaller(dict(call.args)))
+        for args in traced.smaller(dict(forward(call).args)):
+            yield (shorter := Case((Call(call.op, {**call.args, **args}),)))
+            if has_backward(call):  # fitting keeps the start of an incoming gradient, and the end may be what counts
+                yield with_args(shorter, 0, {GRAD_OUTPUTS: tuple(x and _reversed(x) for x in incoming(call))})
+
+
+def _reversed(tensor: Tensor) -> Tensor:
+    return Layout.of(tensor).lay_out(np.flip(tensor.array))
 
 
 def groups_of(case: Case, extent: int) -> Iterator[Group]:

@@ -14,6 +14,7 @@ from opsieve.corpus.causes import LARGE, SMALL, Feature, Features, Particular, T
 from opsieve.errors import Invalid
 from opsieve.fuzz.judge.verdict import Failure, Nature
 from opsieve.reference.edits import index_tensors, miniature
+from opsieve.reference.gradients.calls import forward, has_backward, incoming
 from opsieve.reference.oracle import Oracle, invalidity, oracles
 
 _DTYPES = {
@@ -111,7 +112,9 @@ def _of_call(oracle: Oracle) -> Iterator[Feature]:
     tensors = call.tensors
     if len({tensor.storage for tensor in tensors}) < len(tensors):
         yield Trait.ALIASED
-    for name, value in call.args.items():
+    if has_backward(call) and not all(incoming(call)):
+        yield Trait.UNUSED_OUTPUT
+    for name, value in forward(call).args.items():
         if name == "dim":
             if isinstance(value, tuple) and len(value) != 1:
                 yield Trait.DIM_LIST

@@ -106,7 +106,7 @@ def is_possible(contracts: Sequence[Contract], settings: Settings) -> bool:
 
 def take(executor: Executor, op: str, size: str, settings: Settings) -> Surveyed:
     """It ends early where the backend hangs, keeps dying or is slow."""
-    taken = Surveyed(stream := Stream(op, executor.contracts[op], size, _SEED))
+    taken = Surveyed(stream := Stream(op, executor.contracts[op], size, _SEED, grad=settings.grad))
     until, deaths = time.monotonic() + _MOST_SECONDS, 0
     indices = range(_TRACED_CALLS if ops.named(op).traced else CALLS)
     for progress in executor.run(Request(stream, indices, settings, min(executor.timeout, _TIMEOUT))):
@@ -144,7 +144,7 @@ def _text(stream: Stream, index: int) -> str:
         contents = leaf.storage.recipe or zlib.crc32(leaf.storage.data.tobytes())
         return [leaf.dtype.name, leaf.shape, leaf.strides, leaf.offset, contents]
 
-    if (traced := ops.named(stream.op).traced) and index < len(traced.examples):
+    if index < len(ops.named(stream.op).examples):
         return ""  # its values may be random
     try:
         return repr(stream.case(index).calls[0].mapped_args(plain))

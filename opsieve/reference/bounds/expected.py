@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from opsieve.reference.bounds.real import Real
 
 Range: TypeAlias = tuple[Any, Any]  # both ends included; (nan, nan) stands for NaN
 _COPIED = 2**12  # elements
+
+
+class Limit(NamedTuple):
+    """On a weighted sum over all of a call's outputs."""
+
+    weights: Sequence[Array]  # by output
+    most: float
 
 
 @dataclass(slots=True)
@@ -30,6 +37,10 @@ class Expected(ABC):
     def unjudged(self) -> int:
         """How many elements have a bound too wide to say much."""
         return 0
+
+    def broken_limit(self, outputs: Sequence[Array]) -> Limit | None:
+        """One that right outputs keep to together, and that these do not."""
+        return None
 
     def is_open(self) -> Array:
         """Where the bound allows so much that it explains no error."""

@@ -14,7 +14,6 @@ import numpy as np
 from opsieve.case import Call
 from opsieve.reference.disputes.table import DISPUTES, Dispute
 from opsieve.reference.ops import named
-from opsieve.reference.oracle import numpy_args
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
@@ -32,7 +31,7 @@ def applying(calls: Iterable[Call], *, has_answer: bool) -> list[Dispute]:
         op = named(call.op).plain
         if candidates := [dispute for dispute in _about(op.name, has_answer) if dispute not in found]:
             with np.errstate(all="ignore"):
-                args = op.defaults | numpy_args(call)
+                args = op.defaults | call.arrays
                 found += [dispute for dispute in candidates if dispute.applies(op, args)]
     return found
 

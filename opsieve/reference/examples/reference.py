@@ -70,6 +70,15 @@ class TorchReference:
     def description(self) -> str:
         return "; or ".join(filter(None, dict.fromkeys(family.description for family in self.families))) + self.remark
 
+    @property
+    def buffers(self) -> Sequence[str]:
+        target = self.function.target
+        paths = dict(target.named_buffers()) if isinstance(target, torch.nn.Module) else {}
+        return [name for name, path in self.plan["state"].items() if path in paths]
+
+    def run(self, args: Args) -> Sequence[torch.Tensor]:
+        return self.function.run(args)
+
     def is_like(self, other: Any) -> bool:
         return self.function.target is other.function.target and self.description == other.description
 

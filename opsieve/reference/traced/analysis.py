@@ -64,11 +64,20 @@ class Analysis:
             form.dtype for slot in tape.given if (form := tape.forms[slot]).dtype.is_floating_point and form.shape
         }
         self._arithmetic = Arithmetic.of(floats or {f.dtype for f in tape.forms if f.dtype.is_floating_point}, rules)
+        self.is_thorough = runs == _MANY_RUNS
+        self.is_doubted = False  # whether some answer has lain outside this analysis's bounds
         self._bounds: dict[tuple[int, Shape], float] = {}
 
     @functools.cached_property
-    def thorough(self) -> "Analysis":
-        return Analysis(self.tape, self.recorder, self.rules, _MANY_RUNS)
+    def thorough(self) -> Self:
+        return type(self)(self.tape, self.recorder, self.rules, _MANY_RUNS)
+
+    def _run(self, tape: Tape) -> Noise:
+        return Noise(tape, self._arithmetic, self._runs)
+
+    def _special(self, exact: Array) -> Array:
+        """Where NaN and the infinities pass. -inf has a meaning of its own, as a mask or as the logarithm of 0."""
+        return ~(exact < np.inf)
 
     @functools.cached_property
     @np.errstate(all="ignore")
@@ -80,11 +89,11 @@ class Analysis:
             return [Estimate(np.zeros(s), np.zeros(s), np.full(s, np.inf), np.ones(s, bool)) for s in shapes]
 
     def _estimates(self, forced: Mapping[int, Any], tape: Tape) -> Sequence[Estimate]:
-        noise = self._noise = Noise(tape, self._arithmetic, self._runs)
+        noise = self._noise = self._run(tape)
         if noise.has_diverged or len(noise.reads) > _MOST_BRANCHES:
             return self._around_doubt(noise, forced)
         estimates = self._of(noise)
-        for variant in variants(tape, noise.reaches, noise.makes_nan, singly=self._runs == _MANY_RUNS):
+        for variant in variants(tape, noise.reaches, noise.makes_nan, singly=self.is_thorough):
             estimates = self._or_variant(estimates, variant)
         for variant in spoiled(tape, noise.reaches):  # a kernel may be any mixture of the two
             results = zip(estimates, replay(variant), strict=True)
@@ -117,7 +126,7 @@ class Analysis:
         """With the answers of another tape. Their errors are estimated only if some finite answer is new."""
         others: Sequence[Estimate] = [Estimate.exactly(result.numpy()) for result in replay(tape)]
         if any(each.lacks(other.low).any() for each, other in zip(estimates, others, strict=True)):
-            others = self._of(Noise(tape, self._arithmetic, self._runs))
+            others = self._of(self._run(tape))
         return list(map(Estimate.joined, estimates, others))
 
     def _of(self, noise: Noise) -> Sequence[Estimate]:
@@ -138,7 +147,7 @@ class Analysis:
         if exact.dtype != FLOAT64:
             values = np.array([run[slot].numpy() for run in noise.runs])
             return Estimate(values.min(0), values.max(0), np.zeros(exact.shape), np.zeros(exact.shape, bool))
-        special = ~(exact < np.inf)  # -inf has a meaning of its own, as a mask or as the logarithm of nothing
+        special = self._special(exact)
         if noise.is_exact(slot):
             return Estimate(exact, exact, np.zeros(exact.shape), special & noise.is_computed(slot))
         spread, dtype = noise.spread(slot), noise.tape.forms[slot].dtype
@@ -155,11 +164,18 @@ class Analysis:
         """How far the errors of all steps can move one element."""
         spread = float(self.estimates[output].spread[index])
         if 0 < spread < np.inf and (output, index) not in self._bounds:
-            worst, bound, is_whole = self._sensitivity.of(output, index)
+            (weights := np.zeros(self.estimates[output].low.shape))[index] = 1
+            worst, bound, is_whole = self._sensitivity.sums(
+                self._sensitivity.slopes({output: weights}), self._noise.errors
+            )
             # Runs that strayed past the worst case show that the function is far from linear here.
             floor = 3 * RADIUS if not is_whole else RADIUS if spread > worst * 1.001 and worst else 1
             self._bounds[output, index] = max(bound, floor * spread)
         return self._bounds.get((output, index), spread)
+
+    def room(self, output: int, index: Shape) -> tuple[float, float]:
+        """How far one element may lie below its estimate, and how far above."""
+        return (bound := self.bound(output, index)), bound
 
 
 def _is_moved(usual: Array, other: Array, estimate: Estimate) -> Array:

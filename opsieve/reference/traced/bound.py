@@ -14,7 +14,7 @@ from opsieve.reference.traced.noise import RADIUS
 
 _TRACED_BACK = 3  # elements: those that are furthest out
 _CANCELLED = 2.0**-20  # times the error, below which a value is only what float64 left of a zero
-_SURELY_OUT = 12  # times the spread, from where an element counts as wrong beside one that was traced back
+SURELY_OUT = 12  # times the spread, from where an element counts as wrong beside one that was traced back
 
 
 @dataclass(slots=True)
@@ -45,7 +45,8 @@ class Derived(Expected):
             indices = [tuple(map(int, np.unravel_index(place, got.shape))) for place in furthest]
             if not (wrong := [index for index in indices if off[index] > analysis.bound(self.output, index)]):
                 return np.ones(got.shape, bool)
-        right = np.asarray(ratios < _SURELY_OUT)
+            analysis.is_doubted = True
+        right = np.asarray(ratios < SURELY_OUT)
         for index in indices:
             right[index] = index not in wrong
         return right
@@ -67,9 +68,9 @@ class Derived(Expected):
             return [limits(self.value.dtype) if spread else (min(low, own), max(high, own))]
         if spread == np.inf:
             return [(-np.inf, np.inf), (np.nan, np.nan)]
-        bound = analysis.bound(self.output, index)
+        below, above = analysis.room(self.output, index)
         ranges = [
-            (_inward(low - bound, self.value.dtype, 1) or -0.0, _inward(high + bound, self.value.dtype, -1) or 0.0)
+            (_inward(low - below, self.value.dtype, 1) or -0.0, _inward(high + above, self.value.dtype, -1) or 0.0)
         ]
         ranges = [(low, high) for low, high in ranges if low <= high]
         ranges += [(-np.inf, -np.inf), (np.inf, np.inf), (np.nan, np.nan)] * special

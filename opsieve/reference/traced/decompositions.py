@@ -15,18 +15,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FORMULAS: dict[str, Callable[..., Any]] = {}
 
-_LIBRARY: Any = torch.library.Library("opsieve", "FRAGMENT")  # type: ignore[no-untyped-call]
+LIBRARY: Any = torch.library.Library("opsieve", "FRAGMENT")  # type: ignore[no-untyped-call]
 # The identity, where a kernel may round the value once for each of so many terms.
-_LIBRARY.define("carried(Tensor x, int terms) -> Tensor")
-_LIBRARY.impl("carried", lambda x, terms: x.clone(), "CompositeExplicitAutograd")
+LIBRARY.define("carried(Tensor x, int terms) -> Tensor")
+LIBRARY.impl("carried", lambda x, terms: x.clone(), "CompositeExplicitAutograd")
 # The scores of a softmax less their greatest, which cancels better than a difference of any two numbers.
-_LIBRARY.define("shifted(Tensor x, Tensor top) -> Tensor")
-_LIBRARY.impl("shifted", torch.sub, "CompositeExplicitAutograd")
+LIBRARY.define("shifted(Tensor x, Tensor top) -> Tensor")
+LIBRARY.impl("shifted", torch.sub, "CompositeExplicitAutograd")
 
 
-def formula(*names: str) -> Callable[[F], F]:
+def formula(*names: str, table: dict[str, Callable[..., Any]] = FORMULAS) -> Callable[[F], F]:
     def register(function: F) -> F:
-        FORMULAS.update(dict.fromkeys(names, function))
+        table.update(dict.fromkeys(names, function))
         return function
 
     return register
@@ -223,7 +223,7 @@ def _softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
 
 
 @formula("_safe_softmax")
-def _safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+def safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     return torch.where((x == -math.inf).all(dim, True), 0.0, _softmax(x, dim))
 
 
@@ -239,11 +239,15 @@ def _attention(
 ) -> tuple[Tensor, Tensor]:
     if (group := q.shape[1] // k.shape[1]) > 1:
         k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    given = scores(q, k, is_causal, attn_mask, q.shape[-1] ** -0.5 if scale is None else scale)
+    return safe_softmax(given, -1) @ v, _logsumexp(given, -1)
+
+
+def scores(q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None, scale: float) -> Tensor:
+    products = q @ k.mT * scale
     if is_causal:
-        scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
-    scores = scores if attn_mask is None else scores + attn_mask
-    return _safe_softmax(scores, -1) @ v, _logsumexp(scores, -1)
+        products = products.masked_fill(torch.ones(products.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
+    return products if mask is None else products + mask
 
 
 @formula("scatter")

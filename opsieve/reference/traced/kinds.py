@@ -16,6 +16,7 @@ class Kind(Enum):
     DIVIDE = auto()
     FUNCTION = auto()  # of the math library
     SUM = auto()  # linear in its float operands, with coefficients of 0 and 1
+    RESUM = auto()  # the identity, with the error of another sum that gives the same
     BLEND = auto()  # linear in its float operand, with other coefficients
     DOT = auto()
     PRODUCT = auto()
@@ -24,6 +25,8 @@ class Kind(Enum):
     JUMP = auto()  # monotone steps
     COMPARE = auto()
     DISCRETE = auto()  # on integers and bools only, or a test that rounding cannot tip
+    TIE = auto()  # in a backward pass, the identity on a gradient that may be dealt out otherwise
+    SETTLED = auto()  # the identity on a mask or on positions whose doubts a TIE answers for
     READ = auto()  # it hands a value to Python
 
 
@@ -46,8 +49,18 @@ _NAMES = {
         exp expm1 log log2 log10 log1p sqrt rsqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh atan2 pow
         erf erfc sigmoid hypot
     """,
-    Kind.SUM: "sum cumsum scatter_add index_add col2im",
-    Kind.BLEND: "avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d",
+    Kind.SUM: """
+        sum cumsum scatter_add index_add col2im reflection_pad1d_backward reflection_pad2d_backward
+        reflection_pad3d_backward replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
+        upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward
+        _upsample_nearest_exact1d_backward _upsample_nearest_exact2d_backward _upsample_nearest_exact3d_backward
+        max_pool2d_with_indices_backward max_pool3d_with_indices_backward adaptive_max_pool2d_backward
+        adaptive_max_pool3d_backward unfold_backward
+    """,
+    Kind.BLEND: """
+        avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward avg_pool3d_backward
+        _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward
+    """,
     Kind.DOT: "mm bmm convolution",
     Kind.PRODUCT: "prod cumprod",
     Kind.SELECT: "abs relu hardtanh clamp clamp_min clamp_max maximum minimum fmax fmin amax amin scatter_reduce",

@@ -43,7 +43,7 @@ class Noise:
         self.reads: list[tuple[int, Any]] = []  # other values that Python may be handed, each with its step
         self.makes_nan, self._has_chain = False, sum(step.kind in PRODUCTS for step in tape.steps) > 1
         self._computed: set[int] = set()  # the memories that hold more than moved inputs
-        self._exact = {_memory(x): True for x in first.values()}
+        self._exact = {memory(x): True for x in first.values()}
         for place, step in enumerate(tape.steps):
             try:
                 self._take(place, step)
@@ -56,10 +56,10 @@ class Noise:
 
     def is_exact(self, slot: Slot) -> bool:
         """Whether no order of the steps that led to it rounds anything."""
-        return self._exact.get(_memory(self.runs[0][slot]), False)
+        return self._exact.get(memory(self.runs[0][slot]), False)
 
     def is_computed(self, slot: Slot) -> bool:
-        return _memory(self.runs[0][slot]) in self._computed
+        return memory(self.runs[0][slot]) in self._computed
 
     def spread(self, slot: Slot) -> Array:
         """The furthest that any run lies from the exact one. It is infinite where only some runs are finite."""
@@ -91,7 +91,7 @@ class Noise:
         is_exact = all(map(self.is_exact, step.inputs))
         is_shared = not tape.writes and all(exact[slot] is self.runs[1][slot] for slot in step.inputs)
         if step.kind == Kind.WRITE:
-            self._exact[_memory(made[0])] = is_exact
+            self._exact[memory(made[0])] = is_exact
         is_float = bool(step.outputs) and made[0].is_floating_point()
         local = self._local(place, step, made[0]) if is_float and step.kind in ROUNDING else None
         if step.kind in (Kind.COMPARE, Kind.JUMP) or (step.kind == Kind.CAST and not is_float):
@@ -110,13 +110,13 @@ class Noise:
         if step.name in _KEEPING_ORDER and step.inputs[0] in self.rankings:
             self.rankings[step.outputs[0]] = self.rankings[step.inputs[0]]
         if local or any(map(self.is_computed, step.inputs)):
-            self._computed.update(map(_memory, made))
+            self._computed.update(map(memory, made))
         elif step.kind not in (Kind.VIEW, Kind.WRITE):
-            self._computed.difference_update(map(_memory, made))
+            self._computed.difference_update(map(memory, made))
         for run, outputs in zip(self.runs, [made, *others], strict=True):
             run.update(zip(step.outputs, outputs, strict=False))
         if step.kind not in (Kind.VIEW, Kind.WRITE):
-            self._exact.update(dict.fromkeys(map(_memory, made), is_exact))
+            self._exact.update(dict.fromkeys(map(memory, made), is_exact))
 
     def _local(self, place: int, step: Step, output: Tensor) -> Local | None:
         dtype, arithmetic = self.tape.forms[step.outputs[0]].dtype, self._arithmetic
@@ -194,7 +194,7 @@ class Noise:
         exact = self.runs[0]
         discrete = (slot for slot in step.inputs if not exact[slot].is_floating_point() and not self.is_exact(slot))
         if not (
-            tipped := [slot for slot in discrete if any(not run[slot].equal(exact[slot]) for run in self.runs[1:3])]
+            tipped := [slot for slot in discrete if any(not run[slot].equal(exact[slot]) for run in self.runs[1:])]
         ):
             return False, 0
         mine = {slot: exact[slot] for slot in step.inputs}
@@ -204,8 +204,11 @@ class Noise:
             return tipping.misplaced(step, mine, others), 0
         if not made[0].is_floating_point():
             return False, 0
-        gaps = np.array([abs(self.tape.run(step, other)[0] - made[0]).numpy() for other in others])
-        return False, np.nan_to_num(gaps, nan=0).max(0)
+        return False, abs(self._gaps(step, made[0], others)).max(0)
+
+    def _gaps(self, step: Step, made: Tensor, others: list[Any]) -> Array:
+        """How the result differs on each of these other operands."""
+        return np.nan_to_num([(self.tape.run(step, other)[0] - made).numpy() for other in others], nan=0)
 
     def _ends(self, step: Step, value: Array) -> tuple[Array, Array]:
         """The least and the greatest result of a comparison, a conversion to integers or a rounding function."""
@@ -270,7 +273,7 @@ def _any(mask: Any) -> bool:
     return bool(np.count_nonzero(mask) if type(mask) is np.ndarray else mask)
 
 
-def _memory(tensor: Tensor) -> int:
+def memory(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 

@@ -26,9 +26,13 @@ _UNSET = {"empty": "zeros", "empty_like": "zeros_like", "new_empty": "new_zeros"
 _UNSET |= {"empty_strided": "", "new_empty_strided": "", "empty_permuted": ""}
 
 
-def record(function: Callable[[], Sequence[Tensor]], forced: Mapping[int, Any] = {}) -> tuple[Tape, Sequence[Tensor]]:
+def record(
+    function: Callable[[], Sequence[Tensor]],
+    forced: Mapping[int, Any] = {},
+    by: Callable[..., "Recorder"] | None = None,
+) -> tuple[Tape, Sequence[Tensor]]:
     """Also gives the function's own results. `forced` has, by step, a discrete result to go on with instead."""
-    with torch.no_grad(), _Recorder(forced) as recorder:
+    with torch.no_grad(), (by or Recorder)(forced) as recorder:
         results = function()
     recorder.tape.results = list(map(recorder.slot, results))
     return recorder.tape, results
@@ -48,13 +52,13 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype.is_floating_point else dtype
 
 
-def _tensors(value: Any) -> list[Tensor]:
+def tensors(value: Any) -> list[Tensor]:
     found: list[Tensor] = []
     for item in value if isinstance(value, (list, tuple)) else (value,):
         if isinstance(item, Tensor):
             found.append(item)
         elif type(item) is list:
-            found += _tensors(item)
+            found += tensors(item)
     return found
 
 
@@ -62,7 +66,7 @@ def _widened(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.is_floating_point() and value.itemsize < 4 else value
 
 
-def _copy(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+def copied(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return x.to(dtype or x.dtype, copy=True)
 
 
@@ -76,7 +80,7 @@ def _bits(x: Tensor, old: torch.dtype, new: torch.dtype) -> Tensor:
 
 def _as_forced(function: Any, lost: Tensor, forced: Tensor, *args: Any, **kwargs: Any) -> Any:
     """Gives the forced result, after the values that a sort gives too. Those are NaN where they are `lost`."""
-    *values, last = _tensors(function(*args, **kwargs))
+    *values, last = tensors(function(*args, **kwargs))
     # A weight that has underflowed carries nothing, wherever it goes.
     values = [x.masked_fill(lost & (x.abs() > 2.0**-100), torch.nan) if x.is_floating_point() else x for x in values]
     return [*values, last.copy_(forced)]
@@ -90,7 +94,9 @@ def _on_floats(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return function(*[x.double() if isinstance(x, Tensor) else x for x in args], **kwargs)
 
 
-class _Recorder(TorchDispatchMode):
+class Recorder(TorchDispatchMode):
+    formulas = FORMULAS
+
     def __init__(self, forced: Mapping[int, Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape, self._forced = Tape(), forced
@@ -105,7 +111,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op._opname
-        if torch.Tag.nondeterministic_seeded in op.tags and name not in FORMULAS:
+        if torch.Tag.nondeterministic_seeded in op.tags and name not in self.formulas:
             raise UsageError(f"it draws random numbers, in {op._overloadpacket}")
         if op.namespace == "prims":
             with self:
@@ -117,12 +123,12 @@ class _Recorder(TorchDispatchMode):
         if _is_composite(op):
             with self:
                 return op._op_dk(_COMPOSITE, *args, **kwargs)
-        inputs = _tensors([*args, *kwargs.values()])
+        inputs = tensors([*args, *kwargs.values()])
         for tensor in inputs:  # before the op can change one
             self.slot(tensor)
         saved = [x.clone() if isinstance(x, Tensor) else x for x in args] if name == "native_batch_norm" else args
         result = op(*saved, **kwargs)
-        outputs = _tensors(result)
+        outputs = tensors(result)
         if len(self.tape.steps) > MOST_STEPS or any(x.numel() > MOST_ELEMENTS for x in outputs):
             raise TooLarge("its reference is too large to judge")
         if any(x.is_complex() for x in outputs):
@@ -130,7 +136,7 @@ class _Recorder(TorchDispatchMode):
         return self._note(op, args, kwargs, inputs, result)
 
     def _note(self, op: Any, args: Any, kwargs: Any, inputs: list[Tensor], result: Any) -> Any:
-        name, outputs = op._opname, _tensors(result)
+        name, outputs = op._opname, tensors(result)
         kind = KINDS.get(name)
         if kind == Kind.RANK and len(outputs) == 1 and not name.startswith("arg"):
             kind = Kind.SELECT  # it gives no positions
@@ -142,7 +148,7 @@ class _Recorder(TorchDispatchMode):
                 return result
             self.tape.writes.add(storage)
             converted = source.to(target.dtype, copy=True)
-            self._add(Kind.CAST, name, _copy, [source, _wide(target.dtype)], {}, [converted])
+            self._add(Kind.CAST, name, copied, [source, _wide(target.dtype)], {}, [converted])
             self._add(Kind.WRITE, name, op, [target, converted], {}, [])
         elif op is aten.view.dtype:
             self._add(Kind.JUMP, name, _bits, [args[0], args[0].dtype, args[1]], {}, outputs)
@@ -152,7 +158,7 @@ class _Recorder(TorchDispatchMode):
             zeros = functools.partial(torch.zeros, result.shape, dtype=_wide(result.dtype))
             self._add(Kind.MOVE, name, zeros, [], {}, [result.zero_()])
         elif name == "carried":
-            self._add(Kind.SUM, name, _copy, args[:1], {}, outputs).terms = args[1] + 1
+            self._add(Kind.SUM, name, copied, args[:1], {}, outputs).terms = args[1] + 1
         elif name == "shifted":
             self._add(Kind.ADD, name, torch.sub, args, {}, outputs)
         elif kind == Kind.READ:
@@ -184,29 +190,29 @@ class _Recorder(TorchDispatchMode):
         return made is not NotImplemented
 
     def _by_formula(self, name: str, args: Any, kwargs: Any, outputs: list[Tensor]) -> bool:
-        if name not in FORMULAS:
+        if name not in self.formulas:
             return False
         # Most calls of these need no formula, and widening their operands first would add steps for nothing.
         if name in ("add", "sub", "div") and len(args) == 2 and not any(kwargs.values()):
             return False
         with self:
-            made = FORMULAS[name](*map(_widened, args), **{key: _widened(x) for key, x in kwargs.items()})
+            made = self.formulas[name](*map(_widened, args), **{key: _widened(x) for key, x in kwargs.items()})
         if made is not NotImplemented:
             self._bind(made, outputs)
         return made is not NotImplemented
 
     def _bind(self, made: Any, outputs: Sequence[Tensor]) -> None:
         """The run goes on with the op's own results, and the tape with those of its formula."""
-        for source, output in zip(_tensors(made), outputs, strict=False):
+        for source, output in zip(tensors(made), outputs, strict=False):  # both leave out what is not asked for
             if source.shape == output.shape:
-                self._add(Kind.CAST, "cast", _copy, [source, _wide(output.dtype)], {}, [output])
+                self._add(Kind.CAST, "cast", copied, [source, _wide(output.dtype)], {}, [output])
 
     def _by_rule(self, kind: Kind, op: Any, args: Any, kwargs: Any, outputs: list[Tensor]) -> None:
         name, dtype, function = op._opname, outputs[0].dtype, op
         if kind == Kind.DOT:
             factors = [x.clone() for x in args[:2]]
             for given, factor in zip(args, factors, strict=False):
-                self._add(Kind.OPERAND, "operand", _copy, [given], {}, [factor])
+                self._add(Kind.OPERAND, "operand", copied, [given], {}, [factor])
             args = [*factors, *args[2:]]
         elif kind in _ARITHMETIC and dtype.is_floating_point:  # promotion may round an operand
             with self:
@@ -223,7 +229,7 @@ class _Recorder(TorchDispatchMode):
         if dtype.is_floating_point:
             if _takes_dtype(op):
                 kwargs = {**kwargs, "dtype": torch.float64}
-            elif not any(x.is_floating_point() for x in _tensors(args)):
+            elif not any(x.is_floating_point() for x in tensors(args)):
                 function = functools.partial(_on_floats, op)
         self._add(kind, name, function, args, kwargs, outputs)
 
@@ -257,7 +263,7 @@ class _Recorder(TorchDispatchMode):
         if not hasattr(aten, plain):
             raise UsageError(f"opsieve has no rule for {op._overloadpacket}")
         targets = [kwargs.pop(out) for out in outs] or args[:1]
-        for target, value in zip(targets, _tensors(getattr(aten, plain)(*args, **kwargs)), strict=True):
+        for target, value in zip(targets, tensors(getattr(aten, plain)(*args, **kwargs)), strict=True):
             if target.shape != value.shape or not torch.can_cast(value.dtype, target.dtype):
                 raise RuntimeError(f"the result of {name} does not fit its destination")
             target.copy_(value)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opsieve.case import Array, Shape
+from opsieve.case import Array
 from opsieve.reference.traced.kinds import Kind
 from opsieve.reference.traced.rounding import Arithmetic, Values
 from opsieve.reference.traced.tape import Step, Tape
@@ -42,7 +42,7 @@ class Sensitivity:
     """Adds a zero to each value that may be off, so that autograd can tell what an error there does to a result."""
 
     def __init__(self, tape: Tape, arithmetic: Arithmetic, errors: Mapping[int, Array]) -> None:
-        self._errors, self._zeros, self._rounded = errors, dict[int, Tensor](), dict[int, Array]()
+        self._zeros, self._rounded = dict[int, Tensor](), dict[int, Array]()
         self._tiny = float(arithmetic.work.tiny)
 
         def change(place: int, step: Step, values: Values, output: Tensor) -> Tensor:
@@ -58,22 +58,25 @@ class Sensitivity:
         with torch.enable_grad(), saving if tape.writes else contextlib.nullcontext():
             self._results = replay(tape, change)
 
-    def of(self, output: int, index: Shape) -> Sums:
-        if not (result := self._results[output]).requires_grad:
-            return Sums(0, 0, True)
-        with torch.enable_grad():
-            slopes = torch.autograd.grad(result[index], [*self._zeros.values()], retain_graph=True, allow_unused=True)
+    def slopes(self, weights: Mapping[int, Array]) -> dict[int, Array]:
+        """By step, the derivatives of a weighted sum of the results' elements. `weights` are by result."""
+        pairs = [(self._results[k], torch.tensor(x)) for k, x in weights.items() if self._results[k].requires_grad]
+        if not pairs:
+            return {}
+        results, given = zip(*pairs, strict=True)
+        slopes = torch.autograd.grad(results, [*self._zeros.values()], given, retain_graph=True, allow_unused=True)
+        return {place: x.numpy() for place, x in zip(self._zeros, slopes, strict=True) if x is not None}
+
+    def sums(self, slopes: Mapping[int, Array], errors: Mapping[int, Array]) -> Sums:
         worst, squares, lost, is_whole = 0.0, 0.0, 0.0, True
-        for place, slope in zip(self._zeros, slopes, strict=True):
-            if slope is None:
-                continue
-            error = np.broadcast_to(np.asarray(self._errors.get(place, 0), np.float64), slope.shape)
-            reaches = (slope.numpy() != 0) & (error > 0)
-            terms = abs(slope.numpy()[reaches] * error[reaches])
+        for place, slope in slopes.items():
+            error = np.broadcast_to(np.asarray(errors.get(place, 0), np.float64), slope.shape)
+            reaches = (slope != 0) & (error > 0)
+            terms = abs(slope[reaches] * error[reaches])
             is_whole &= bool((known := terms == terms).all())
             # Values that round to the same number have like errors, which add up.
             _, alike = np.unique(self._rounded[place][reaches][known], return_inverse=True)
             worst, squares = worst + terms[known].sum(), squares + np.square(np.bincount(alike, terms[known])).sum()
             # A kernel may first multiply the factors that a value meets, as a parallel scan does, and underflow there.
-            lost += np.nansum(np.minimum(abs(slope.numpy()), self._tiny) * abs(self._rounded[place]))
+            lost += np.nansum(np.minimum(abs(slope), self._tiny) * abs(self._rounded[place]))
         return Sums(worst + lost, min(worst, _DEVIATIONS * math.sqrt(squares)) + lost, is_whole)

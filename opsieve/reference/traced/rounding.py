@@ -67,6 +67,9 @@ class Arithmetic:
             roundings = 1 if step.inputs else 4  # of start + i * step
             size = value if step.inputs else np.full_like(value, abs(value).max(initial=0))
             return Local(roundings * self.storing(size, stored), lambda: _holds(value, stored))
+        if step.kind == Kind.RESUM:
+            size = values[step.inputs[1]].numpy()
+            return Local(step.args[2] * self.work.sums.unit * size + self.storing(size, self.narrow or stored))
         work = precision(stored, self.rules) if self.work.dtype == FLOAT64 else self.work
         error, is_exact, reach = _RULES[step.kind](work, step, values, value)
         if (
@@ -193,8 +196,10 @@ def _sum(work: Precision, step: Step, values: Values, value: Array) -> Local:
 def _blend(work: Precision, step: Step, values: Values, value: Array) -> Local:
     """An average over windows, which is a sum until its last step."""
     source, size = values[step.inputs[0]], _magnitude(step, values)
-    rank, window = int(step.name[-2]), step.args[1]
-    if "adaptive" in step.name:
+    name = step.name.removesuffix("_backward")
+    rank, window = int(name[-2]), step.args[1 if name == step.name or "adaptive" in name else 2]
+    if "adaptive" in name:
+        window = window if name == step.name else value.shape[-rank:]
         window = [extent // max(n, 1) + 2 for extent, n in zip(source.shape[-rank:], window, strict=True)]
     terms = math.prod(window) if len(window) == rank else window[0] ** rank
     return Local((terms * work.sums.unit + 6 * work.unit) * size + terms * work.tiny * (size != 0), reach=size * terms)
@@ -202,7 +207,10 @@ def _blend(work: Precision, step: Step, values: Values, value: Array) -> Local:
 
 def _dot(work: Precision, step: Step, values: Values, value: Array) -> Local:
     (a, b), size = (values[slot] for slot in step.inputs), _magnitude(step, values)
-    terms = b.numel() // max(value.shape[1], 1) if step.name == "convolution" else a.shape[-1]
+    if step.name == "convolution_weight":
+        terms = max(x.numel() // max(x.shape[1], 1) for x in (a, b))
+    else:
+        terms = b.numel() // max(value.shape[1], 1) if step.name.startswith("convolution") else a.shape[-1]
     relative = (terms + 1) * work.sums.unit + work.unit * (work is not work.sums)
     error = relative * size + terms * work.tiny * (size != 0)
     return Local(error, lambda: _fits(work, size, math.prod(_steps(step, values))), size)
@@ -228,4 +236,4 @@ _RULES = {
     Kind.DOT: _dot,
     Kind.PRODUCT: _product,
 }
-ROUNDING = frozenset([*_RULES, Kind.CAST, Kind.OPERAND])
+ROUNDING = frozenset([*_RULES, Kind.CAST, Kind.OPERAND, Kind.RESUM])

@@ -32,6 +32,8 @@ class Step:
     outputs: Sequence[Slot]
     terms: int = 0  # for `carried`
     read: Any = None  # what Python was handed
+    is_backward: bool = False  # whether it is of a backward pass
+    is_kink: bool = False  # whether it picks a slope, so that either side is right where its operands are equal
 
     def operands(self, values: Mapping[Slot, Tensor]) -> list[Any]:
         return [values[x] if type(x) is Slot else _filled(x, values) for x in self.args]

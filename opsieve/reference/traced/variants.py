@@ -74,7 +74,8 @@ def marked(tape: Tape, reaches: Reaches, others: Mapping[int, Array]) -> Tape:
 def fragile(step: Step, values: Values, output: Tensor, has_chain: bool) -> Any:
     """Where a product may be NaN in a right kernel. `has_chain` says that the tape has other products."""
     mask = np.isinf(output.numpy())  # multiplied out, it may add opposite infinities
-    if step.name == "convolution" and not values[step.inputs[1]].isfinite().all():  # a weight may meet the padding
+    padded = step.inputs[step.name != "convolution_weight" :] if step.name.startswith("convolution") else ()
+    if not all(values[slot].isfinite().all() for slot in padded):  # a weight may meet the padding
         return mask | True
     for own in step.inputs if has_chain and step.kind != Kind.DIVIDE else ():
         if (is_large := abs(values[own].numpy()) > SQUARED).any():  # (q k) v may be computed as q (k v)
@@ -132,6 +133,8 @@ def void(step: Step, a: Any, b: Any, *rest: Any) -> tuple[Any, Any]:
         return meets == 0, product(np.where(np.isfinite(p), p, 0), np.where(np.isfinite(q), q, 0))
     if step.kind == Kind.MULTIPLY:
         return (p == 0) | (q == 0), 0.0
+    if step.kind == Kind.DIVIDE and step.is_backward:  # a gradient of zero times a slope that is no number
+        return p == 0, 0.0
     instead = -np.inf if step.kind == Kind.ADD else 0.0
     return _is_masking(p) | _is_masking(q) if step.name == "add" else (p == q) & (p == instead), instead
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from opsieve.backends.compilers.standalone import standalone
 from opsieve.backends.contract import Contract
 from opsieve.backends.kernel import Backend
 from opsieve.backends.loading import Files, installed, is_built_in, is_file
-from opsieve.case import Call, Case, Result
+from opsieve.case import Call, Case, Result, Tensor
 from opsieve.case.printer import Printer, show_call
 from opsieve.corpus.causes import Trait
 from opsieve.corpus.entry import Entry
@@ -29,6 +30,7 @@ from opsieve.fuzz.judge.verdict import Failure
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.reference import disputes, ops
 from opsieve.reference.bounds.expected import Positions
+from opsieve.reference.gradients.calls import differentiated, forward, has_backward, incoming
 from opsieve.reference.op import Op
 from opsieve.reference.oracle import Answers, Oracle, invalidity, oracles
 from opsieve.reference.programs.fused import Fused
@@ -61,8 +63,9 @@ class _Script:
         self._contract = self._kernels[0][1]
         self._rules = self._contract.rules(entry.settings.accuracy)
         self._names = {storage: f"s{place}" for place, storage in enumerate(self._case.storages)}
+        self._tracked: dict[Tensor, str] = {}
         self._printer = Printer(
-            lambda t, _: f"view({self._names[t.storage]}, {t.shape}, {t.strides}, {t.offset})",
+            lambda t, _: self._tracked.get(t) or f"view({self._names[t.storage]}, {t.shape}, {t.strides}, {t.offset})",
             "dtype({!r})",
             lambda call: self._oracles[call].context.several,
         )
@@ -124,7 +127,8 @@ class _Script:
     def _by_call(self) -> Iterator[str]:
         for place, (call, (number, contract)) in enumerate(zip(self._case.calls, self._kernels, strict=True)):
             op = ops.named(call.op)
-            texts = self._printer.arguments(contract.called.complete(op, call))
+            yield from self._tracking(call, contract)
+            texts = self._printer.arguments(contract.called.complete(op, forward(call)))
             held = f"[{', '.join(f'host({self._printer.argument(result)}).tobytes()' for result in call.results)}]"
             yield from [f"held = {held}"] * bool(call.results)
             text = show_call(_callee(self._executor.backend, op, number), *contract.called.split(op, texts))
@@ -136,11 +140,39 @@ class _Script:
             yield from self._checked(place, text)
             yield from [f"if held != {held}:", '    sys.exit("an input was changed")'] * bool(call.results)
 
+    def _tracking(self, call: Call, contract: Contract) -> Iterator[str]:
+        """From here on, a tensor that requires a gradient has a name."""
+        if not has_backward(call):
+            return
+        from opsieve.reference.gradients import autograd
+
+        self._sources.append(_source(autograd))
+        self._incoming = self._printer.argument(incoming(call))
+        for place, tensor in enumerate(differentiated(call)):
+            is_written = ", True" * (tensor in contract.takes.overwritten(call))
+            yield f"leaf{place}, x{place} = tracked({self._printer.argument(tensor)}{is_written})"
+            self._tracked[tensor] = f"x{place}"
+
+    def _with_gradients(self, names: list[str]) -> Iterator[str]:
+        """Runs the backward pass, and puts the names of the gradients in place of the last ones."""
+        count, failure = len(self._tracked), self._failure
+        names[-count:] = [f"grad{place}" for place in range(count)]
+        leaves = ", ".join(f"leaf{place}" for place in range(count))
+        gradients = f"backward(out0, {self._incoming}, [{leaves}])"
+        is_mutation = bool(failure and failure.kind == "mutation")
+        results = f"[host(x).tobytes() for x in ({', '.join(names[:-count])},)]"
+        yield from [f"results = {results}"] * is_mutation
+        yield from [gradients] * bool(failure and "second backward pass" in failure.detail)
+        yield f"{', '.join(names[-count:])}, = {gradients}"
+        yield from [f"if results != {results}:", '    sys.exit("the backward pass changed a result")'] * is_mutation
+        for place in range(count):
+            yield f"grad{place} = torch.zeros_like(leaf{place}) if grad{place} is None else grad{place}"
+
     def _like_reference(self, op: Op, number: int, texts: dict[str, str]) -> str:
         from opsieve.reference.examples import calling
 
         assert op.traced
-        self._sources += {inspect.getsource(calling).split('"""\n', 1)[1]} - set(self._sources)
+        self._sources += {_source(calling)} - set(self._sources)
         place = self._executor.ask(functools.partial(_place, op.name, number))
         args = ", ".join(f"{name!r}: {text}" for name, text in texts.items())
         return f"called(declared[{place}][1], {{{args}}}, {dict(op.traced.plan)!r}, declared[{place}][0])"
@@ -151,7 +183,8 @@ class _Script:
             source, dialect, lifts_floats = self._executor.ask(
                 functools.partial(_compiler, part, self._contract.called.route, self._entry)
             )
-            program = Program.of(part.calls, dialect, lifts_floats)
+            program = Program.of(list(map(forward, part.calls)), dialect, lifts_floats)
+            yield from self._tracking(part.calls[0], self._contract)
             yield f"given = {self._printer.argument(tuple(program.inputs))}"
             if (key := (source, self._contract.form(part.tensors))) not in compiled:
                 compiled[key], function = f"run{start or ''}", f"program{start or ''}"
@@ -180,7 +213,15 @@ class _Script:
         with_values = bool(failure) or all(map(_is_exact, self._oracles[:place]))
         with_values &= not _is_disputed([self._oracles[place].call], self._failure)
         names = [self._printer.argument(Result(place, output)) for output in range(len(self._oracles[place].values))]
+        yield from self._with_gradients(names) if self._tracked else ()
         yield from _checks(self._oracles[place], names, failure, with_values)
+        if failure and failure.wrong and (limit := failure.wrong.limit):
+            terms = [
+                (name, weights.tolist()) for name, weights in zip(names, limit.weights, strict=True) if weights.any()
+            ]
+            total = " + ".join(f"np.nansum(host({name}) * np.array({weights}))" for name, weights in terms)
+            yield f"if {total} > {limit.most}:  # no subgradient has a greater sum"
+            yield '    sys.exit("the gradients together are no subgradient")'
 
     def _whole(self, start: int, part: Case, text: str) -> Iterator[str]:
         try:
@@ -193,6 +234,11 @@ class _Script:
         with_values = not _is_disputed([step.call for step in fused.steps], self._failure)
         is_here = self._failure and start <= self._failure.call < start + len(part.calls)
         yield from _checks(fused, names, self._failure if is_here else None, with_values)
+
+
+def _source(module: ModuleType) -> str:
+    """Without its docstring."""
+    return inspect.getsource(module).split('"""\n', 1)[1]
 
 
 def _under_conditions(lines: list[str], entry: Entry, failure: Failure | None, contract: Contract) -> list[str]:
@@ -220,7 +266,11 @@ def _compiler(case: Case, route: str, entry: Entry, backend: Backend) -> tuple[s
     way = next(k.route for k in backend.kernels if isinstance(k, Compiled) and k.contract.called.route == route)
     # Without our guard pages, it takes the sanitizer to show a stray access.
     sanitize = entry.settings.sanitize or bool(entry.finding and entry.finding.cause.kind == "memory")
-    return standalone(way, way.program(case.calls), entry.settings.limits, sanitize), way.dialect, way.lifts_floats
+    return (
+        standalone(way, way.program(list(map(forward, case.calls))), entry.settings.limits, sanitize),
+        way.dialect,
+        way.lifts_floats,
+    )
 
 
 def _place(op: str, number: int, backend: Backend) -> int:

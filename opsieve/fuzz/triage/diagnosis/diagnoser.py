@@ -32,7 +32,7 @@ from opsieve.fuzz.triage.diagnosis.history import HANG
 from opsieve.fuzz.triage.severity import severity
 from opsieve.fuzz.triage.survey import Surveyed
 from opsieve.reference import large, ops
-from opsieve.reference.edits import with_fitting_out
+from opsieve.reference.edits import fitted_to_results
 from opsieve.reference.oracle import invalidity
 from opsieve.reference.state import programs
 
@@ -207,7 +207,7 @@ class Diagnoser:
         self.search = Search(case, self._fails, features.of_case, self._fitted, self.search.lengths, self._rescue)
 
     def _valid(self, case: Case) -> Case | None:
-        fitted = self._fitted(with_fitting_out(case))
+        fitted = self._fitted(fitted_to_results(case))
         return fitted if fitted and not invalidity(fitted) else None
 
     def _take_plainer_route(self) -> None:
