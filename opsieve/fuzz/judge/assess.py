@@ -63,7 +63,13 @@ class Assessment:
             message = f"{name} is None: that gradient is missing, and the forward result is right"
             message += "\nif the kernel is not meant to give it, list the other arguments in `grad`"
             return verdict._replace(failure=replace(failure, message=message, detail=f"missing {failure.detail}"))
-        if not failure and backward.again and (failure := self._on_values(verdict, backward.again).failure):
+        is_stray = self._work.unanswered and self._work.offer.is_eager_torch  # it may give anything each time
+        if (
+            not failure
+            and backward.again
+            and not is_stray
+            and (failure := self._on_values(verdict, backward.again).failure)
+        ):
             message = f"right at first, but not in a second backward pass under retain_graph: {failure.message}"
             return verdict._replace(failure=replace(failure, message=message, detail="second backward pass"))
         return verdict

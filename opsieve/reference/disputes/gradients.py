@@ -30,10 +30,20 @@ def _has_strided_statistics(op: Op, args: Args) -> bool:
     return not args["training"] and not all(args[name].flags.c_contiguous for name in ("running_mean", "running_var"))
 
 
+def _skips_a_channels_last_input(op: Op, args: Args) -> bool:
+    return "input" not in args[REQUIRES_GRAD] and args["input"].ndim in (4, 5) and is_channels_last(args["input"])
+
+
 listed(
     _backward(
+        "gradient of tied greatest differences",
+        ["cdist", "pdist"],
+        "For p=inf, torch gives the whole gradient to each of the differences that tie, which is no subgradient.",
+        lambda op, args: args["p"] == np.inf,
+    ),
+    _backward(
         "16-bit gradient sums",
-        [*_ranks("avg_pool", "adaptive_avg_pool", "conv"), *("as_strided", "embedding", "pad")],
+        [*_ranks("avg_pool", "adaptive_avg_pool", "max_pool", "conv"), *("as_strided", "embedding", "pad")],
         "Where several terms make up one element of a gradient, torch adds them in float16 or bfloat16.",
         in_16_bits,
     ),
@@ -51,6 +61,12 @@ listed(
         dies_of=BAD_ACCESS,
     ),
     _backward(
+        "gradient of an unbatched volume",
+        ["max_pool3d"],
+        "torch's backward pass raises where the strides of an unbatched volume could be those of channels-last images.",
+        lambda op, args: args["input"].ndim == 4 and not args["input"].flags.c_contiguous,
+    ),
+    _backward(
         "strided statistics in a backward pass",
         ["batch_norm"],
         "Outside training, torch's backward pass reads the running statistics as if they were contiguous.",
@@ -61,7 +77,7 @@ listed(
         "channels-last group norm without the input's gradient",
         ["group_norm"],
         "For a channels-last input that requires no gradient, torch's backward pass writes through a null pointer.",
-        lambda op, args: "input" not in args[REQUIRES_GRAD] and is_channels_last(args["input"]),
+        _skips_a_channels_last_input,
         dies_of=BAD_ACCESS,
     ),
 )

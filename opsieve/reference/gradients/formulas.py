@@ -17,6 +17,7 @@ own: Any = torch.ops.opsieve
 
 PRIMITIVES: dict[str, tuple[Kind, Callable[..., Tensor]]] = {}
 FORMULAS = dict(decompositions.FORMULAS)
+del FORMULAS["_euclidean_dist"]  # its backward pass divides by a distance that a matrix product gave
 
 formula = functools.partial(decompositions.formula, table=FORMULAS)
 

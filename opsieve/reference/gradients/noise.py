@@ -11,6 +11,7 @@ from opsieve.reference.traced.kinds import Kind
 from opsieve.reference.traced.noise import Noise, memory
 from opsieve.reference.traced.rounding import Arithmetic
 from opsieve.reference.traced.tape import Slot, Step, Tape
+from opsieve.reference.traced.variants import is_masking_a_gradient
 
 _LINEAR = (Kind.VIEW, Kind.WRITE, Kind.MOVE, Kind.GATHER, Kind.SCATTER, Kind.CAST, Kind.OPERAND, Kind.ADD)
 _SUMMING = (Kind.SUM, Kind.RESUM, Kind.BLEND, Kind.TIE)
@@ -42,7 +43,7 @@ class GradientNoise(Noise):
         self._choice: Choice | None = None
         super()._take(place, step)
         made = [exact[slot] for slot in step.outputs]
-        if step.is_backward and step.name in ("where", "masked_fill"):  # a kernel may multiply by the mask
+        if is_masking_a_gradient(step):
             floats = [x.numpy() for slot in step.inputs if (x := exact[slot]).is_floating_point()]
             if floats and (mask := (made[0].numpy() == 0) & ~np.isfinite(sum(floats))).any():
                 self.fragile[place] = mask

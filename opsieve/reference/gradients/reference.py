@@ -61,6 +61,8 @@ class _Run:
         given = [x and self._views[x].detach() for x in incoming(self._call)]
         fits = (x is None or (x.shape, x.dtype) == (y.shape, y.dtype) for x, y in zip(given, outputs, strict=False))
         require(len(given) == len(outputs) and all(fits), f"{GRAD_OUTPUTS} must have the outputs' shapes and dtypes")
+        # Autograd hands a kernel zeros for an output that has no gradient, and those may meet an infinity.
+        given = [torch.zeros_like(y) if x is None else x for x, y in zip(given, outputs, strict=True)]
         with as_usual():
             found = autograd.backward(outputs, given, self.leaves)
         return [torch.zeros_like(leaf) if x is None else x for leaf, x in zip(self.leaves, found, strict=True)]

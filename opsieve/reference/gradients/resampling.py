@@ -12,7 +12,8 @@ from torch._decomp import decomposition_table
 
 from opsieve.reference.gradients.formulas import FORMULAS, aten
 
-_NEAREST, _BORDER, _REFLECTION = 1, 1, 2  # ATen's numbers for a mode and for two paddings
+_NEAREST, _CUBIC = 1, 2  # ATen's numbers for modes
+_BORDER, _REFLECTION = 1, 2  # and for paddings
 
 
 def _by_autograd(function: Callable[..., Tensor], gradient: Tensor, *operands: Tensor) -> Sequence[Tensor]:
@@ -25,9 +26,8 @@ def _resizing_backward(resize: Any, gradient: Tensor, size: list[int], shape: li
     return _by_autograd(lambda x: resize(x, size, *options), gradient, gradient.new_zeros(shape))
 
 
-def _sampling_backward(sample: Any, gradient: Tensor, x: Tensor, grid: Tensor, *options: Any) -> Any:
-    gradients = _by_autograd(lambda x, grid: sample(x, grid, *options[:3]), gradient, x, grid)
-    return gradients if options[3][0] else gradients[1:]
+def _sampling_backward(gradient: Tensor, x: Tensor, grid: Tensor, *options: Any) -> Any:
+    return _by_autograd(lambda x, grid: _sampled(x, grid, *options[:3]), gradient, x, grid)
 
 
 def _triangle(gap: Tensor) -> Tensor:
@@ -37,6 +37,11 @@ def _triangle(gap: Tensor) -> Tensor:
 def _cubic(gap: Tensor) -> Tensor:
     far = gap.clamp(max=2)
     return torch.where(gap < 1, (1.5 * gap - 2.5) * gap * gap + 1, -0.5 * (far - 1) * (far - 2) * (far - 2))
+
+
+def _lanczos(gap: Tensor) -> Tensor:
+    angle = gap.clamp(2**-30, 3) * math.pi
+    return 3 * (angle.sin() / angle) * ((angle / 3).sin() / angle)
 
 
 def _antialiased(weigh: Any, x: Tensor, size: list[int], corners: bool, *factors: float | None) -> Tensor:
@@ -57,33 +62,35 @@ def _position(coordinate: Tensor, extent: int, padding: int, corners: bool) -> T
     return position.clamp(0, extent - 1) if padding in (_BORDER, _REFLECTION) else position
 
 
-def _sample_volume(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
-    taps = []  # for each axis, indices with their weights
-    for axis, extent in enumerate(x.shape[2:]):
-        position = _position(grid[..., 2 - axis], extent, padding, corners)
-        low = position.round() if mode == _NEAREST else position.floor()
-        pairs = (
-            [(low, 1 + 0 * position)] if mode == _NEAREST else [(low, low + 1 - position), (low + 1, position - low)]
-        )
-        inside = [((index > -0.5) & (index < extent - 0.5), index, weight) for index, weight in pairs]
-        taps.append([(torch.where(ok, index, 0).long(), torch.where(ok, weight, 0)) for ok, index, weight in inside])
-    batch, total = torch.arange(len(x)).view(-1, 1, 1, 1), x.new_zeros(())
-    for corner in itertools.product(*taps):
-        indices, weights = zip(*corner, strict=True)
-        total = total + x.movedim(1, -1)[(batch, *indices)] * math.prod(weights[1:], start=weights[0])[..., None]
-    return total.movedim(-1, 1)
+def _weights(position: Tensor, extent: int, mode: int) -> Tensor:
+    """Of every element along an axis. Unlike indices, they move little when rounding moves the position."""
+    places = torch.arange(extent).to(position.dtype)
+    if mode == _NEAREST:
+        return torch.where((position.round()[..., None] - places).abs() < 0.5, 1 + 0 * position[..., None], 0)
+    gaps = position[..., None] - places
+    return torch.where((gaps >= -1) & (gaps < 1), 1 - torch.where(gaps < 0, -gaps, gaps), 0)
+
+
+def _sampled(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
+    if mode == _CUBIC:
+        return decomposition_table[aten.grid_sampler_2d.default](x, grid, mode, padding, corners)  # type: ignore[no-any-return]
+    points, total = grid.flatten(1, -2), x
+    for place, extent in enumerate(reversed(x.shape[2:])):  # the grid lists the last axis first
+        weights = _weights(_position(points[..., place], extent, padding, corners), extent, mode).mT
+        weights = weights.unflatten(0, (len(x), *[1] * (total.ndim - 3)))
+        total = (total * weights).sum(-2) if place else total @ weights
+    return total.reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
 FORMULAS.update(
+    upsample_bicubic2d=decomposition_table[aten.upsample_bicubic2d.default],
     _upsample_bilinear2d_aa=functools.partial(_antialiased, _triangle),
     _upsample_bicubic2d_aa=functools.partial(_antialiased, _cubic),
-    grid_sampler_3d=_sample_volume,
-    grid_sampler_3d_backward=functools.partial(_sampling_backward, _sample_volume),
-    grid_sampler_2d_backward=functools.partial(_sampling_backward, decomposition_table[aten.grid_sampler_2d.default]),
+    _upsample_lanczos2d_aa=functools.partial(_antialiased, _lanczos),
+    grid_sampler_2d=_sampled,
+    grid_sampler_3d=_sampled,
+    grid_sampler_2d_backward=_sampling_backward,
+    grid_sampler_3d_backward=_sampling_backward,
 )
-for _name in ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"):
-    FORMULAS[f"{_name}_backward"] = functools.partial(
-        _resizing_backward, decomposition_table[getattr(aten, _name).default]
-    )
-for _name in ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"):
+for _name in [name for name in FORMULAS if "upsample" in name]:
     FORMULAS[f"{_name}_backward"] = functools.partial(_resizing_backward, FORMULAS[_name])

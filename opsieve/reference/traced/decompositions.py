@@ -4,12 +4,14 @@ They get the op's ATen arguments, with 16-bit floats widened. An op that is not 
 A formula returns NotImplemented for a call that has a rule as it stands.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,7 +59,13 @@ def _rsub(a: Tensor, b: Any, alpha: float = 1) -> Any:
 
 @formula("div")
 def _div(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
-    return getattr(torch, rounding_mode)(a / b) if rounding_mode else NotImplemented
+    return NotImplemented if not rounding_mode else _floored(a, b) if rounding_mode == "floor" else torch.trunc(a / b)
+
+
+def _floored(a: Any, b: Any) -> Tensor:
+    """A negative quotient is below zero even where it is too small for a float."""
+    quotient = a / b
+    return torch.where((quotient == 0) & quotient.signbit() & (a != 0), -1.0, quotient.floor())
 
 
 @formula("pow")
@@ -72,7 +80,7 @@ def _root(x: Tensor, exponent: float) -> Tensor:
 
 
 FORMULAS.update(
-    floor_divide=lambda a, b: torch.floor(a / b),
+    floor_divide=_floored,
     remainder=lambda a, b: a - b * torch.floor(a / b),
     fmod=lambda a, b: a - b * torch.trunc(a / b),
     reciprocal=lambda x: torch.div(torch.ones(()), x),
@@ -248,6 +256,16 @@ def scores(q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None, scale: fl
     if is_causal:
         products = products.masked_fill(torch.ones(products.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
     return products if mask is None else products + mask
+
+
+def _resized(op: Any, x: Tensor, size: list[int], corners: bool, *factors: float | None) -> Any:
+    """torch's kernels copy an axis that keeps its length, whatever its factor. Its decompositions do not."""
+    kept = [None if old == new else factor for old, new, factor in zip(x.shape[2:], size, factors, strict=False)]
+    return decomposition_table[op](x, size, corners, *kept)
+
+
+for _name in ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"):
+    FORMULAS[_name] = functools.partial(_resized, getattr(torch.ops.aten, _name).default)
 
 
 @formula("scatter")

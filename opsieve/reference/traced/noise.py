@@ -20,6 +20,7 @@ RADIUS = 2.5  # times the furthest that any run strayed
 
 _BENDING = (Kind.MULTIPLY, Kind.DIVIDE, Kind.FUNCTION, Kind.SELECT, Kind.RANK)
 _PLACING = (Kind.MOVE, Kind.SCATTER, Kind.SELECT)
+_DISTRIBUTING = (Kind.ADD, Kind.MULTIPLY, Kind.CAST, Kind.VIEW)
 _KEEPING_ORDER = ("cast", "_to_copy", "clone", "alias", "view", "squeeze", "unsqueeze")
 _SIZE = 2**16 + 1
 # Fixed, so that a verdict is the same on every run. No two sizes are alike, so that errors hardly ever cancel.
@@ -42,6 +43,7 @@ class Noise:
         self.has_diverged = False  # whether rounding can change a shape, or lead to an index out of range
         self.reads: list[tuple[int, Any]] = []  # other values that Python may be handed, each with its step
         self.makes_nan, self._has_chain = False, sum(step.kind in PRODUCTS for step in tape.steps) > 1
+        self._additions: dict[Slot, int] = {}  # in the longest chain that led to a value
         self._computed: set[int] = set()  # the memories that hold more than moved inputs
         self._exact = {memory(x): True for x in first.values()}
         for place, step in enumerate(tape.steps):
@@ -107,6 +109,9 @@ class Noise:
             others = [made if is_shared and not is_rounded else tape.run(step, run) for run in self.runs[1:]]
             if step.kind not in (Kind.VIEW, Kind.WRITE):
                 is_exact &= self._stray(place, step, made, others, local, is_exact)
+        if step.kind in _DISTRIBUTING and is_float:
+            before = max([self._additions.get(slot, 0) for slot in step.inputs], default=0)
+            self._additions[step.outputs[0]] = before + (step.kind == Kind.ADD)
         if step.name in _KEEPING_ORDER and step.inputs[0] in self.rankings:
             self.rankings[step.outputs[0]] = self.rankings[step.inputs[0]]
         if local or any(map(self.is_computed, step.inputs)):
@@ -141,6 +146,15 @@ class Noise:
             self.fragile[place] = mask
         if step.kind in UNDEFINING and not self.makes_nan and (is_nan := np.isnan(output.numpy())).any():
             self.makes_nan = bool((is_nan & void(step, *step.operands(self.runs[0]))[0]).any())
+        if step.kind == Kind.ADD and len(step.inputs) == 2:
+            # In another order, either operand goes through the additions that led to the other.
+            terms = (abs(self.runs[0][slot].numpy()) for slot in step.inputs)
+            counts = (self._additions.get(slot, 0) for slot in step.inputs[::-1])
+            local = local._replace(
+                error=sum(
+                    (x * (n * arithmetic.work.sums.unit) for x, n in zip(terms, counts, strict=True) if n), local.error
+                )
+            )
         if step.kind in PRODUCTS and any(map(self.is_computed, step.inputs)):
             return local._replace(is_exact=lambda: False)  # multiplied out, it has terms that the reference lacks
         return local

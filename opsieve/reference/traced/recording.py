@@ -171,14 +171,14 @@ class Recorder(TorchDispatchMode):
         elif not any(x.is_floating_point() for x in (*inputs, *outputs)):
             is_ruled = kind in (Kind.COMPARE, Kind.RANK, Kind.GATHER, Kind.SCATTER)
             self._add(kind if kind and is_ruled else Kind.DISCRETE, name, op, args, kwargs, outputs)
-        elif not self._by_formula(name, args, kwargs, outputs):
+        elif not self._by_formula(name, args, kwargs, result):
             if kind:
                 self._by_rule(kind, op, args, kwargs, outputs)
-            elif not self._by_decomposition(op, args, kwargs, outputs):
+            elif not self._by_decomposition(op, args, kwargs, result):
                 raise UsageError(f"opsieve has no rule for {op._overloadpacket}")
         return result
 
-    def _by_decomposition(self, op: Any, args: Any, kwargs: Any, outputs: list[Tensor]) -> bool:
+    def _by_decomposition(self, op: Any, args: Any, kwargs: Any, result: Any) -> bool:
         if op not in decomposition_table or op in self._decomposing:  # some lead back to the op itself
             return False
         self._decomposing.append(op)
@@ -186,10 +186,10 @@ class Recorder(TorchDispatchMode):
             made = decomposition_table[op](*args, **kwargs)
         self._decomposing.pop()
         if made is not NotImplemented:
-            self._bind(made, outputs)
+            self._bind(made, result)
         return made is not NotImplemented
 
-    def _by_formula(self, name: str, args: Any, kwargs: Any, outputs: list[Tensor]) -> bool:
+    def _by_formula(self, name: str, args: Any, kwargs: Any, result: Any) -> bool:
         if name not in self.formulas:
             return False
         # Most calls of these need no formula, and widening their operands first would add steps for nothing.
@@ -198,13 +198,14 @@ class Recorder(TorchDispatchMode):
         with self:
             made = self.formulas[name](*map(_widened, args), **{key: _widened(x) for key, x in kwargs.items()})
         if made is not NotImplemented:
-            self._bind(made, outputs)
+            self._bind(made, result)
         return made is not NotImplemented
 
-    def _bind(self, made: Any, outputs: Sequence[Tensor]) -> None:
+    def _bind(self, made: Any, result: Any) -> None:
         """The run goes on with the op's own results, and the tape with those of its formula."""
-        for source, output in zip(tensors(made), outputs, strict=False):  # both leave out what is not asked for
-            if source.shape == output.shape:
+        sources, outputs = ([x] if isinstance(x, Tensor) else x for x in (made, result))
+        for source, output in zip(sources, outputs, strict=False):
+            if source is not None and output is not None and source.shape == output.shape:
                 self._add(Kind.CAST, "cast", copied, [source, _wide(output.dtype)], {}, [output])
 
     def _by_rule(self, kind: Kind, op: Any, args: Any, kwargs: Any, outputs: list[Tensor]) -> None:

@@ -24,6 +24,8 @@ def replay(tape: Tape, change: Change = lambda place, step, values, output: outp
     """The results, with `change` applied to the first output of each step."""
     values = tape.start()
     for place, step in enumerate(tape.steps):
+        if step.kind == Kind.WRITE:  # a view takes itself for a leaf until it is asked, though its base was written
+            values[step.inputs[0]].grad_fn  # noqa: B018
         if step.kind != Kind.READ:
             first, *rest = tape.run(step, values)
             values.update(zip(step.outputs, [change(place, step, values, first), *rest], strict=False))

@@ -68,7 +68,21 @@ def marked(tape: Tape, reaches: Reaches, others: Mapping[int, Array]) -> Tape:
     """With NaN wherever another order of steps may overflow, and in the `others` that `fragile` gave."""
     past = {place: reach.sizes > reach.risky for place, reach in reaches.items()}
     past |= {place: mask | past.get(place, False) for place, mask in others.items()}
-    return _changed(tape, {place: partial(_lost, mask) for place, mask in past.items()})
+    steps = [replace(x, function=partial(_multiplying, x)) if is_masking_a_gradient(x) else x for x in tape.steps]
+    return _changed(replace(tape, steps=steps), {place: partial(_lost, mask) for place, mask in past.items()})
+
+
+def is_masking_a_gradient(step: Step) -> bool:
+    return step.is_backward and step.name in ("where", "masked_fill")
+
+
+def _multiplying(step: Step, *args: Any) -> Tensor:
+    """A backward kernel may multiply by a mask, where torch picks by it."""
+    output: Tensor = step.function(*args)
+    for x in args:
+        if isinstance(x, Tensor) and x.is_floating_point():
+            output.masked_fill_((output == 0) & ~x.isfinite(), np.nan)
+    return output
 
 
 def fragile(step: Step, values: Values, output: Tensor, has_chain: bool) -> Any:
