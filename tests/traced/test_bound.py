@@ -100,6 +100,22 @@ def test_kernel_may_overflow_in_one_step_of_the_reference_and_not_in_another():
     assert [passes(expected(step, *args), [answer]) for answer in (1.7014117e15, 5, -1e15)] == [True, True, False]
 
 
+def test_kernel_may_add_a_chain_of_terms_in_another_order():
+    x = torch.cat([torch.full((40,), 2.0**-24 * 0.9), tensor([1.0])])
+    bound = expected(sum, x)
+    assert sum(x.flip(0)) != sum(x) and passes(bound, sum(x.flip(0))) and not passes(bound, 1.00001)
+
+
+def test_bound_goes_through_a_tensor_that_is_written_in_part_and_then_whole():
+    def reference(x):
+        out = torch.zeros_like(x)
+        out[:1] = x[:1] / 3
+        return out.copy_(x / 7)
+
+    bound, right = expected(reference, randn(4)), reference(randn(4).double())
+    assert passes(bound, right) and not passes(bound, right * 1.001)
+
+
 def test_integers_are_exact_and_wrap():
     bound = expected(lambda x: (x >> 4) * 17 + x, tensor([255, 3], dtype=torch.uint8))
     assert passes(bound, [254, 3]) and not passes(bound, [255, 3])

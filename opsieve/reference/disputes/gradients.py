@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, in_16_bits, listed
+from opsieve.case.dtypes import FLOAT64, INT32, cast, finfo
+from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, has_nan, in_16_bits, listed
 from opsieve.reference.op import BACKWARD, REQUIRES_GRAD, Op
 from opsieve.reference.sampler import Args
-from opsieve.reference.shapes import is_channels_last
+from opsieve.reference.shapes import axis, is_channels_last
 
 
 def _backward(name: str, ops: Sequence[str], reason: str, applies: Callable[[Op, Args], Any], **more: Any) -> Dispute:
@@ -21,7 +22,7 @@ def _ranks(*names: str) -> list[str]:
 
 def _has_empty_window(op: Op, args: Args) -> bool:
     plain = {name: value for name, value in args.items() if name not in BACKWARD}
-    zeros = np.zeros([1] * (args["input"].ndim - int(op.name[-2])) + list(args["input"].shape[-int(op.name[-2]) :]))
+    zeros = np.zeros((1, *args["input"].shape[-int(op.name[-2]) :]))
     result = op.reference(**plain | {"input": zeros, "return_indices": False})
     return bool((getattr(result, "value", result) != 0).any())
 
@@ -30,9 +31,27 @@ def _has_strided_statistics(op: Op, args: Args) -> bool:
     return not args["training"] and not all(args[name].flags.c_contiguous for name in ("running_mean", "running_var"))
 
 
+def _has_extreme_product(op: Op, args: Args) -> bool:
+    """Whether the factors above one, or those below, come near the end of the range together."""
+    logs, info = np.log2(abs(cast(args["input"], FLOAT64))), finfo(args["dtype"] or args["input"].dtype)
+    sides = (np.where(side & (logs != -np.inf), logs, 0) for side in (logs > 0, logs < 0))
+    most = max(abs(side.sum(args["dim"] if logs.ndim else None)).max(initial=0) for side in sides)
+    return bool(has_nan(logs) or most > info.maxexp / 2)
+
+
+def _has_expanded_index(op: Op, args: Args) -> bool:
+    index = args["index"]
+    if not index.size or index.ndim < 2 or axis(args["dim"], index.ndim):
+        return False
+    is_expanded = index.strides[0] == index.itemsize and 0 in index.strides[1:]
+    return bool(is_expanded and (index.dtype == INT32 or index[0].size >= 16))
+
+
 def _skips_a_channels_last_input(op: Op, args: Args) -> bool:
     return "input" not in args[REQUIRES_GRAD] and args["input"].ndim in (4, 5) and is_channels_last(args["input"])
 
+
+_SUMMING = "as_strided embedding embedding_bag index index_select interpolate layer_norm pad"
 
 listed(
     _backward(
@@ -42,29 +61,49 @@ listed(
         lambda op, args: args["p"] == np.inf,
     ),
     _backward(
-        "16-bit gradient sums",
-        [*_ranks("avg_pool", "adaptive_avg_pool", "max_pool", "conv"), *("as_strided", "embedding", "pad")],
-        "Where several terms make up one element of a gradient, torch adds them in float16 or bfloat16.",
-        in_16_bits,
+        "a tie with an element that is left out",
+        ["scatter_reduce"],
+        "With include_self=False, torch counts an input element that equals the maximum or the minimum among those "
+        "that share the gradient, and that share is lost.",
+        lambda op, args: args["reduce"] in ("amax", "amin") and not args["include_self"],
     ),
     _backward(
-        "16-bit exponent of a derivative",
-        ["pow"],
-        "For the gradient by the base, torch rounds a Python exponent less one to float16 or bfloat16.",
-        lambda op, args: in_16_bits(op, args) and not isinstance(args["exponent"], np.ndarray),
+        "gradient of a product by division",
+        ["prod", "cumprod"],
+        "torch divides the product by each factor, which fails once the product overflows or underflows, or a factor "
+        "is not finite.",
+        _has_extreme_product,
     ),
     _backward(
-        "gradient of a window in the padding",
-        _ranks("max_pool"),
-        "Where dilation leaves a window with nothing but padding, torch's backward pass writes outside the gradient.",
-        _has_empty_window,
-        dies_of=BAD_ACCESS,
+        "gradient of an empty group",
+        ["group_norm"],
+        "For an input with no elements, torch gives the weight a gradient of NaN instead of zero.",
+        lambda op, args: not args["input"].size,
     ),
     _backward(
         "gradient of an unbatched volume",
         ["max_pool3d"],
         "torch's backward pass raises where the strides of an unbatched volume could be those of channels-last images.",
-        lambda op, args: args["input"].ndim == 4 and not args["input"].flags.c_contiguous,
+        lambda op, args: args["input"].ndim == 4 and (1 in args["input"].shape or not args["input"].flags.c_contiguous),
+    ),
+    _backward(
+        "16-bit gradient sums",
+        [*_ranks("avg_pool", "adaptive_avg_pool", "max_pool", "conv"), *_SUMMING.split()],
+        "Where several terms make up one element of a gradient, torch adds them in float16 or bfloat16.",
+        in_16_bits,
+    ),
+    _backward(
+        "16-bit steps of a derivative",
+        ["cumprod", "fmod", "sigmoid"],
+        "torch's backward kernel rounds its steps to float16 or bfloat16. For fmod that moves the quotient past an "
+        "integer.",
+        in_16_bits,
+    ),
+    _backward(
+        "16-bit numbers in the derivative of a power",
+        ["pow"],
+        "torch rounds a Python base, or a Python exponent less one, to float16 or bfloat16.",
+        lambda op, args: in_16_bits(op, args) and not all(isinstance(args[k], np.ndarray) for k in op.required),
     ),
     _backward(
         "strided statistics in a backward pass",
@@ -74,9 +113,31 @@ listed(
         strays=True,
     ),
     _backward(
+        "an expanded index in a backward pass",
+        ["gather", "scatter", "scatter_add", "scatter_reduce"],
+        "The backward pass of a gather scatters, and that of a scatter gathers, so each has the other's fault with an "
+        "index that is expanded along its rows.",
+        _has_expanded_index,
+        strays=True,
+    ),
+    _backward(
+        "gradient of a window in the padding",
+        _ranks("max_pool"),
+        "Where dilation leaves a window with nothing but padding, torch's backward pass writes outside the gradient.",
+        _has_empty_window,
+        dies_of=BAD_ACCESS,
+    ),
+    _backward(
+        "distances of no points",
+        ["pdist"],
+        "For an input without rows, torch's backward pass dies of a bad access.",
+        lambda op, args: not len(args["input"]),
+        dies_of=BAD_ACCESS,
+    ),
+    _backward(
         "channels-last group norm without the input's gradient",
         ["group_norm"],
-        "For a channels-last input that requires no gradient, torch's backward pass writes through a null pointer.",
+        "For a channels-last input that requires no gradient, torch's backward pass dies of a bad access.",
         _skips_a_channels_last_input,
         dies_of=BAD_ACCESS,
     ),
