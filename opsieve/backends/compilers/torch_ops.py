@@ -8,8 +8,10 @@ import torch.nn.functional as F  # noqa: F401
 from opsieve.backends.compilers.program import Dialect
 from opsieve.reference.op import Op
 from opsieve.reference.ops import every_op
+from opsieve.reference.ops.convolution_backward import torch_convolution_backward  # noqa: F401
 from opsieve.reference.ops.copies import torch_copy  # noqa: F401
 from opsieve.reference.ops.indexing import torch_index  # noqa: F401
+from opsieve.reference.ops.norms_backward import torch_group_norm_backward, torch_layer_norm_backward  # noqa: F401
 from opsieve.reference.ops.searching import torch_multinomial  # noqa: F401
 from opsieve.reference.ops.views import torch_slice  # noqa: F401
 

@@ -233,6 +233,11 @@ def choose(condition: Array, a: Real, b: Real) -> Real:
     return a.within(*(np.where(condition, x, y) for x, y in pairs))
 
 
+def after_roundings(count: float, x: Real) -> Real:
+    """Allows the worst of so many roundings, for a product whose factors may be taken in any order."""
+    return x.widened(lambda v: count * x.work.unit * abs(v)).rounded()
+
+
 def joined(join: Callable[[list[Array]], Array], *pieces: Real) -> Real:
     """Applies a function that puts arrays together, such as np.stack."""
     parts = ((x.value, x.low, x.high, np.broadcast_to(x.nan, np.shape(x.value))) for x in pieces)

@@ -7,29 +7,20 @@ from typing import Literal
 import numpy as np
 
 from opsieve.case import Array, DType, Scalar
-from opsieve.case.dtypes import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INT8,
-    NUMBERS,
-    UINT8,
-    floating,
-    is_float,
-    limits,
-    promote,
-)
+from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, INT8, NUMBERS, UINT8, floating, is_float, limits, promote
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
-from opsieve.reference.bounds.precision import precision
-from opsieve.reference.bounds.real import Real, choose, converted, factor, real
+from opsieve.reference.bounds.real import Real, after_roundings, choose, converted, factor, real
 from opsieve.reference.op import Is, op
 from opsieve.reference.ops.elementwise import unary
 from opsieve.reference.ops.functions import FUNCTIONS, special
 from opsieve.reference.sampler import Args, Sampler
 
-_PI = 4 * np.arctan(np.longdouble(1))
+PI = 4 * np.arctan(np.longdouble(1))
+CUBIC = 0.044715  # the coefficient in gelu's approximation
+# This near to 1, even a float64 library's erf and tanh give exactly that. Their ULPs there, times a huge x, would
+# allow any result.
+SATURATED = 2.0**-106
 
 
 def _floats(input: Array) -> Real:
@@ -120,7 +111,7 @@ def hardtanh(input: Array, min_val: Scalar = -1.0, max_val: Scalar = 1.0) -> Arr
     return _floats(input).corners(np.maximum, converted(low, dtype)).corners(np.minimum, converted(high, dtype))
 
 
-def _logistic(x: Real) -> Real:
+def logistic(x: Real) -> Real:
     """As 1 / (1 + exp(-x)). For negative x also as e / (1 + e) with e = exp(x), which cannot overflow."""
     plain, e = 1 / (1 + (-x).exp()), x.exp()
     return choose(x.high < 0, plain.hull(e.times_reciprocal(1 + e)), plain)
@@ -128,14 +119,14 @@ def _logistic(x: Real) -> Real:
 
 @op(unary, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE, destinations=FLOATS)
 def sigmoid(input: Array) -> Real:
-    return _logistic(real(input, floating(input.dtype)))
+    return logistic(real(input, floating(input.dtype)))
 
 
 @op(unary, Is.POINTWISE, dtypes=FLOATS, aten=[], home="F")
 def silu(input: Array) -> Real:
     """As one quotient, or as a product with a sigmoid that may come from a kernel of its own."""
     x = _floats(input)
-    return (x / (1 + (-x).exp())).hull(x * _logistic(x).or_stored())
+    return (x / (1 + (-x).exp())).hull(x * logistic(x).or_stored())
 
 
 @op(_sampling("beta", "threshold"), Is.POINTWISE, dtypes=FLOATS, aten=[], home="F")
@@ -155,22 +146,25 @@ def sample_gelu(g: Sampler) -> Args:
 
 @op(sample_gelu, Is.POINTWISE, dtypes=FLOATS, home="F")
 def gelu(input: Array, approximate: Literal["none", "tanh"] = "none") -> Real:
-    """x (1 + erf(z)) / 2, or the same with tanh. The sum cancels for negative x, so some kernels avoid it."""
-    require(approximate in ("none", "tanh"), "approximate must be 'none' or 'tanh'")
+    """x (1 + erf(z)) / 2, or the same with tanh."""
     x = _floats(input)
-    wide = x.work.wide.type
+    return x * gelu_gate(x, approximate)
+
+
+def gelu_gate(x: Real, approximate: str) -> Real:
+    """The factor of x. Its sum cancels for negative x, so some kernels avoid it."""
+    require(approximate in ("none", "tanh"), "approximate must be 'none' or 'tanh'")
     if approximate == "tanh":
-        # Two constants, four products and a sum of terms of one sign, in any order.
-        z = _after_roundings(7, x.map(lambda v: wide(np.sqrt(2 / _PI)) * (v + 0.044715 * v * v * v)))
-        gate, odd = _logistic(z.map(lambda v: 2 * v)), FUNCTIONS["tanh"](z)
+        z = gelu_cubic(x)
+        gate, odd = logistic(z.map(lambda v: 2 * v)), FUNCTIONS["tanh"](z)
     else:
         # A constant, and a product or a division.
-        z = _after_roundings(2 + 2 * accuracy.ulps("divide", x.work), x.map(lambda v: v / np.sqrt(wide(2))))
+        root = np.sqrt(x.work.wide.type(2))
+        z = after_roundings(2 + 2 * accuracy.ulps("divide", x.work), x.map(lambda v: v / root))
         gate, odd = special("erfc", -z).map(lambda v: v / 2), special("erf", z)
-    # Far out, even a float64 library gives exactly -1. Its ULPs there, times a huge x, would allow any result.
-    saturated = gate.value < precision(FLOAT64).unit ** 2
-    return x * gate.hull(choose(saturated, x.constant(0), (1 + odd).map(lambda v: v / 2)))
+    return gate.hull(choose(gate.value < SATURATED, x.constant(0), (1 + odd).map(lambda v: v / 2)))
 
 
-def _after_roundings(count: float, x: Real) -> Real:
-    return x.widened(lambda v: count * x.work.unit * abs(v)).rounded()
+def gelu_cubic(x: Real) -> Real:
+    """The argument of tanh: two constants, four products and a sum of terms of one sign, in any order."""
+    return after_roundings(7, x.map(lambda v: x.work.wide.type(np.sqrt(2 / PI)) * (v + CUBIC * v * v * v)))

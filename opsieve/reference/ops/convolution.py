@@ -30,7 +30,7 @@ from opsieve.reference.sampler import Args, Sampler
 WIDE = (*FLOATS, INT64)  # the dtypes that torch dilates and transposes
 
 
-def _convolve(input: Array, weight: Array, bias: Array | None, windows: Windows) -> Array | Real:
+def convolve(input: Array, weight: Array, bias: Array | None, windows: Windows) -> Array | Real:
     """`weight` has the axes (groups, outputs of a group, inputs of a group, taps)."""
     groups, outputs, inputs, taps = weight.shape
     batch, channels, extents = split_shape(input, len(windows.shape))
@@ -55,7 +55,7 @@ def _convolve(input: Array, weight: Array, bias: Array | None, windows: Windows)
     return result
 
 
-def _kernel(weight: Array, groups: int, rank: int) -> Shape:
+def kernel_of(weight: Array, groups: int, rank: int) -> Shape:
     require(weight.ndim == rank + 2, f"the weight must have {rank + 2} axes")
     require(weight.shape[0] and all(weight.shape[2:]), "the kernel, or the weight's first axis, is empty")
     require(type(groups) is int and groups > 0 and weight.shape[0] % groups == 0, "groups must divide the channels")
@@ -72,7 +72,7 @@ def _conv(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Array | Real:
-    extents, kernel = split_shape(input, rank)[2], _kernel(weight, groups, rank)
+    extents, kernel = split_shape(input, rank)[2], kernel_of(weight, groups, rank)
     stride, dilation = per_axis(stride, rank, "stride", 1), per_axis(dilation, rank, "dilation", 1)
     require(input.dtype in WIDE or max(dilation) == 1, f"{input.dtype} cannot be dilated")
     if padding == "same":  # an odd amount puts the extra element at the end
@@ -83,7 +83,7 @@ def _conv(
         amounts = per_axis(0 if padding == "valid" else padding, rank, "padding")
         positions = list(map(slide, extents, kernel, stride, amounts, dilation))
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], math.prod(kernel))
-    return _convolve(input, grouped, bias, Windows(extents, positions))
+    return convolve(input, grouped, bias, Windows(extents, positions))
 
 
 def _conv_transpose(
@@ -97,13 +97,13 @@ def _conv_transpose(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> Array | Real:
-    (batch, _, extents), kernel = split_shape(input, rank), _kernel(weight, groups, rank)
+    (batch, _, extents), kernel = split_shape(input, rank), kernel_of(weight, groups, rank)
     require(input.dtype in WIDE, f"{input.dtype} has no transposed convolution")
     require(weight.shape[1], "there is no output channel")
     windows = transposed_windows(extents, kernel, stride, padding, output_padding, dilation)
     require(all(windows.shape) or not all(batch), "the padding leaves no output")
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], math.prod(kernel)).swapaxes(1, 2)
-    return _convolve(input, grouped, bias, windows)
+    return convolve(input, grouped, bias, windows)
 
 
 def transposed_windows(
@@ -159,7 +159,7 @@ def _draw_tensors(
     return args | g.options(bias=lambda: g.tensor((groups * outputs,), dtype)) | options
 
 
-def _sample_conv(rank: int, g: Sampler) -> Args:
+def sample_conv(rank: int, g: Sampler) -> Args:
     batch, channels, extents = image = draw_image(g, rank)
     dtype, planes = g.dtype(), (math.prod(batch) or 1) * channels
 
@@ -189,7 +189,7 @@ def _sample_conv(rank: int, g: Sampler) -> Args:
     return _draw_tensors(g, image, kernel, area(padding), dtype, transposed=False) | options
 
 
-def _sample_conv_transpose(rank: int, g: Sampler) -> Args:
+def sample_conv_transpose(rank: int, g: Sampler) -> Args:
     batch, channels, extents = image = draw_image(g, rank)
     planes, ones, zeros = (math.prod(batch) or 1) * channels, (1,) * rank, (0,) * rank
     # A kernel adds taps, and windows too.
@@ -219,7 +219,7 @@ def _sample_conv_transpose(rank: int, g: Sampler) -> Args:
 
 
 for _rank in (1, 2, 3):
-    op(partial(_sample_conv, _rank), name=f"conv{_rank}d", dtypes=NUMBERS, aten=["convolution"])(partial(_conv, _rank))
-    op(partial(_sample_conv_transpose, _rank), name=f"conv_transpose{_rank}d", dtypes=WIDE, aten=["convolution"])(
+    op(partial(sample_conv, _rank), name=f"conv{_rank}d", dtypes=NUMBERS, aten=["convolution"])(partial(_conv, _rank))
+    op(partial(sample_conv_transpose, _rank), name=f"conv_transpose{_rank}d", dtypes=WIDE, aten=["convolution"])(
         partial(_conv_transpose, _rank)
     )

@@ -64,7 +64,7 @@ def _rows(g: Sampler) -> tuple[Tensor, Shape]:
     return _input(g, shape, g.dtype()), shape[start:]
 
 
-def _trailing_axes(input: Array, normalized_shape: Sequence[int]) -> Shape:
+def trailing_axes(input: Array, normalized_shape: Sequence[int]) -> Shape:
     count = len(normalized_shape)
     require(count and input.shape[-count:] == tuple(normalized_shape), "normalized_shape must end the input's shape")
     return tuple(range(input.ndim - count, input.ndim))
@@ -111,14 +111,14 @@ def normalized(x: Real, mean: Real, inverse: Real, weight: Real | None, bias: Re
     Kernels also fold all but x into x * scale + shift, which cancels where the mean is large, and
     composite ones store the normalized value before they apply the parameters.
     """
-    staged = _folded(x, mean, inverse, None)
+    staged = folded(x, mean, inverse, None)
     if not weight and not bias:
         return staged
     staged = staged.or_stored() * weight if weight else staged.or_stored()
-    return (staged + bias if bias else staged).hull(_folded(x, mean, inverse * weight if weight else inverse, bias))
+    return (staged + bias if bias else staged).hull(folded(x, mean, inverse * weight if weight else inverse, bias))
 
 
-def _folded(x: Real, mean: Real, scale: Real, bias: Real | None) -> Real:
+def folded(x: Real, mean: Real, scale: Real, bias: Real | None) -> Real:
     """(x - mean) * scale + bias, as written or as x * scale + (bias - mean * scale).
 
     Both products have the same scale, so its error cancels as they do, and only their roundings add:
@@ -147,7 +147,7 @@ def rms_norm(
     input: Array, normalized_shape: Sequence[int], weight: Array | None = None, eps: float | None = None
 ) -> Real:
     """The default eps is that of float32, or of float64 for a float64 input."""
-    over = _trailing_axes(input, normalized_shape)
+    over = trailing_axes(input, normalized_shape)
     (gain,) = parameters(input, normalized_shape, tuple(normalized_shape), weight)
     if eps is None:
         eps = float(finfo(FLOAT64 if input.dtype == FLOAT64 else FLOAT32).eps)
@@ -177,7 +177,7 @@ def layer_norm(
     bias: Array | None = None,
     eps: float = 1e-5,
 ) -> Real | Between:
-    over = _trailing_axes(input, normalized_shape)
+    over = trailing_axes(input, normalized_shape)
     gain, offset = parameters(input, normalized_shape, tuple(normalized_shape), weight, bias)
     return _standardized(real(input, input.dtype), over, eps, gain, offset, input.shape)
 

@@ -23,7 +23,7 @@ from opsieve.reference.shapes import bounded
 AVERAGED = {1: (*FLOATS, INT64), 2: (*FLOATS, INT64), 3: (FLOAT32, FLOAT64, INT64)}
 
 
-def _positions(
+def pool_positions(
     rank: int, input: Array, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> list[Array]:
     _, channels, extents = split_shape(input, rank)
@@ -35,7 +35,7 @@ def _positions(
     return list(map(partial(slide, ceil_mode=ceil_mode), extents, kernel, stride, padding, dilation))
 
 
-def _draw_pool(rank: int, g: Sampler, *, dilates: bool = False, overhang: int = 2) -> tuple[Shape, Args]:
+def draw_pool(rank: int, g: Sampler, *, dilates: bool = False, overhang: int = 2) -> tuple[Shape, Args]:
     """The input's shape and the windows. With padding, the kernel may be longer than an axis by `overhang`."""
     batch, channels, extents = draw_image(g, rank)
     planes, ones = (math.prod(batch) or 1) * channels, (1,) * rank
@@ -66,8 +66,8 @@ def _draw_pool(rank: int, g: Sampler, *, dilates: bool = False, overhang: int = 
     return (*batch, channels, *extents), args
 
 
-def _sample_avg_pool(rank: int, g: Sampler) -> Args:
-    shape, args = _draw_pool(rank, g, overhang=0 if rank == 3 else 2)
+def sample_avg_pool(rank: int, g: Sampler) -> Args:
+    shape, args = draw_pool(rank, g, overhang=0 if rank == 3 else 2)
     args |= g.options(count_include_pad=g.flag)
     if rank > 1 and g.flag():  # it hides how the other keywords count
         args |= g.options(divisor_override=lambda: g.choice((2, 1, 3, 7, -2, None)))
@@ -85,17 +85,10 @@ def _avg_pool(
     divisor_override: int | None = None,
 ) -> Array | Real:
     require(input.dtype in AVERAGED[rank], f"avg_pool{rank}d does not take {input.dtype}")
-    require(
-        divisor_override is None or (type(divisor_override) is int and divisor_override),
-        "the divisor must be a non-zero int",
-    )
-    extents, positions = input.shape[-rank:], _positions(rank, input, kernel_size, stride, padding, 1, ceil_mode)
+    extents, positions = input.shape[-rank:], pool_positions(rank, input, kernel_size, stride, padding, 1, ceil_mode)
     fits = all(along.shape[1] <= n for along, n in zip(positions, extents, strict=True))
     require(fits or rank < 3, "the kernel is larger than the input")
-    # What ceil_mode lets a window reach past the padding never counts.
-    counted = zip(positions, extents, per_axis(padding if count_include_pad else 0, rank), strict=True)
-    counts = _outer([((-p <= along) & (along < n + p)).sum(1) for along, n, p in counted])
-    divisor = counts if divisor_override is None else np.full_like(counts, divisor_override)
+    divisor = divisors(extents, positions, padding if count_include_pad else 0, divisor_override)
     windows = Windows(extents, positions)
     if input.dtype == INT64:
         total = windows.add_up(input)
@@ -106,7 +99,16 @@ def _avg_pool(
     return summed(windows.add_up, x).times_reciprocal(divisor).hull(scaled)
 
 
-@op(partial(_sample_avg_pool, 1), Is.ADDING, dtypes=AVERAGED[1])
+def divisors(extents: Shape, positions: Sequence[Array], padding: Sizes, override: int | None) -> Array:
+    """For each window's sum, given the padding that counts."""
+    require(override is None or (type(override) is int and override), "the divisor must be a non-zero int")
+    # What ceil_mode lets a window reach past the padding never counts.
+    counted = zip(positions, extents, per_axis(padding, len(extents)), strict=True)
+    counts = window_sizes([((-p <= along) & (along < n + p)).sum(1) for along, n, p in counted])
+    return counts if override is None else np.full_like(counts, override)
+
+
+@op(partial(sample_avg_pool, 1), Is.ADDING, dtypes=AVERAGED[1])
 def avg_pool1d(
     input: Array,
     kernel_size: Sizes,
@@ -118,12 +120,12 @@ def avg_pool1d(
     return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
-def _outer(counts: Sequence[Array]) -> Array:
+def window_sizes(counts: Sequence[Array]) -> Array:
     """The size of each window, given its sides. An axis along which they are all alike is left to broadcast."""
     return functools.reduce(np.multiply.outer, (sides[:1] if (sides == sides[:1]).all() else sides for sides in counts))
 
 
-def _sample_adaptive(rank: int, g: Sampler) -> Args:
+def sample_adaptive(rank: int, g: Sampler) -> Args:
     batch, channels, extents = draw_image(g, rank)
     shape = (*batch, channels, *extents)
 
@@ -151,6 +153,12 @@ def _adaptive_avg_pool(rank: int, input: Array, output_size: int | Sequence[int 
     bounded((*batch, channels, *sizes))
     filled = all(extents) and (channels or not batch or rank < 3)
     require(filled or set(sizes) == {1}, "an axis is empty")  # the mean of nothing is NaN
+    windows, lengths = adaptive_windows(extents, sizes)
+    return per_element(summed(windows.add_up, real(input, input.dtype)), lengths)
+
+
+def adaptive_windows(extents: Shape, sizes: Shape) -> tuple[Windows, list[Array]]:
+    """With their lengths along each axis."""
     positions, lengths = [], []
     for extent, size in zip(extents, sizes, strict=True):
         steps = np.arange(size)[:, None]
@@ -158,8 +166,12 @@ def _adaptive_avg_pool(rank: int, input: Array, output_size: int | Sequence[int 
         along = start + np.arange((end - start).max(initial=0))
         positions.append(np.where(along < end, along, -1))
         lengths.append((end - start).ravel())
-    total = summed(Windows(extents, positions).add_up, real(input, input.dtype))
-    mean, sides = total.times_reciprocal(_outer(lengths)), [side for side in np.ix_(*lengths) if (side > 1).any()]
+    return Windows(extents, positions), lengths
+
+
+def per_element(total: Real, lengths: Sequence[Array]) -> Real:
+    """A number for each adaptive window, divided by that window's size."""
+    mean, sides = total.times_reciprocal(window_sizes(lengths)), [side for side in np.ix_(*lengths) if (side > 1).any()]
     # torch divides by one side of the window after another.
     return mean.hull(functools.reduce(Real.times_reciprocal, sides, total)) if len(sides) > 1 else mean
 
@@ -183,7 +195,7 @@ class AnyMaximum(Expected):
 
 
 def _sample_max_pool(rank: int, g: Sampler) -> Args:
-    shape, args = _draw_pool(rank, g, dilates=True)
+    shape, args = draw_pool(rank, g, dilates=True)
     return {"input": g.tensor(shape, g.dtype()), **args, **g.options(return_indices=g.flag)}
 
 
@@ -199,7 +211,9 @@ def _max_pool(
 ) -> Exact | tuple[Exact, AnyMaximum]:
     dtype = input.dtype
     require(dtype in (NUMBERS if rank > 1 or return_indices else FLOATS), f"max_pool{rank}d does not take {dtype}")
-    windows = Windows(input.shape[-rank:], _positions(rank, input, kernel_size, stride, padding, dilation, ceil_mode))
+    windows = Windows(
+        input.shape[-rank:], pool_positions(rank, input, kernel_size, stride, padding, dilation, ceil_mode)
+    )
     taps = windows.read(comparable(input), -np.inf if is_float(dtype) else limits(dtype)[0])
     greatest = taps.max(-2)
     values = Exact(cast(windows.arranged(greatest), dtype), signed_zero=False)  # 0 and -0 tie
@@ -217,10 +231,10 @@ def _declare(name: str, rank: int, sample: Any, reference: Any, properties: Is, 
 
 
 for _rank in (2, 3):
-    _declare("avg_pool", _rank, _sample_avg_pool, _avg_pool, Is.ADDING, dtypes=AVERAGED[_rank])
+    _declare("avg_pool", _rank, sample_avg_pool, _avg_pool, Is.ADDING, dtypes=AVERAGED[_rank])
 
 for _rank in (1, 2, 3):
     _aten = ["adaptive_avg_pool1d" if _rank == 1 else f"_adaptive_avg_pool{_rank}d"]
-    _declare("adaptive_avg_pool", _rank, _sample_adaptive, _adaptive_avg_pool, Is.ADDING, dtypes=FLOATS, aten=_aten)
+    _declare("adaptive_avg_pool", _rank, sample_adaptive, _adaptive_avg_pool, Is.ADDING, dtypes=FLOATS, aten=_aten)
     _aten, _dtypes = ([], FLOATS) if _rank == 1 else ([f"max_pool{_rank}d_with_indices"], NUMBERS)
     _declare("max_pool", _rank, _sample_max_pool, _max_pool, Is.PICKING, dtypes=_dtypes, aten=_aten)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opsieve.case import Shape, dtypes
+from opsieve.case import Shape, Tensor, dtypes
 from opsieve.case.dtypes import FLOATS, Array, DType, floating, is_float
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
@@ -20,11 +20,16 @@ def sample_softmax(g: Sampler) -> Args:
     options = g.options(dtype=lambda: g.dtype(FLOATS))
     input = g.tensor(g.shape(), g.dtype(dtypes.ALL if options else FLOATS))
     dim = g.dim(input.ndim)
-    if is_float(input.dtype) and 1 < input.size <= MOST_MASKED and g.rarely():  # padding hides a run at either end
-        values, count = input.array.copy(), input.shape[dim] * g.integer(1, 3) // 4
-        np.moveaxis(values, dim, 0)[:: g.choice((1, -1))][:count] = -np.inf
-        input = g.holding(values)
-    return {"input": input, "dim": dim, **options}
+    return {"input": with_masked_run(g, input, dim), "dim": dim, **options}
+
+
+def with_masked_run(g: Sampler, scores: Tensor, dim: int) -> Tensor:
+    """Now and then, padding hides a run at either end of each row."""
+    if not (is_float(scores.dtype) and 1 < scores.size <= MOST_MASKED and g.rarely()):
+        return scores
+    values, count = scores.array.copy(), scores.shape[dim] * g.integer(1, 3) // 4
+    np.moveaxis(values, dim, 0)[:: g.choice((1, -1))][:count] = -np.inf
+    return g.holding(values)
 
 
 @op(sample_softmax, Is.ALONG_DIM, dtypes=FLOATS, aten=["_softmax"], home="F")

@@ -48,6 +48,15 @@ class Windows:
         """The sum of each window."""
         return self.arranged(self.read(x).sum(-2))
 
+    def spread(self, x: Array) -> Array:
+        """The transpose of `add_up`: each element gets the sum of `x` over the windows that read it."""
+        planes, area = x.shape[: x.ndim - len(self.shape)], math.prod(self.extents)
+        bounded(planes + self.places.shape)
+        count, readers = math.prod(planes), np.nonzero(self.inside)[1]
+        targets, sums = np.arange(count)[:, None] * area + self.places[self.inside], np.zeros(count * area, x.dtype)
+        np.add.at(sums, targets.ravel(), x.reshape(count, math.prod(self.shape))[:, readers].ravel())
+        return sums.reshape(planes + self.extents)
+
     def arranged(self, x: Array) -> Array:
         """`x` with its last axis, that of the windows, split into the spatial axes."""
         return x.reshape(x.shape[:-1] + self.shape)
