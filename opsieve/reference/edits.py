@@ -64,5 +64,5 @@ def recast(case: Case, dtype: DType) -> Case:
 def with_dtype_keyword(case: Case, dtype: DType) -> Case:
     for place, call in enumerate(case.calls):
         if "dtype" not in ops.named(call.op).auxiliary:
-            case = with_args(case, place, {"dtype": dtype})
+            case = with_args(case, place, {"dtype": dtype, "input_dtype": dtype})
     return case
