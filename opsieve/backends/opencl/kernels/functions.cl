@@ -47,6 +47,13 @@ static inline T of_one(int function, T x, T a, T b) {
         // 1 + erf and 1 + tanh would cancel for negative x.
         WHEN(gelu_none) return x * (erfc(-x * root_half) / 2);
         WHEN(gelu_tanh) return x * (1 / (1 + exponential(-root_8_over_pi * (x + CONSTANT(0.044715) * x * x * x))));
+        WHEN(gelu_slope_none) return erfc(-x * root_half) / 2 + x * (exp(-x * x / 2) * root_8_over_pi / 4);
+        WHEN(gelu_slope_tanh) {
+            T z = root_8_over_pi * (x + CONSTANT(0.044715) * x * x * x), gate = 1 / (1 + exponential(-z));
+            T bell = gate * (1 / (1 + exponential(z)));
+            // Where the bell has vanished, x * x may overflow.
+            return gate + x * bell * (bell == 0 ? 1 : root_8_over_pi * (1 + CONSTANT(0.134145) * x * x));
+        }
         WHEN(reciprocal) default: return 1 / x;
     }
 }

@@ -1,19 +1,6 @@
 // Convolution and pooling, a lane per output element.
 
-#include "volume.h"
-
-// The windows along an axis of `extent` elements. Without `taps`, they adapt to cover the axis.
-typedef struct {
-    long extent, windows, taps, stride, padding, dilation;
-} Axis;
-
-// The element that a tap of a window reads, or a negative number for none.
-static inline long source(Axis axis, long window, long tap, bool transposed) {
-    long shift = tap * axis.dilation - axis.padding;
-    if (transposed && (window - shift) % axis.stride) return -1;
-    long at = transposed ? (window - shift) / axis.stride : window * axis.stride + shift;
-    return at < axis.extent ? at : -1;
-}
+#include "windows.h"
 
 // A group has `inputs` and `outputs` channels. `weight` has the axes that torch gives it.
 kernel void convolve(long first_group, long count, Axis depth, Axis height, Axis width, long inputs, long outputs,
@@ -36,22 +23,6 @@ kernel void convolve(long first_group, long count, Axis depth, Axis height, Axis
                 }
             }
     STORE(out, i, sum);
-}
-
-// The part of a window that lies in the input, and the window's length up to the end of the padding.
-typedef struct {
-    long start, end, padded;
-} Span;
-
-static inline Span span_of(Axis axis, long window) {
-    long start = window * axis.stride - axis.padding, end = start + (axis.taps - 1) * axis.dilation + 1;
-    if (!axis.taps) {
-        start = window * axis.extent / axis.windows;
-        end = ((window + 1) * axis.extent + axis.windows - 1) / axis.windows;
-    }
-    long skipped = start < 0 ? (axis.dilation - 1 - start) / axis.dilation * axis.dilation : 0;
-    Span span = {start + skipped, min(end, axis.extent), min(end, axis.extent + axis.padding) - start};
-    return span;
 }
 
 // Divides by `divisor`, or where that is zero, by the size of the window.

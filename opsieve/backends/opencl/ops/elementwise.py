@@ -3,7 +3,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opsieve.backends.opencl.ops.maps import Operand, assign, compared, mapped
-from opsieve.backends.opencl.plan import promoted
+from opsieve.backends.opencl.plan import promoted, working
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, DType
 
@@ -11,10 +11,10 @@ __all__ = [
     "abs", "acos", "acosh", "add", "addcdiv", "addcmul", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
     "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clamp",
     "copysign", "cos", "cosh", "div", "elu", "eq", "erf", "exp", "expm1", "floor", "floor_divide", "fmod", "ge", "gelu",
-    "gt", "hardtanh", "isinf", "isnan", "le", "leaky_relu", "lerp", "log", "log1p", "log2", "log10", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "lt", "maximum", "minimum", "mul", "ne", "neg", "pow", "reciprocal",
-    "relu", "remainder", "round", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh", "softplus", "sqrt", "sub", "tan",
-    "tanh", "to", "trunc", "where",
+    "gelu_backward", "gt", "hardtanh", "isinf", "isnan", "le", "leaky_relu", "lerp", "log", "log1p", "log2", "log10",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "maximum", "minimum", "mul", "ne", "neg", "pow",
+    "reciprocal", "relu", "remainder", "round", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh", "softplus", "sqrt",
+    "sub", "tan", "tanh", "to", "trunc", "where",
 ]  # fmt: skip
 
 
@@ -128,6 +128,10 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return mapped(f"gelu_{approximate}", input.dtype, input)
+
+
+def gelu_backward(grad_output: Tensor, input: Tensor, approximate: str = "none") -> Tensor:
+    return mapped("mul", input.dtype, grad_output, mapped(f"gelu_slope_{approximate}", working(input.dtype), input))
 
 
 def logical_not(input: Tensor) -> Tensor:

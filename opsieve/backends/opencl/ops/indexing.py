@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsieve.backends.opencl.ops.elementwise import copied, div, mul
+from opsieve.backends.opencl.ops.elementwise import copied, div, maximum, mul
+from opsieve.backends.opencl.ops.maps import assign
 from opsieve.backends.opencl.ops.reductions import scan
+from opsieve.backends.opencl.ops.views import selected
 from opsieve.backends.opencl.plan import Kernels, described, need, on_device, working
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case import Shape
@@ -193,6 +195,21 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     return index(weight, [input])
+
+
+def embedding_dense_backward(
+    grad_output: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
+) -> Tensor:
+    def added(values: Tensor, width: int) -> Tensor:
+        zeros = converted(filled((num_weights, width), 0, INT64), working(values.dtype))
+        return index_put(zeros, [indices], values, accumulate=True)
+
+    table = added(grad_output, grad_output.shape[-1])
+    if scale_grad_by_freq:
+        table = div(table, maximum(added(filled((), 1, INT64), 1), 1))
+    if 0 <= padding_idx < num_weights:
+        assign(selected(table, 0, padding_idx), 0)
+    return converted(table, grad_output.dtype)
 
 
 def embedding_bag(

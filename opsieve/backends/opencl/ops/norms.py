@@ -29,7 +29,7 @@ def _normalize(
     return out
 
 
-def _leading(parameter: Tensor | None, rank: int) -> Tensor | None:
+def leading(parameter: Tensor | None, rank: int) -> Tensor | None:
     """A vector, seen as the first of `rank` axes."""
     return parameter and along(parameter.expand((1,) * (rank - 1) + parameter.shape), range(rank - 1))
 
@@ -55,7 +55,7 @@ def layer_norm(
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
-    weight, bias = _leading(weight, input.ndim - 1), _leading(bias, input.ndim - 1)
+    weight, bias = leading(weight, input.ndim - 1), leading(bias, input.ndim - 1)
     n = math.prod(input.shape[1:]) // num_groups
     return _normalize(empty(input.shape, input.dtype), input, n, weight, bias, eps)
 
@@ -71,7 +71,7 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     out, over = empty(input.shape, input.dtype), [0, *range(2, input.ndim)]
-    x, weight, bias = along(input, over), _leading(weight, input.ndim), _leading(bias, input.ndim)
+    x, weight, bias = along(input, over), leading(weight, input.ndim), leading(bias, input.ndim)
     statistics = [given and copied(given, working(input.dtype)) for given in (running_mean, running_var)]
     _normalize(along(out, over), x, math.prod(x.shape[1:]), weight, bias, eps, statistics)
     return out

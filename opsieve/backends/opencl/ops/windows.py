@@ -21,8 +21,8 @@ _KERNELS = Kernels("windows.cl")
 Sizes = int | Sequence[int]  # one for every spatial axis, or one each
 
 
-class _Axis(NamedTuple):
-    """`Axis` in kernels/windows.cl."""
+class Axis(NamedTuple):
+    """`Axis` in kernels/windows.h."""
 
     extent: int
     windows: int
@@ -32,16 +32,16 @@ class _Axis(NamedTuple):
     dilation: int = 1
 
 
-def _per_axis(rank: int, *sizes: Sizes) -> list[Shape]:
+def per_axis(rank: int, *sizes: Sizes) -> list[Shape]:
     """For each axis, its share of each of `sizes`."""
     return list(zip(*(np.broadcast_to(size, rank).tolist() for size in sizes), strict=True))
 
 
-def _sliding(extent: int, taps: int, stride: int, padding: int, dilation: int, ceil_mode: bool = False) -> _Axis:
+def _sliding(extent: int, taps: int, stride: int, padding: int, dilation: int, ceil_mode: bool = False) -> Axis:
     last = (extent + 2 * padding - (taps - 1) * dilation - 1 + (stride - 1) * ceil_mode) // stride
     if ceil_mode and last * stride >= extent + padding:  # no window starts in the padding at the end
         last -= 1
-    return _Axis(extent, last + 1, taps, stride, padding, dilation)
+    return Axis(extent, last + 1, taps, stride, padding, dilation)
 
 
 def volumes(tensor: Tensor, rank: int) -> Tensor:
@@ -53,22 +53,24 @@ def volumes(tensor: Tensor, rank: int) -> Tensor:
     return tensor.view(padded(tensor.shape, 1), padded(tensor.strides, 0), tensor.offset)
 
 
-def _slide(kernel: str, axes: Sequence[_Axis], options: Sequence[Any], out: Tensor, *inputs: Tensor) -> Tensor:
+def slide(
+    kernel: str, axes: Sequence[Axis], options: Sequence[Any], out: Tensor, *inputs: Tensor, of: Kernels = _KERNELS
+) -> Tensor:
     """Launches a kernel that takes three axes, then its options, and then `out` and `inputs` as volumes."""
-    packed = [struct.pack("=6q", *axis) for axis in (_Axis(1, 1, 1), _Axis(1, 1, 1), *axes)[-3:]]
+    packed = [struct.pack("=6q", *axis) for axis in (Axis(1, 1, 1), Axis(1, 1, 1), *axes)[-3:]]
     tensors = described(*(volumes(tensor, len(axes)) for tensor in (out, *inputs)))
-    _KERNELS.run(kernel, out.dtype, out.size, out.size, *packed, *options, *tensors)
+    of.run(kernel, out.dtype, out.size, out.size, *packed, *options, *tensors)
     return out
 
 
-def _convolve(
-    input: Tensor, weight: Tensor, bias: Tensor | None, axes: Sequence[_Axis], groups: int, transposed: bool
+def convolve(
+    input: Tensor, weight: Tensor, bias: Tensor | None, axes: Sequence[Axis], groups: int, transposed: bool
 ) -> Tensor:
     *batch, channels = input.shape[: -len(axes)]
     outputs = weight.shape[1] if transposed else weight.shape[0] // groups
     out = empty([*batch, groups * outputs, *(axis.windows for axis in axes)], input.dtype)
     options = channels // groups, outputs, transposed, *described(bias or filled((), 0, out.dtype))
-    return _slide("convolve", axes, options, out, input, weight)
+    return slide("convolve", axes, options, out, input, weight)
 
 
 def _conv(
@@ -82,12 +84,12 @@ def _conv(
     groups: int = 1,
 ) -> Tensor:
     amounts = 0 if isinstance(padding, str) else padding
-    sizes = _per_axis(rank, input.shape[-rank:], weight.shape[2:], stride, amounts, dilation)
+    sizes = per_axis(rank, input.shape[-rank:], weight.shape[2:], stride, amounts, dilation)
     axes = [
-        _Axis(n, n, k, 1, (k - 1) * d // 2, d) if padding == "same" else _sliding(n, k, s, p, d)
+        Axis(n, n, k, 1, (k - 1) * d // 2, d) if padding == "same" else _sliding(n, k, s, p, d)
         for n, k, s, p, d in sizes
     ]
-    return _convolve(input, weight, bias, axes, groups, transposed=False)
+    return convolve(input, weight, bias, axes, groups, transposed=False)
 
 
 def _conv_transpose(
@@ -101,19 +103,19 @@ def _conv_transpose(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> Tensor:
-    sizes = _per_axis(rank, input.shape[-rank:], weight.shape[2:], stride, padding, dilation, output_padding)
-    axes = [_Axis(n, (n - 1) * s + (k - 1) * d + 1 + extra - 2 * p, k, s, p, d) for n, k, s, p, d, extra in sizes]
-    return _convolve(input, weight, bias, axes, groups, transposed=True)
+    sizes = per_axis(rank, input.shape[-rank:], weight.shape[2:], stride, padding, dilation, output_padding)
+    axes = [Axis(n, (n - 1) * s + (k - 1) * d + 1 + extra - 2 * p, k, s, p, d) for n, k, s, p, d, extra in sizes]
+    return convolve(input, weight, bias, axes, groups, transposed=True)
 
 
-def _pool_axes(
+def pool_axes(
     rank: int, input: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil_mode: bool
-) -> list[_Axis]:
-    sizes = _per_axis(rank, input.shape[-rank:], kernel_size, stride or kernel_size, padding, dilation)
+) -> list[Axis]:
+    sizes = per_axis(rank, input.shape[-rank:], kernel_size, stride or kernel_size, padding, dilation)
     return [_sliding(n, k, s, p, d, ceil_mode) for n, k, s, p, d in sizes]
 
 
-def _pooled(input: Tensor, axes: Sequence[_Axis]) -> Tensor:
+def _pooled(input: Tensor, axes: Sequence[Axis]) -> Tensor:
     return empty([*input.shape[: -len(axes)], *(axis.windows for axis in axes)], input.dtype)
 
 
@@ -127,8 +129,8 @@ def _avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    axes = _pool_axes(rank, input, kernel_size, stride, padding, 1, ceil_mode)
-    return _slide("average_pool", axes, (divisor_override or 0, count_include_pad), _pooled(input, axes), input)
+    axes = pool_axes(rank, input, kernel_size, stride, padding, 1, ceil_mode)
+    return slide("average_pool", axes, (divisor_override or 0, count_include_pad), _pooled(input, axes), input)
 
 
 def avg_pool1d(
@@ -144,11 +146,11 @@ def avg_pool1d(
 
 def adaptive_avg_pool(rank: int, input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     extents, sizes = input.shape[-rank:], [output_size] * rank if isinstance(output_size, int) else output_size
-    axes = [_Axis(n, n if size is None else size) for n, size in zip(extents, sizes, strict=True)]
+    axes = [Axis(n, n if size is None else size) for n, size in zip(extents, sizes, strict=True)]
     if all(axis.windows == 1 for axis in axes):  # a whole volume is too much for one lane
         total = reductions.sum(input, range(-rank, 0), keepdim=True, dtype=working(input.dtype))
         return converted(div(total, math.prod(extents)), input.dtype)
-    return _slide("average_pool", axes, (0, False), _pooled(input, axes), input)
+    return slide("average_pool", axes, (0, False), _pooled(input, axes), input)
 
 
 def _max_pool(
@@ -161,10 +163,10 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    axes = _pool_axes(rank, input, kernel_size, stride, padding, dilation, ceil_mode)
+    axes = pool_axes(rank, input, kernel_size, stride, padding, dilation, ceil_mode)
     out, least = _pooled(input, axes), -math.inf if input.dtype in FLOATS else np.iinfo(input.dtype).min
     places = empty(out.shape if return_indices else (0,), INT64)
-    _slide("max_pool", axes, (working(out.dtype).type(least), return_indices, places), out, input)
+    slide("max_pool", axes, (working(out.dtype).type(least), return_indices, places), out, input)
     return (out, places) if return_indices else out
 
 
@@ -173,7 +175,7 @@ def fold(
 ) -> Tensor:
     """Adds the input into overlapping windows of a padded image, and cuts the padding off."""
     y, x = (
-        _sliding(n, k, s, p, d) for n, k, s, p, d in _per_axis(2, output_size, kernel_size, stride, padding, dilation)
+        _sliding(n, k, s, p, d) for n, k, s, p, d in per_axis(2, output_size, kernel_size, stride, padding, dilation)
     )
     planes, work = (*input.shape[:-2], input.shape[-2] // (y.taps * x.taps)), working(input.dtype)
     image = copied(filled((*planes, y.extent + 2 * y.padding, x.extent + 2 * x.padding), 0, work), work)
