@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 
 from opsieve.case.dtypes import FLOAT32, FLOAT64, INT32, INT64, is_float
-from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, has_nan, in_16_bits, listed
+from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, has_nan, in_16_bits, listed, steps_on_itself
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import axis
@@ -28,16 +28,6 @@ def _expanded_index(op: Op, args: Args) -> bool:
 def _indices_without_bags(op: Op, args: Args) -> bool:
     offsets = args["offsets"]
     return offsets is not None and len(offsets) == args["include_last_offset"] and args["input"].size > 0
-
-
-def _overlaps_itself(op: Op, args: Args) -> bool:
-    """Whether one axis steps within the reach of those with shorter strides. torch handles a stride of zero."""
-    input, reach = args["input"], 0
-    for stride, extent in sorted(zip(input.strides, input.shape, strict=True)):
-        if extent > 1 and 0 < stride <= reach:
-            return bool(input.size)
-        reach += stride * max(extent - 1, 0)
-    return False
 
 
 def _stops_short(op: Op, args: Args) -> bool:
@@ -79,7 +69,7 @@ listed(
         "an input that overlaps itself",
         ["select_scatter", "slice_scatter"],
         "torch gives the result the input's strides, so one write lands in every element that shares its memory.",
-        _overlaps_itself,
+        lambda op, args: steps_on_itself(args["input"]),
     ),
     Dispute(
         "indices without a bag",

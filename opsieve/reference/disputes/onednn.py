@@ -13,15 +13,17 @@ from opsieve.reference.sampler import Args
 _MATRIX_PRODUCTS = ["addmm", "bmm", "linear", "matmul", "mm"]
 _CONVOLUTIONS = ["conv1d", "conv2d", "conv3d"]
 _PRODUCTS = [*_MATRIX_PRODUCTS, *_CONVOLUTIONS, "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
+_PRODUCTS += ["convolution_backward"]
 _LEAST_HANDED_OVER = 16**3  # multiplications; torch computes smaller matrix products by itself
 _LARGE_IMAGE = 4096  # pixels; damage shows from about four times as many
 
 
 def _has_non_finite_factor(op: Op, args: Args) -> bool:
-    first, second = (args[name] for name in op.required[-2:])
+    factors = [args[name] for name in (op.required[:3] if op.name == "convolution_backward" else op.required[-2:])]
+    first, second = factors[:2]
     if first.dtype != BFLOAT16 or (op.name in _MATRIX_PRODUCTS and first.size * second.size < _LEAST_HANDED_OVER):
         return False
-    return not all(np.isfinite(comparable(factor)).all() for factor in (first, second))
+    return not all(np.isfinite(comparable(factor)).all() for factor in factors)
 
 
 def _has_infinite_gelu(op: Op, args: Args) -> bool:
@@ -119,7 +121,7 @@ listed(
     ),
     Dispute(
         "subnormal bfloat16",
-        [*_PRODUCTS, "gelu"],
+        [*_PRODUCTS, "gelu", "gelu_backward"],
         "The bfloat16 instructions of AVX-512 read and write subnormals as zero.",
         lambda op, args: args["input"].dtype == BFLOAT16,
     ),

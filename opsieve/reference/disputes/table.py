@@ -46,3 +46,13 @@ def in_16_bits(op: Op, args: Args) -> bool:
 
 def has_nan(values: Array) -> bool:
     return bool((values != values).any())
+
+
+def steps_on_itself(input: Array) -> bool:
+    """Whether one axis steps within the reach of those with shorter strides. torch handles a stride of zero."""
+    reach = 0
+    for stride, extent in sorted(zip(input.strides, input.shape, strict=True)):
+        if extent > 1 and 0 < stride <= reach:
+            return bool(input.size)
+        reach += stride * max(extent - 1, 0)
+    return False
