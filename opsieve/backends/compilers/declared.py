@@ -7,7 +7,7 @@ from opsieve.backends.compilers.route import Compiled, Route
 from opsieve.backends.declaration import Declaration, contract_of
 from opsieve.backends.kernel import collect
 from opsieve.errors import UsageError
-from opsieve.reference.ops import every_op, named
+from opsieve.reference.ops import BACKWARD, every_op, named
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,11 +19,11 @@ def compiler(
 
     `program` is a Python function of torch tensors that returns a tuple, and `inputs` are examples.
     The function returns another like `program`, which is then called on many inputs of those shapes.
-    `ops` are those it takes: by default the catalogue, and with `writes` the in-place ops and `out=` too.
+    `ops` are those it takes: by default the forward ops, and with `writes` the in-place ops and `out=` too.
     """
     if declared.get("arrays", "torch") != "torch":
         raise UsageError("a compiler's programs take torch tensors")
-    usual = [op for op in every_op() if op.is_built_in and (writes or not op.in_place_of)]
+    usual = [op for op in every_op() if op.is_built_in and op.name not in BACKWARD and (writes or not op.in_place_of)]
     chosen = usual if ops is None else [named(op) for op in ([ops] if isinstance(ops, str) else ops)]
     if not chosen:
         raise UsageError("ops is empty")

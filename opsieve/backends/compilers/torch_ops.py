@@ -7,7 +7,7 @@ import torch.nn.functional as F  # noqa: F401
 
 from opsieve.backends.compilers.program import Dialect
 from opsieve.reference.op import Op
-from opsieve.reference.ops import every_op
+from opsieve.reference.ops import BACKWARD, every_op
 from opsieve.reference.ops.convolution_backward import torch_convolution_backward  # noqa: F401
 from opsieve.reference.ops.copies import torch_copy  # noqa: F401
 from opsieve.reference.ops.indexing import torch_index  # noqa: F401
@@ -21,5 +21,6 @@ def _spelling(op: Op) -> str:
 
 
 _BUILT_IN = [op for op in every_op() if op.is_built_in]
-TORCH = Dialect(__name__, {op.name: _spelling(op) for op in _BUILT_IN if not op.in_place_of}, "torch.{}")
+_EXPORTED = [op for op in _BUILT_IN if not op.in_place_of and op.name not in BACKWARD]  # models are for inference
+TORCH = Dialect(__name__, {op.name: _spelling(op) for op in _EXPORTED}, "torch.{}")
 TORCH_IN_PLACE = Dialect(__name__, {op.name: _spelling(op) for op in _BUILT_IN}, TORCH.dtype)

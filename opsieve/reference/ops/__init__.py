@@ -8,11 +8,12 @@ from opsieve.case.dtypes import FLOATS
 from opsieve.errors import UsageError, unknown
 from opsieve.reference.op import CATALOGUE, IN_PLACE, OPS, Is, Op
 
-__all__ = ["IN_PLACE", "OPS", "every_op", "load_plugins", "named"]
+__all__ = ["BACKWARD", "IN_PLACE", "OPS", "every_op", "load_plugins", "named"]
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
 CATALOGUE.update(OPS)
+BACKWARD = frozenset(name for name in CATALOGUE if "_backward" in name)
 # The chains of a seed draw their ops in this order.
 for _op in sorted(OPS.values(), key=lambda op: (0 if op.destinations == FLOATS else 2 - op.takes_out, op.name)):
     if _op.has(Is.IN_PLACE):

@@ -5,8 +5,9 @@ from functools import partial
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.contract import Contract
 from opsieve.reference.op import CATALOGUE
+from opsieve.reference.ops import BACKWARD
 
-OFFERED = CATALOGUE
+OFFERED = CATALOGUE - BACKWARD
 NEEDS = {"": {"onnxruntime": "onnxruntime", "onnxscript": "onnxscript"}}
 
 # A model that ONNX Runtime calls invalid is not declined: the exporter should not have made it.

@@ -10,8 +10,9 @@ from opsieve.backends.opencl.instrumentation import OpenCLInstrumentation
 from opsieve.case import dtypes
 from opsieve.reference.context import Rules
 from opsieve.reference.op import CATALOGUE
+from opsieve.reference.ops import BACKWARD
 
-OFFERED = CATALOGUE
+OFFERED = CATALOGUE - BACKWARD
 _TVM = {"tvm": "apache-tvm"}
 NEEDS = {"": _TVM, "opencl": _TVM, "webgpu": _TVM | {"wgpu": "wgpu"}, "cuda": _TVM}
 
