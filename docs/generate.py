@@ -32,8 +32,9 @@ def ops_page() -> str:
     return (
         f"# Ops\n\n{_GENERATED} An op has the name and signature of `torch.nn.functional.<op>` where that\n"
         "exists, else of `torch.<op>`, else of the `Tensor` method. Every op runs on `opencl` and on `torch`.\n"
+        "A backward op has those of `torch.ops.aten.<op>`, less a leading underscore and with `input` for `self`.\n"
         "[Writes](chains.md#in-place-ops-and-out) names the forms that an op also has.\n\n"
-        f"| op | dtypes | writes | Core ATen |\n|---|---|---|---|\n{''.join(rows)}\n"
+        f"| op | dtypes | writes | ATen |\n|---|---|---|---|\n{''.join(rows)}\n"
         f"## Ops with a signature of their own\n\n{''.join(_described(op) for op in listed if op.composed)}"
     ).rstrip() + "\n"
 

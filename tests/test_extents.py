@@ -20,6 +20,8 @@ BOUND = {
     ("grid_sample", "grid", -1): (2, 3),  # a coordinate for each spatial axis
     ("multinomial_from_uniform", "uniform_sample", -1): (1,),  # a column, with one number for each sample
     ("multinomial_from_uniform", "sample_indices", -1): (1,),  # likewise
+    ("native_layer_norm_backward", "mean", -1): (1,),  # one number for each row
+    ("native_layer_norm_backward", "rstd", -1): (1,),  # likewise
 }
 
 

@@ -12,7 +12,7 @@ import opsieve
 from opsieve.case import dtypes
 from opsieve.errors import UsageError
 from opsieve.fuzz.judge.judge import judge
-from opsieve.reference.ops import OPS
+from opsieve.reference.ops import BACKWARD, OPS
 from opsieve.reference.oracle import oracles
 from opsieve.reference.source import show_case
 from tests.oracle.harness import TORCH, kills_torch
@@ -20,6 +20,7 @@ from tests.oracle.harness import TORCH, kills_torch
 # Samples that no case can hold; docs/measurements.md says why.
 INEXPRESSIBLE = {"batch_norm": 24, "embedding": 12, "embedding_bag": 44, "scaled_dot_product_attention": 48}
 WITHOUT_SAMPLES = ("copy", "fold", "index", "multinomial_from_uniform")
+WITHOUT_SAMPLES += tuple(BACKWARD - {"max_pool2d_with_indices_backward", "softmax_backward_data"})
 TORCH_TEST_SEED = 1234
 DTYPES = [getattr(torch, dtype.name) for dtype in dtypes.ALL]
 
@@ -33,7 +34,7 @@ def infos():
     for info in op_db:
         for name in (info.name, *(alias.name for alias in info.aliases)):
             by_name[name].append(info)
-    found = {op: by_name[f"nn.functional.{op}"] or by_name[op] for op in OPS}
+    found = {op: by_name[f"nn.functional.{op}"] or by_name[op] or by_name[f"_{op}"] for op in OPS}
     return {op: entries for op, entries in found.items() if entries}
 
 
@@ -61,7 +62,16 @@ def samples(op, among=DTYPES, most=None):
                 yield from listed[DTYPES.index(dtype) % step :: step]
 
 
+def _max_pool_backward(input, kernel_size, stride, padding, dilation, ceil_mode, return_indices):
+    """Its OpInfo has the forward op's samples."""
+    sizes = kernel_size, stride or (), padding, dilation, ceil_mode
+    output, indices = torch.ops.aten.max_pool2d_with_indices(input, *sizes)
+    return output, input, *sizes, indices
+
+
 def _capture(op, sample):
+    if op == "max_pool2d_with_indices_backward":
+        return opsieve.Case.from_call(op, *_max_pool_backward(sample.input, **sample.kwargs))
     args = (sample.input, *sample.args)
     if op in ("where", "embedding", "embedding_bag"):  # their OpInfo swaps the first two arguments
         args = (args[1], args[0], *args[2:])

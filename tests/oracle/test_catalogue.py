@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from opsieve import reference
-from opsieve.reference.ops import OPS
+from opsieve.reference.ops import BACKWARD, OPS
 from tests.oracle import mutants, opinfo, variants
 from tests.oracle.harness import TORCH, backend_of, fuzz, verdict_on
 
@@ -17,7 +17,7 @@ each_op = pytest.mark.parametrize("op", sorted(OPS))
 def test_all_of_core_aten_is_covered():
     names = Path(__file__).with_name("core_aten.txt").read_text().splitlines()[1:]
     assert len(names) == 141
-    assert {name for op in OPS.values() for name in op.aten} == set(names)
+    assert {name for op in OPS.values() if op.name not in BACKWARD for name in op.aten} == set(names)
 
 
 @each_op

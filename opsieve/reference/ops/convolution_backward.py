@@ -28,7 +28,7 @@ from opsieve.reference.ops.linalg import affordable
 from opsieve.reference.ops.windows import Windows, grid, per_axis, span
 from opsieve.reference.sampler import Args, Sampler
 
-_SIZES = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}  # with the forward op's defaults
+_SIZES: Args = {"stride": 1, "padding": 0, "dilation": 1, "output_padding": 0}  # with the forward op's defaults
 
 
 def _result_shape(input: Shape, weight: Shape, transposed: bool, groups: int, sizes: Sequence[Sequence[int]]) -> Shape:

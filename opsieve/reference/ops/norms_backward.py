@@ -20,6 +20,7 @@ from opsieve.reference.bounds.real import Real, after_roundings, real
 from opsieve.reference.op import op
 from opsieve.reference.ops.gradients import Mask, draw_mask, gradient, total, wanted
 from opsieve.reference.ops.norms import folded, parameters, sample_group_norm, sample_layer_norm, trailing_axes
+from opsieve.reference.ops.operands import insisting
 from opsieve.reference.sampler import Args, Domain, Sampler
 
 
@@ -115,8 +116,16 @@ def _saved(g: Sampler, forward: Args, shape: Shape, dtype: DType) -> Args:
     return args | {"mean": g.holding(cast(rows.mean(-1), dtype)), "rstd": g.holding(cast(rstd, dtype))}
 
 
+def _with_weight(g: Sampler, forward: Args, shape: Shape) -> Args:
+    """The forward call, with a weight more often than it was drawn: without one, there is less to differentiate."""
+    if "weight" in forward:
+        return forward
+    return forward | insisting(g, 2, weight=lambda: g.tensor(shape, (forward.get("bias") or forward["input"]).dtype))
+
+
 def sample_layer_norm_backward(g: Sampler) -> Args:
     forward = sample_layer_norm(g)
+    forward = _with_weight(g, forward, forward["normalized_shape"])
     input, normalized, weight, bias = map(forward.get, ("input", "normalized_shape", "weight", "bias"))
     assert input and normalized
     dtype = (weight or input).dtype
@@ -163,6 +172,7 @@ def native_layer_norm_backward(
 
 def sample_group_norm_backward(g: Sampler) -> Args:
     forward = sample_group_norm(g)
+    forward = _with_weight(g, forward, forward["input"].shape[1:2])
     input, groups, weight = forward["input"], forward["num_groups"], forward.get("weight")
     batch, channels, *places = input.shape
     dtype = (weight or forward.get("bias") or input).dtype

@@ -4,13 +4,15 @@ from functools import partial
 
 import numpy as np
 
+from opsieve.case import Tensor
 from opsieve.case.dtypes import FLOAT64, FLOATS, Array, DType, cast, limits
 from opsieve.case.storage import HUGE
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.op import op
 from opsieve.reference.ops.gradients import gradient, total
-from opsieve.reference.ops.softmax import with_masked_run
+from opsieve.reference.ops.scattering import sample_positions
+from opsieve.reference.ops.softmax import MOST_MASKED, with_masked_run
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import axis
 
@@ -23,9 +25,19 @@ def _forward(scores: Array, dim: int, is_log: bool) -> Array:
     return cast(x if is_log else np.exp(x), scores.dtype).reshape(scores.shape)
 
 
+def _one_in_each_row(g: Sampler, grad_output: Tensor, dim: int) -> Tensor:
+    """As a loss gives it that picks one class a row. Its sums are exact, however long the rows."""
+    values, count = grad_output.array.copy(), grad_output.shape[dim]
+    rows = np.moveaxis(values, dim, -1)
+    rows[np.arange(count) != sample_positions(g, (*rows.shape[:-1], 1), count).array] = 0
+    return g.holding(values)
+
+
 def _sample(is_log: bool, g: Sampler) -> Args:
     shape, dtype = g.shape(), g.dtype()
     grad_output, dim = g.tensor(shape, dtype), g.dim(len(shape))
+    if shape and 0 < grad_output.size <= MOST_MASKED and g.flag() and g.flag():
+        grad_output = _one_in_each_row(g, grad_output, dim)
     if grad_output.size > HUGE:  # too many to list, and the formula holds for any numbers
         output = g.tensor(shape, dtype, Domain((limits(dtype)[0], 0) if is_log else (0, 1)))
     else:  # scores that lie far apart leave only zeros and ones
