@@ -57,6 +57,13 @@ RARE = {
         ones(1, 1, 3, 1, 1, dtype=bfloat16),
         padding=(1, 0, 0),
     ),
+    "gradient of a channels-last weight": call(
+        "convolution_backward",
+        *(ones(shape, dtype=float64) for shape in [(1, 7, 5), (1, 1, 2)]),
+        ones(14, dtype=float64).as_strided((1, 7, 2), (7, 1, 7)),
+        *(None, [1], [0], [3], True, [0], 1, [False, True, False]),
+    ),
+    "gelu's gradient of an overlapping view": call("gelu_backward", ones(3).as_strided((2, 2), (1, 1)), ones(2, 2)),
     "NaN alpha": call("addmm", ones(2, 2), ones(2, 2), ones(2, 2), alpha=torch.nan),
     "16-bit offsets": sampled((1, 1, 200, 200), 0),
     "far 16-bit positions": sampled((1, 1, 32, 2), 4096),

@@ -1,5 +1,7 @@
 """Disputes about backward ops."""
 
+import numpy as np
+
 from opsieve.case.dtypes import FLOAT64, comparable
 from opsieve.reference.disputes.table import Dispute, in_16_bits, listed, steps_on_itself
 from opsieve.reference.op import Op
@@ -18,7 +20,20 @@ def _has_overlapping_operand(op: Op, args: Args) -> bool:
     return _is_gelu_in_onednn(args) and any(steps_on_itself(args[name]) for name in op.required)
 
 
+def _has_loose_weight(op: Op, args: Args) -> bool:
+    weight = args["weight"]
+    is_channels_last = np.moveaxis(weight, 1, -1).flags.c_contiguous and not weight.flags.c_contiguous
+    return bool(args["transposed"] and args["output_mask"][1] and is_channels_last and 1 in weight.shape)
+
+
 listed(
+    Dispute(
+        "gradient of a channels-last weight",
+        ["convolution_backward"],
+        "For a transposed convolution whose weight has its channels last and an axis of extent 1, torch may raise "
+        "that its own grad_weight is not contiguous.",
+        _has_loose_weight,
+    ),
     Dispute(
         "16-bit shares",
         ["adaptive_avg_pool2d_backward", "avg_pool2d_backward", "max_pool2d_with_indices_backward"],

@@ -143,7 +143,7 @@ listed(
     ),
     Dispute(
         "gelu with a zero stride",
-        ["gelu"],
+        ["gelu", "gelu_backward"],
         "On a contiguous float32 tensor of rank 6 or more in which an axis of extent 1 has stride 0, torch's exact "
         "gelu gives wrong values and corrupts its heap.",
         _overruns_in_gelu,

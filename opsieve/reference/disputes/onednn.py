@@ -56,6 +56,10 @@ def _reads_only_padding(op: Op, args: Args) -> bool:
 
 
 def _strides_over_one_column(op: Op, args: Args) -> bool:
+    if op.name == "convolution_backward":  # that of a transposed convolution's input is a plain convolution
+        if not (args["transposed"] and args["output_mask"][0]):
+            return False
+        args = args | {"input": args["grad_output"]}
     if args["padding"] == "same" or args["weight"].shape[1] != 1 or not _may_be_channels_last(args):
         return False
     places, stride = _columns(args)
@@ -107,7 +111,7 @@ listed(
     ),
     Dispute(
         "convolution to one column",
-        ["conv2d", "conv3d"],
+        ["conv2d", "conv3d", "convolution_backward"],
         "With AVX-512, channels last and one input channel a group, an output one element wide can be wrong when the "
         "last axis has a stride.",
         _strides_over_one_column,

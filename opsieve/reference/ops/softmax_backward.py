@@ -40,8 +40,11 @@ def _sample(is_log: bool, g: Sampler) -> Args:
         grad_output = _one_in_each_row(g, grad_output, dim)
     if grad_output.size > HUGE:  # too many to list, and the formula holds for any numbers
         output = g.tensor(shape, dtype, Domain((limits(dtype)[0], 0) if is_log else (0, 1)))
-    else:  # scores that lie far apart leave only zeros and ones
-        scores = g.tensor(shape, dtype, ANY if g.flag() else Domain((-8, 8)))
+    else:
+        # Scores that lie far apart leave only zeros and ones. They are drawn flat, or they would take the gradient's
+        # layout, and repeat wherever that does.
+        flat = g.tensor((grad_output.size,), dtype, ANY if g.flag() else Domain((-8, 8)))
+        scores = Tensor.of(flat.array.reshape(shape))
         output = g.holding(_forward(with_masked_run(g, scores, dim).array, dim, is_log))
     return {"grad_output": grad_output, "output": output, "dim": dim, "input_dtype": dtype}
 
