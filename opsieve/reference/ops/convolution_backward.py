@@ -16,13 +16,7 @@ from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import dot
 from opsieve.reference.op import op
-from opsieve.reference.ops.convolution import (
-    convolve,
-    kernel_of,
-    sample_conv,
-    sample_conv_transpose,
-    transposed_windows,
-)
+from opsieve.reference.ops.convolution import convolve, kernel_of, sample_conv, sample_conv_transpose
 from opsieve.reference.ops.gradients import Mask, draw_fitting, draw_mask, gradient, total, wanted
 from opsieve.reference.ops.linalg import affordable
 from opsieve.reference.ops.windows import Windows, grid, per_axis, span
@@ -44,7 +38,7 @@ def sample_convolution_backward(g: Sampler) -> Args:
 
     def draw() -> tuple[Args, Shape]:
         """A call of conv or conv_transpose, as that hands it to ATen."""
-        args = _SIZES | {"groups": 1} | (sample_conv_transpose if transposed else sample_conv)(rank, g)
+        args: Args = {**_SIZES, "groups": 1, **(sample_conv_transpose if transposed else sample_conv)(rank, g)}
         input, weight = args["input"], args["weight"]
         if input.ndim < weight.ndim:
             args["input"] = input = replace(input, shape=(1, *input.shape), strides=(input.size, *input.strides))
@@ -103,16 +97,12 @@ def convolution_backward(
     image, pooled = (grad_output, input) if transposed else (input, grad_output)
     require((pooled.shape[1], image.shape[1]) == (len(weight), groups * weight.shape[1]), "the channels do not match")
     require(not any(output_mask[2:]) or bias_sizes == shape[1:2], "the gradient of the bias needs its shape")
-    axes = list(zip(image.shape[2:], pooled.shape[2:], kernel, stride, padding, dilation, strict=True))
-    windows = Windows(image.shape[2:], [grid(count, s, k, d) - p for _, count, k, s, p, d in axes])
+    axes = zip(pooled.shape[2:], kernel, stride, padding, dilation, strict=True)
+    windows = Windows(image.shape[2:], [grid(count, s, k, d) - p for count, k, s, p, d in axes])
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], math.prod(kernel))
 
     def of_input() -> Any:
-        if transposed:
-            return convolve(grad_output, grouped, None, windows)
-        unread = [n + 2 * p - (count - 1) * s - span(k, d) for n, count, k, s, p, d in axes]
-        back = transposed_windows(pooled.shape[2:], kernel, stride, padding, unread, dilation)
-        return convolve(grad_output, grouped.swapaxes(1, 2), None, back)
+        return convolve(image, grouped, None, windows) if transposed else _of_image(pooled, grouped, windows)
 
     return wanted(
         output_mask,
@@ -120,6 +110,25 @@ def convolution_backward(
         lambda: _of_weight(image, pooled, windows, groups, weight.shape),
         lambda: total(grad, 0, *range(2, input.ndim)).select(np.ravel),
     )
+
+
+def _of_image(pooled: Array, weight: Array, windows: Windows) -> Real:
+    """Each window hands its numbers back through the taps. `weight` has the axes that `convolve` takes."""
+    (groups, filters, channels, taps), batch, count = weight.shape, len(pooled), math.prod(windows.shape)
+    affordable(pooled.shape, channels * taps)
+
+    def contract(y: Array, w: Array) -> Array:
+        shares = w.reshape(groups, filters, channels * taps).swapaxes(1, 2) @ y.reshape(batch, groups, filters, count)
+        return windows.unread(shares.reshape(batch, groups * channels, taps, count))
+
+    reached = np.zeros((taps, math.prod(windows.extents) + 1), bool)
+    np.put_along_axis(reached, windows.places, True, 1)
+    reached = reached[:, :-1]
+    result = dot(contract, real(pooled, weight.dtype), real(weight, weight.dtype), filters * int(reached.sum(0).max()))
+    # A kernel that gathers may multiply by a zero where a tap has no window, which makes NaN of an infinite weight.
+    special = (~np.isfinite(weight)).any(1).reshape(groups * channels, taps)
+    result.nan = result.nan | (special @ ~reached).reshape(-1, *windows.extents)
+    return result
 
 
 def _of_weight(image: Array, pooled: Array, windows: Windows, groups: int, shape: Shape) -> Real:

@@ -48,14 +48,17 @@ class Windows:
         """The sum of each window."""
         return self.arranged(self.read(x).sum(-2))
 
-    def spread(self, x: Array) -> Array:
-        """The transpose of `add_up`: each element gets the sum of `x` over the windows that read it."""
-        planes, area = x.shape[: x.ndim - len(self.shape)], math.prod(self.extents)
-        bounded(planes + self.places.shape)
-        count, readers = math.prod(planes), np.nonzero(self.inside)[1]
-        targets, sums = np.arange(count)[:, None] * area + self.places[self.inside], np.zeros(count * area, x.dtype)
-        np.add.at(sums, targets.ravel(), x.reshape(count, math.prod(self.shape))[:, readers].ravel())
+    def unread(self, x: Array) -> Array:
+        """The transpose of `read`: each element gets the sum of `x` over the taps that read it."""
+        planes, area = bounded(x.shape)[:-2], math.prod(self.extents)
+        starts, sums = np.arange(math.prod(planes)) * area, np.zeros(math.prod(planes) * area, x.dtype)
+        np.add.at(sums, (starts[:, None] + self.places[self.inside]).ravel(), x[..., self.inside].ravel())
         return sums.reshape(planes + self.extents)
+
+    def spread(self, x: Array) -> Array:
+        """The transpose of `add_up`."""
+        planes = x.shape[: x.ndim - len(self.shape)]
+        return self.unread(np.broadcast_to(x.reshape(*planes, 1, math.prod(self.shape)), planes + self.places.shape))
 
     def arranged(self, x: Array) -> Array:
         """`x` with its last axis, that of the windows, split into the spatial axes."""
