@@ -48,6 +48,18 @@ class Windows:
         """The sum of each window."""
         return self.arranged(self.read(x).sum(-2))
 
+    def unread(self, x: Array) -> Array:
+        """The transpose of `read`: each element gets the sum of `x` over the taps that read it."""
+        planes, area = bounded(x.shape)[:-2], math.prod(self.extents)
+        starts, sums = np.arange(math.prod(planes)) * area, np.zeros(math.prod(planes) * area, x.dtype)
+        np.add.at(sums, (starts[:, None] + self.places[self.inside]).ravel(), x[..., self.inside].ravel())
+        return sums.reshape(planes + self.extents)
+
+    def spread(self, x: Array) -> Array:
+        """The transpose of `add_up`."""
+        planes = x.shape[: x.ndim - len(self.shape)]
+        return self.unread(np.broadcast_to(x.reshape(*planes, 1, math.prod(self.shape)), planes + self.places.shape))
+
     def arranged(self, x: Array) -> Array:
         """`x` with its last axis, that of the windows, split into the spatial axes."""
         return x.reshape(x.shape[:-1] + self.shape)
