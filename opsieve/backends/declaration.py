@@ -14,7 +14,7 @@ from opsieve.errors import UsageError, unknown
 from opsieve.reference import ops
 from opsieve.reference.capture import plain_arguments
 from opsieve.reference.context import Rules
-from opsieve.reference.op import BACKWARD, GRAD_OUTPUTS, Op, listed_dtypes
+from opsieve.reference.op import GRAD_OUTPUTS, OF_BACKWARD, Op, listed_dtypes
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import MAX_RANK
 
@@ -186,7 +186,7 @@ def _differentiated(op: Op, grad: Any, library: type[Arrays]) -> frozenset[str] 
         raise UsageError(f'arrays of {library.name} have no autograd, so grad needs arrays="torch"')
     if not op.is_differentiable:
         why = "it writes in place" if op.in_place_of else "it is a backward op" if op.is_built_in else "torch lacks it"
-        clash = next((name for name in BACKWARD if name in op.signature.parameters), None)
+        clash = next((name for name in OF_BACKWARD if name in op.signature.parameters), None)
         raise UsageError(f"opsieve takes no gradient of {op.name}: {f'rename its argument {clash}' if clash else why}")
     if grad is not True and not isinstance(grad, Iterable):
         raise UsageError("grad must be True, False or a list of arguments")

@@ -48,7 +48,10 @@ class Kernel:
         if self.op.traced:
             return self.op.traced.run_kernel(self.function, {k: x for k, x in args.items() if k not in called.unsent})
         positional, keywords = called.split(self.op, args)
-        return self.function(*positional, **keywords)
+        result = self.function(*positional, **keywords)
+        if self.op.is_backward and isinstance(result, tuple):  # ATen gives None for what `output_mask` leaves out
+            return tuple(output for output in result if output is not None)
+        return result
 
 
 @dataclass

@@ -11,7 +11,7 @@ from opsieve.case.edits import Layout, remade, with_args, with_contents, with_te
 from opsieve.errors import Invalid
 from opsieve.reference import ops
 from opsieve.reference.gradients.calls import with_backward
-from opsieve.reference.op import BACKWARD, GRAD_OUTPUTS, REQUIRES_GRAD
+from opsieve.reference.op import GRAD_OUTPUTS, OF_BACKWARD, REQUIRES_GRAD
 from opsieve.reference.oracle import invalidity, oracles
 
 
@@ -29,7 +29,7 @@ def data_storages(case: Case) -> list[Storage]:
 def fitted_to_results(case: Case) -> Case:
     """With `out` or the incoming gradients given the results' shapes and dtypes, which another change may alter."""
     call = case.calls[0]
-    if ops.named(call.op).is_differentiable and not call.args.keys().isdisjoint(BACKWARD):
+    if ops.named(call.op).is_differentiable and not call.args.keys().isdisjoint(OF_BACKWARD):
         return Case((_with_fitting_gradients(call),))
     if ops.named(call.op).written(call) != "out" or invalidity(plain := with_args(Case((call,)), 0, {}, ["out"])):
         return case
@@ -42,7 +42,7 @@ def fitted_to_results(case: Case) -> Case:
 
 def _with_fitting_gradients(call: Call) -> Call:
     """Without a backward pass, if nothing of one is left."""
-    plain = Call(call.op, {name: value for name, value in call.args.items() if name not in BACKWARD})
+    plain = Call(call.op, {name: value for name, value in call.args.items() if name not in OF_BACKWARD})
     names = [name for name in call.args.get(REQUIRES_GRAD, ()) if plain.args.get(name) is not None]
     given = call.args.get(GRAD_OUTPUTS, ())
     try:

@@ -28,7 +28,7 @@ _PARAMETERS = (
 )
 
 # A call with a backward pass has these two as well.
-BACKWARD = REQUIRES_GRAD, GRAD_OUTPUTS = "requires_grad", "grad_outputs"
+OF_BACKWARD = REQUIRES_GRAD, GRAD_OUTPUTS = "requires_grad", "grad_outputs"
 
 OPS: dict[str, "Op"] = {}
 CATALOGUE: set[str] = set()  # the names of the built-in ones
@@ -135,8 +135,12 @@ class Op:
     @cached_property
     def is_differentiable(self) -> bool:
         """Whether torch can be asked for its gradients. It may still have none."""
-        is_free = self.signature.parameters.keys().isdisjoint(BACKWARD) and not self.in_place_of
-        return is_free and (self.is_in_torch or self.traced is not None) and self.home != "torch.ops.aten"
+        is_free = self.signature.parameters.keys().isdisjoint(OF_BACKWARD) and not self.in_place_of
+        return is_free and (self.is_in_torch or self.traced is not None) and not self.is_backward
+
+    @property
+    def is_backward(self) -> bool:
+        return self.is_built_in and "_backward" in self.name
 
     @cached_property
     def takes_out(self) -> bool:
@@ -221,13 +225,13 @@ class Op:
 
     def choices(self, name: str) -> list[str]:
         """The strings that an argument annotated with Literal may be."""
-        annotation = self.signature.parameters[name].annotation
+        annotation = getattr(self.signature.parameters.get(name), "annotation", None)
         parts = (annotation, *get_args(annotation))
         return [choice for part in parts if get_origin(part) is Literal for choice in get_args(part)]
 
     @cached_property
     def _names(self) -> list[str]:
-        return [*self.signature.parameters, *["out"] * self.takes_out, *BACKWARD * self.is_differentiable]
+        return [*self.signature.parameters, *["out"] * self.takes_out, *OF_BACKWARD * self.is_differentiable]
 
     def ordered(self, args: Mapping[str, Any]) -> Args:
         """The arguments in the signature's order, checked by name."""
@@ -255,7 +259,7 @@ class Op:
 
     @cached_property
     def _not_data(self) -> frozenset[str]:
-        results = [*["out"] * self.takes_out, *BACKWARD * self.is_differentiable]
+        results = [*["out"] * self.takes_out, *OF_BACKWARD * self.is_differentiable]
         return frozenset([*self.auxiliary, *results, *(self.traced.pinned if self.traced else ())])
 
     def without_out(self, args: Mapping[str, Any]) -> Args:

@@ -7,7 +7,7 @@ import numpy as np
 
 from opsieve.case.dtypes import FLOAT64, INT32, cast, finfo
 from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, has_nan, in_16_bits, listed
-from opsieve.reference.op import BACKWARD, REQUIRES_GRAD, Op
+from opsieve.reference.op import OF_BACKWARD, REQUIRES_GRAD, Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import axis, is_channels_last
 
@@ -21,7 +21,7 @@ def _ranks(*names: str) -> list[str]:
 
 
 def _has_empty_window(op: Op, args: Args) -> bool:
-    plain = {name: value for name, value in args.items() if name not in BACKWARD}
+    plain = {name: value for name, value in args.items() if name not in OF_BACKWARD}
     zeros = np.zeros((1, *args["input"].shape[-int(op.name[-2]) :]))
     result = op.reference(**plain | {"input": zeros, "return_indices": False})
     return bool((getattr(result, "value", result) != 0).any())

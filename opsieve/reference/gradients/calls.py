@@ -6,7 +6,7 @@ from opsieve.case import Call, Tensor, leaves
 from opsieve.case.dtypes import is_float
 from opsieve.errors import require
 from opsieve.reference import ops
-from opsieve.reference.op import BACKWARD, GRAD_OUTPUTS, REQUIRES_GRAD
+from opsieve.reference.op import GRAD_OUTPUTS, OF_BACKWARD, REQUIRES_GRAD
 
 
 def has_backward(call: Call) -> bool:
@@ -15,7 +15,7 @@ def has_backward(call: Call) -> bool:
 
 def forward(call: Call) -> Call:
     """The call without its backward pass."""
-    return Call(call.op, {k: x for k, x in call.args.items() if k not in BACKWARD}) if has_backward(call) else call
+    return Call(call.op, {k: x for k, x in call.args.items() if k not in OF_BACKWARD}) if has_backward(call) else call
 
 
 def with_backward(call: Call, names: Sequence[str], incoming: Sequence[Tensor | None]) -> Call:

@@ -1,7 +1,6 @@
 """Formulas for resizing and sampling, whose backward passes are taken by autograd through the forward formula."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -19,7 +19,7 @@ from opsieve.fuzz.triage.causes import Symptom
 from opsieve.fuzz.triage.variations import LENGTHS, POWERS
 from opsieve.reference import ops
 from opsieve.reference.gradients.calls import has_backward
-from opsieve.reference.op import BACKWARD
+from opsieve.reference.op import OF_BACKWARD
 from opsieve.reference.oracle import oracles
 
 _OTHER_LENGTH = 259  # past common blocks, and no multiple of one
@@ -125,7 +125,7 @@ class Ablation:
     def _example(self) -> Iterator[str]:
         """A fault that the user's own example hides is one that a test of it would miss."""
         call = self._case.calls[0]
-        backward = {name: call.args[name] for name in BACKWARD if has_backward(call)}
+        backward = {name: call.args[name] for name in OF_BACKWARD if has_backward(call)}
         examples = (Case((Call(call.op, {**example.args, **backward}),)) for example in ops.named(call.op).examples)
         if (example := self._first(examples)) and self._judge(example).outcome == "passed":
             yield "passes at the example's shape"
