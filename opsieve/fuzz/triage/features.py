@@ -15,6 +15,7 @@ from opsieve.errors import Invalid
 from opsieve.fuzz.judge.verdict import Failure, Nature
 from opsieve.reference.edits import index_tensors, miniature
 from opsieve.reference.gradients.calls import forward, has_backward, incoming
+from opsieve.reference.op import GRAD_OUTPUTS
 from opsieve.reference.oracle import Oracle, invalidity, oracles
 
 _DTYPES = {
@@ -124,7 +125,8 @@ def _of_call(oracle: Oracle) -> Iterator[Feature]:
             yield Trait.PYTHON_SCALAR
     for name, leaf in call.leaves():
         if isinstance(leaf, Tensor):
-            yield from _of_tensor(leaf)
+            # The gradient of a loss has no axes, and there is nothing unusual in that.
+            yield from set(_of_tensor(leaf)) - {Trait.ZERO_D if name == GRAD_OUTPUTS else None}
             yield from _of_index(leaf, call.args[name]) if name in op.auxiliary else of_values(leaf.array)
         elif name == "dim":
             yield from [Trait.NEGATIVE_DIM] * (leaf is not None and leaf < 0)

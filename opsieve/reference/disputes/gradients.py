@@ -39,6 +39,11 @@ def _has_extreme_product(op: Op, args: Args) -> bool:
     return bool(has_nan(logs) or most > info.maxexp / 2)
 
 
+def _has_tiny_exponent(args: Args) -> bool:
+    size = abs(cast(np.asarray(args["exponent"]), FLOAT64))
+    return bool(((size > 0) & (size < 2**-7)).any())
+
+
 def _has_expanded_index(op: Op, args: Args) -> bool:
     index = args["index"]
     if not index.size or index.ndim < 2 or axis(args["dim"], index.ndim):
@@ -94,7 +99,7 @@ listed(
     ),
     _backward(
         "16-bit steps of a derivative",
-        ["cumprod", "fmod", "sigmoid"],
+        ["batch_norm", "cumprod", "fmod", "sigmoid"],
         "torch's backward kernel rounds its steps to float16 or bfloat16. For fmod that moves the quotient past an "
         "integer.",
         in_16_bits,
@@ -104,6 +109,12 @@ listed(
         ["pow"],
         "torch rounds a Python base, or a Python exponent less one, to float16 or bfloat16.",
         lambda op, args: in_16_bits(op, args) and not all(isinstance(args[k], np.ndarray) for k in op.required),
+    ),
+    _backward(
+        "gradient of a power that is NaN",
+        ["pow"],
+        "For a negative base, an exponent less one may round to an integer, which gives a slope to a power that is NaN.",
+        lambda op, args: (cast(np.asarray(args["input"]), FLOAT64) < 0).any() and _has_tiny_exponent(args),
     ),
     _backward(
         "strided statistics in a backward pass",

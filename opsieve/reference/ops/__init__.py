@@ -13,7 +13,7 @@ __all__ = ["BACKWARD", "IN_PLACE", "OPS", "every_op", "load_plugins", "named"]
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
 CATALOGUE.update(OPS)
-BACKWARD = frozenset(name for name in CATALOGUE if "_backward" in name)
+BACKWARD = frozenset(name for name in CATALOGUE if OPS[name].is_backward)
 # The chains of a seed draw their ops in this order.
 for _op in sorted(OPS.values(), key=lambda op: (0 if op.destinations == FLOATS else 2 - op.takes_out, op.name)):
     if _op.has(Is.IN_PLACE):
