@@ -7,6 +7,7 @@ from collections import Counter
 import click
 
 from opsieve.reference.ops import OPS
+from tests.gradients import checks
 from tests.oracle import mutants, opinfo, variants
 from tests.oracle.harness import TORCH, fuzz
 
@@ -52,6 +53,22 @@ def against_opinfo(ops: list[str]) -> None:
         print(f"{op}: {dict(counts)}, {len(complaints)} unexplained", flush=True)
         for line in [*(f"  {n} x {why}" for why, n in inexpressible.most_common(4)), *complaints[:2]]:
             print(line)
+    print(dict(total))
+
+
+@main.command()
+@ops_argument
+@seed_option
+@click.option("--cases", default=100)
+def gradients(ops: list[str], seed: int, cases: int) -> None:
+    """The right gradients against central differences of the NumPy references, and torch's on its OpInfo samples."""
+    total = Counter[str]()
+    for op in [op for op in ops if op in checks.DIFFERENTIABLE]:
+        compared, differing = checks.central_differences(op, cases, seed)
+        counts, unexplained = checks.opinfo_samples(op, most=50)
+        counts.update(differences=compared, differing=len(differing), unexplained=len(unexplained))
+        total += counts + Counter(ops=1)
+        print("\n".join([f"{op}: {dict(counts)}", *differing[:1], *unexplained[:1]]), flush=True)
     print(dict(total))
 
 

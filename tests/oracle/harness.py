@@ -49,9 +49,9 @@ def kernel_for(backend, call, route=""):
     return backend.kernels[backend.offers.taking(call, route).number]
 
 
-def fuzz(backend, op, cases, *, seed=0, size="mixed", relaxed=False, until_failure=False):
+def fuzz(backend, op, cases, *, seed=0, size="mixed", relaxed=False, until_failure=False, grad=False):
     """Cases that kill torch need a worker process, so they are left to the command-line tests."""
-    stream, tally = Stream(op, backend.contracts[op], size, seed), Tally()
+    stream, tally = Stream(op, backend.contracts[op], size, seed, grad=grad), Tally()
     for index in range(cases):
         case = stream.case(index)
         if kills_torch(case):

@@ -119,7 +119,9 @@ def _raising(*args, out=None, **kwargs):
 
 
 @pytest.mark.parametrize("arrays", ["numpy", "torch"])
-@pytest.mark.parametrize("dispute", DISPUTES, ids=lambda dispute: dispute.name)
+@pytest.mark.parametrize(
+    "dispute", [each for each in DISPUTES if not each.is_backward], ids=lambda dispute: dispute.name
+)
 def test_garbage_is_caught_where_a_dispute_applies(dispute, arrays):
     for case, oracle in _calls(dispute):
         assert judge(case, _returning(case, arrays, oracle.values)).outcome == "passed"

@@ -13,6 +13,7 @@ import numpy as np
 
 from opsieve.case import Call
 from opsieve.reference.disputes.table import DISPUTES, Dispute
+from opsieve.reference.op import REQUIRES_GRAD
 from opsieve.reference.ops import named
 
 for _family in pkgutil.iter_modules(__path__):
@@ -20,8 +21,9 @@ for _family in pkgutil.iter_modules(__path__):
 
 
 @functools.cache
-def _about(op: str, has_answer: bool) -> list[Dispute]:
-    return [dispute for dispute in DISPUTES if op in dispute.ops and dispute.has_answer == has_answer]
+def _about(op: str, has_answer: bool, has_backward: bool) -> list[Dispute]:
+    own = [dispute for dispute in DISPUTES if op in dispute.ops and dispute.has_answer == has_answer]
+    return [dispute for dispute in own if has_backward or not dispute.is_backward]
 
 
 def applying(calls: Iterable[Call], *, has_answer: bool) -> list[Dispute]:
@@ -29,7 +31,9 @@ def applying(calls: Iterable[Call], *, has_answer: bool) -> list[Dispute]:
     found: list[Dispute] = []
     for call in calls:
         op = named(call.op).plain
-        if candidates := [dispute for dispute in _about(op.name, has_answer) if dispute not in found]:
+        if candidates := [
+            each for each in _about(op.name, has_answer, REQUIRES_GRAD in call.args) if each not in found
+        ]:
             with np.errstate(all="ignore"):
                 args = op.defaults | call.arrays
                 found += [dispute for dispute in candidates if dispute.applies(op, args)]

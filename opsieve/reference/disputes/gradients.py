@@ -1,7 +1,6 @@
 """Disputes about torch's backward kernels. Each applies only to a call with a backward pass."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
 
 import numpy as np
 
@@ -11,9 +10,7 @@ from opsieve.reference.op import OF_BACKWARD, REQUIRES_GRAD, Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import axis, is_channels_last
 
-
-def _backward(name: str, ops: Sequence[str], reason: str, applies: Callable[[Op, Args], Any], **more: Any) -> Dispute:
-    return Dispute(name, ops, reason, lambda op, args: REQUIRES_GRAD in args and bool(applies(op, args)), **more)
+_backward = functools.partial(Dispute, is_backward=True)
 
 
 def _ranks(*names: str) -> list[str]:
@@ -39,9 +36,9 @@ def _has_extreme_product(op: Op, args: Args) -> bool:
     return bool(has_nan(logs) or most > info.maxexp / 2)
 
 
-def _has_tiny_exponent(args: Args) -> bool:
-    size = abs(cast(np.asarray(args["exponent"]), FLOAT64))
-    return bool(((size > 0) & (size < 2**-7)).any())
+def _has_tiny_power_of_a_negative(op: Op, args: Args) -> bool:
+    base, exponent = (cast(np.asarray(args[name]), FLOAT64) for name in op.required)
+    return bool(((base < 0) & (exponent != 0) & (abs(exponent) < 2**-7)).any())
 
 
 def _has_expanded_index(op: Op, args: Args) -> bool:
@@ -80,6 +77,12 @@ listed(
         _has_extreme_product,
     ),
     _backward(
+        "gradient of a variance with an empty list of dims",
+        ["var", "std"],
+        "dim=() means every axis, but torch's backward pass takes the number of elements to be one.",
+        lambda op, args: args["dim"] == (),
+    ),
+    _backward(
         "gradient of an empty group",
         ["group_norm"],
         "For an input with no elements, torch gives the weight a gradient of NaN instead of zero.",
@@ -113,8 +116,8 @@ listed(
     _backward(
         "gradient of a power that is NaN",
         ["pow"],
-        "For a negative base, an exponent less one may round to an integer, which gives a slope to a power that is NaN.",
-        lambda op, args: (cast(np.asarray(args["input"]), FLOAT64) < 0).any() and _has_tiny_exponent(args),
+        "For a negative base, an exponent less one may round to an integer. A power that is NaN then has a slope.",
+        _has_tiny_power_of_a_negative,
     ),
     _backward(
         "strided statistics in a backward pass",

@@ -24,6 +24,7 @@ class Dispute:
     applies: Callable[[Op, Args], bool]  # given the arguments as NumPy arrays, with defaults filled in
     strays: bool = False  # whether torch's result may depend on memory outside the tensors
     dies_of: Sequence[Signals] = ()  # what may end torch's process
+    is_backward: bool = False  # whether it applies only to a call with a backward pass
 
     @property
     def has_answer(self) -> bool:

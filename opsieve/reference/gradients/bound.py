@@ -1,10 +1,11 @@
 """What a gradient may be. Where there is a kink or a tie, it must be a subgradient as a whole."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from opsieve.case import Array, Shape
 from opsieve.case.dtypes import FLOAT64, cast
@@ -13,7 +14,10 @@ from opsieve.reference.gradients.noise import GradientNoise
 from opsieve.reference.traced.analysis import Analysis
 from opsieve.reference.traced.bound import SURELY_OUT, Derived
 from opsieve.reference.traced.noise import RADIUS
+from opsieve.reference.traced.replay import replay
 from opsieve.reference.traced.tape import Tape
+
+_PLANES = 8  # to try on one answer
 
 
 class GradientAnalysis(Analysis):
@@ -36,8 +40,17 @@ class GradientAnalysis(Analysis):
         """How far choices and rounding can raise this sum of the results' elements. `weights` are by result."""
         noise, slopes = self._noise, self._sensitivity.slopes(weights)
         _, rounding, is_whole = self._sensitivity.sums(slopes, noise.errors | noise.roundings)
-        chosen = sum(choice.most(slopes[place]) for place, choice in noise.choices.items() if place in slopes)
+        chosen = sum(np.nansum(slopes[place] * x) for place, x in self._steepest(slopes).items())
         return rounding + chosen if is_whole and all(np.isfinite(x).all() for x in slopes.values()) else np.inf
+
+    def _steepest(self, slopes: Mapping[int, Array]) -> dict[int, Array]:
+        return {place: each.steepest(slopes[place]) for place, each in self._noise.choices.items() if place in slopes}
+
+    def corner(self, weights: Mapping[int, Array]) -> list[Array]:
+        """The results under the choices that raise that sum the most."""
+        moves = self._steepest(self._sensitivity.slopes(weights))
+        results = replay(self._noise.tape, lambda at, _, __, x: x + torch.tensor(moves[at]) if at in moves else x)
+        return [x.numpy() for x in results]
 
     def room(self, output: int, index: Shape) -> tuple[float, float]:
         low, high, spread, _ = self.estimates[output]
@@ -59,27 +72,32 @@ class Gradient(Derived):
 
     @np.errstate(all="ignore")
     def broken_limit(self, outputs: Sequence[Array]) -> Limit | None:
-        """Subgradients form a convex set. It tries the plane that is square to the gradients' distance from torch's."""
+        """Subgradients form a convex set. It looks for a plane between that and the gradients, by Gilbert's method."""
         if not self.analysis.is_doubted or not (thorough := self.analysis.thorough).has_known_choices:  # type: ignore[attr-defined]
             return None
-        before, offs = len(outputs) - len(thorough.estimates), list[Array]()
-        for got, quick, estimate in zip(outputs[before:], self.analysis.estimates, thorough.estimates, strict=True):
-            off = cast(got, FLOAT64) - estimate.low
-            is_plain = (estimate.low == estimate.high) & ~estimate.special & (estimate.spread < np.inf)
-            offs.append(np.where(is_plain & np.isfinite(off) & (abs(off) > RADIUS * quick.spread), off, 0))
-        if not (size := max(abs(off).max(initial=0) for off in offs)):
-            return None
-        weights = [off / size for off in offs]
+        before, estimates = len(outputs) - len(thorough.estimates), thorough.estimates
+        ends = np.cumsum([x.low.size for x in estimates])
+        low, high, spread, special = (_joined(parts) for parts in zip(*estimates, strict=True))
+        quick, got = _joined(x.spread for x in self.analysis.estimates), _joined(outputs[before:])
+        is_plain = (low == high) & ~(special > 0) & (spread < np.inf) & np.isfinite(got - low)
+        nearest = low  # of the subgradients seen so far
+        for _ in range(_PLANES):
+            off = np.where(is_plain & (abs(got - nearest) > RADIUS * quick), got - nearest, 0)
+            if not (counts := off != 0).any():
+                break
+            normal = off / abs(off).max()
+            weights = [w.reshape(x.low.shape) for w, x in zip(np.split(normal, ends), estimates, strict=False)]
+            # Where a tape is far from linear, its runs show more error than its slopes do.
+            room = thorough.most(dict(enumerate(weights))) + SURELY_OUT * (abs(normal) * quick)[counts].sum()  # type: ignore[attr-defined]
+            if (normal * (got - low))[counts].sum() > room:
+                most = float((normal * low)[counts].sum() + room)
+                return Limit([*(np.zeros(x.shape) for x in outputs[:before]), *weights], most)
+            step = np.where(is_plain, _joined(thorough.corner(dict(enumerate(weights)))) - nearest, 0)  # type: ignore[attr-defined]
+            if not 0 < (share := step @ off / (step @ step)) < np.inf:
+                break
+            nearest = nearest + min(share, 1) * step
+        return None
 
-        def total(arrays: Sequence[Array]) -> float:
-            return float(sum((w * x)[w != 0].sum() for w, x in zip(weights, arrays, strict=True)))
 
-        room = thorough.most(dict(enumerate(weights)))  # type: ignore[attr-defined]
-        # Where a tape is far from linear, its runs show more error than its slopes do.
-        room += SURELY_OUT * total(
-            [np.sign(w) * x.spread for w, x in zip(weights, self.analysis.estimates, strict=True)]
-        )
-        if not total(offs) > room:
-            return None
-        most = total([estimate.low for estimate in thorough.estimates]) + room
-        return Limit([*(np.zeros(x.shape) for x in outputs[:before]), *weights], most)
+def _joined(arrays: Iterable[Array]) -> Array:
+    return np.concatenate([cast(x, FLOAT64).ravel() for x in arrays])

@@ -12,8 +12,8 @@ class Choice(Protocol):
     def size(self) -> Array:
         """For each element, the greatest difference."""
 
-    def most(self, slope: Array) -> float:
-        """The greatest sum of a difference times these slopes."""
+    def steepest(self, slope: Array) -> Array:
+        """The difference that gives the greatest sum when it is multiplied by these slopes."""
 
 
 class Kink(NamedTuple):
@@ -26,8 +26,8 @@ class Kink(NamedTuple):
     def size(self) -> Array:
         return np.asarray(np.maximum(self.up, -self.down))
 
-    def most(self, slope: Array) -> float:
-        return float(np.nansum(np.maximum(slope * self.down, slope * self.up)))
+    def steepest(self, slope: Array) -> Array:
+        return np.where(slope > 0, self.up, np.where(slope < 0, self.down, 0))
 
 
 class Tie:
@@ -64,7 +64,8 @@ class Tie:
         placed[self._order] = values
         return placed.reshape(self._shape)
 
-    def most(self, slope: Array) -> float:
+    def steepest(self, slope: Array) -> Array:
         """The greatest gradient of a group goes to its steepest element, and so on down."""
-        slope = np.nan_to_num(slope.ravel()[self._order], posinf=0, neginf=0)
-        return float((slope[np.lexsort((slope, self._groups))] * self._dealt - slope * self._own).sum())
+        dealt = np.empty_like(self._dealt)
+        dealt[np.lexsort((slope.ravel()[self._order], self._groups))] = self._dealt
+        return self._unsorted(dealt - self._own)

@@ -8,7 +8,7 @@ from torch import Tensor
 from opsieve.case import Array
 from opsieve.reference.gradients.choices import Choice, Kink, Tie
 from opsieve.reference.traced.kinds import Kind
-from opsieve.reference.traced.noise import Noise, memory
+from opsieve.reference.traced.noise import RADIUS, Noise, memory
 from opsieve.reference.traced.rounding import Arithmetic
 from opsieve.reference.traced.tape import Slot, Step, Tape
 from opsieve.reference.traced.variants import is_masking_a_gradient
@@ -103,6 +103,11 @@ class GradientNoise(Noise):
         return low, high
 
     def _gaps(self, step: Step, made: Tensor, others: list[Any]) -> Array:
-        gaps = super()._gaps(step, made, others)
+        gaps, exact = super()._gaps(step, made, others), self.runs[0]
+        chosen = [slot for slot in step.inputs if memory(exact[slot]) in self._chosen]
+        for run in self.runs[1:] if chosen else ():  # a second kink acts on what the first one let through
+            moved = {slot: run[slot] for slot in chosen}
+            usual = self.tape.run(step, exact | moved)[0]
+            gaps = np.concatenate([gaps, RADIUS * super()._gaps(step, usual, [other | moved for other in others[:2]])])
         self._choice = Kink(gaps.min(0, initial=0), gaps.max(0, initial=0))
         return gaps

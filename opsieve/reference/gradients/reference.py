@@ -50,6 +50,8 @@ class _Run:
         args = as_torch(forward(self._call).mapped_args(lambda x: views[x] if isinstance(x, Tensor) else x))
         if self._op.traced:
             return self._op.traced.run(args)
+        if self._op.name in ("var", "std") and args.get("dim") in ((), []):  # torch's backward pass counts no axes then
+            args = {**args, "dim": None}
         positional, keywords = self._op.split(args)
         with as_usual():
             result = self._op.in_torch(torch)(*positional, **keywords)
