@@ -15,6 +15,8 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/nightly 30m
+      - run: ./run opsieve fuzz --backend torch --grad --time 5m --json reports/gradients.json
+        if: always()
       - run: ./run pytest -m nightly
         if: always()
       - name: Upload new cases and reports
