@@ -89,6 +89,17 @@ def test_finite_gradient_passes_only_where_the_nan_comes_of_a_zero_factor(refere
     assert [passes(oracle, answer) for answer in (*right, *wrong)] == [True] * len(right) + [False] * len(wrong)
 
 
+def test_limit_of_nan_allows_either_slope_and_no_other():
+    oracle = oracle_of(lambda x: F.hardtanh(x, NAN, NAN), tensor([1.0]), tensor([4.0]))
+    assert [passes(oracle, answer) for answer in ([0], [4], [8])] == [True, True, False]
+
+
+def test_infinite_gradient_of_a_sample_leaves_only_its_own_image_open():
+    grid = torch.zeros(2, 1, 1, 2)
+    oracle = oracle_of(lambda x: F.grid_sample(x, grid), torch.ones(2, 1, 1, 1), tensor([INF, 2]).view(2, 1, 1, 1))
+    assert [passes(oracle, tensor(x).view(2, 1, 1, 1)) for x in ([INF, 2], [INF, 3])] == [True, False]
+
+
 def test_kernel_may_multiply_an_infinite_gradient_by_a_mask():
     oracle = oracle_of(torch.relu, tensor([-1.0, -1.0]), tensor([INF, 1.0]))
     assert [passes(oracle, answer) for answer in ([0, 0], [NAN, 0], [1, 0], [0, NAN])] == [True, True, False, False]

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from opsieve.case.dtypes import FLOAT64, INT32, cast, finfo
-from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, has_nan, in_16_bits, listed
-from opsieve.reference.op import OF_BACKWARD, REQUIRES_GRAD, Op
+from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, has_nan, in_16_bits, listed, steps_on_itself
+from opsieve.reference.op import GRAD_OUTPUTS, OF_BACKWARD, REQUIRES_GRAD, Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import axis, is_channels_last
 
@@ -24,8 +24,11 @@ def _has_empty_window(op: Op, args: Args) -> bool:
     return bool((getattr(result, "value", result) != 0).any())
 
 
-def _has_strided_statistics(op: Op, args: Args) -> bool:
-    return not args["training"] and not all(args[name].flags.c_contiguous for name in ("running_mean", "running_var"))
+def _has_strided_parameters(op: Op, args: Args) -> bool:
+    x = args["input"]
+    has_channels_last = x.strides[1] == x.itemsize or max(x.shape[2:], default=1) == 1
+    names = ["weight"] * has_channels_last + ["running_mean", "running_var"] * (not args["training"])
+    return any(args[name] is not None and not args[name].flags.c_contiguous for name in names)
 
 
 def _has_extreme_product(op: Op, args: Args) -> bool:
@@ -83,6 +86,12 @@ listed(
         lambda op, args: args["dim"] == (),
     ),
     _backward(
+        "an incoming gradient that overlaps itself",
+        ["select_scatter", "slice_scatter"],
+        "The backward pass scatters zeros into a copy with the same strides, so they land in other elements too.",
+        lambda op, args: steps_on_itself(args[GRAD_OUTPUTS][0]),
+    ),
+    _backward(
         "gradient of an empty group",
         ["group_norm"],
         "For an input with no elements, torch gives the weight a gradient of NaN instead of zero.",
@@ -102,7 +111,7 @@ listed(
     ),
     _backward(
         "16-bit steps of a derivative",
-        ["batch_norm", "cumprod", "fmod", "sigmoid"],
+        ["addcdiv", "batch_norm", "cumprod", "fmod", "sigmoid"],
         "torch's backward kernel rounds its steps to float16 or bfloat16. For fmod that moves the quotient past an "
         "integer.",
         in_16_bits,
@@ -120,10 +129,11 @@ listed(
         _has_tiny_power_of_a_negative,
     ),
     _backward(
-        "strided statistics in a backward pass",
+        "strided parameters in a backward pass",
         ["batch_norm"],
-        "Outside training, torch's backward pass reads the running statistics as if they were contiguous.",
-        _has_strided_statistics,
+        "torch's backward pass reads the running statistics as if they were contiguous. If the channels are the "
+        "innermost axis, it reads the weight that way too.",
+        _has_strided_parameters,
         strays=True,
     ),
     _backward(

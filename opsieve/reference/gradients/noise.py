@@ -1,5 +1,6 @@
 """The runs of a tape that has a backward pass, in which a kernel may also take another subgradient."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -91,9 +92,9 @@ class GradientNoise(Noise):
 
     def _radii(self, step: Step, loosely: bool = False) -> dict[Slot, Array]:
         radii = super()._radii(step, loosely)
-        if step.is_kink and self._is_free:  # then operands that are equal leave it in doubt
-            x = self.runs[0][step.inputs[0]].numpy()
-            radii[step.inputs[0]] = np.where(x == x, np.fmax(radii.get(step.inputs[0], 0.0), _LEAST), np.inf)
+        if step.is_kink and self._is_free:  # then operands that are equal, or NaN, leave it in doubt
+            is_nan = functools.reduce(np.logical_or, (np.asarray(x != x) for x in step.operands(self.runs[0])))
+            radii[step.inputs[0]] = np.where(is_nan, np.inf, np.fmax(radii.get(step.inputs[0], 0.0), _LEAST))
         return radii
 
     def _ends(self, step: Step, value: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 
-from opsieve.reference.gradients.formulas import FORMULAS, aten
+from opsieve.reference.gradients.formulas import FORMULAS, aten, own
 
 _NEAREST, _CUBIC = 1, 2  # ATen's numbers for modes
 _BORDER, _REFLECTION = 1, 2  # and for paddings
@@ -26,7 +26,11 @@ def _resizing_backward(resize: Any, gradient: Tensor, size: list[int], shape: li
 
 
 def _sampling_backward(gradient: Tensor, x: Tensor, grid: Tensor, *options: Any) -> Any:
-    return _by_autograd(lambda x, grid: _sampled(x, grid, *options[:3]), gradient, x, grid)
+    of_x, of_grid = _by_autograd(lambda x, grid: _sampled(x, grid, *options[:3]), gradient, x, grid)
+    if gradient.isfinite().all():
+        return of_x, of_grid
+    # Which pixels an infinity reaches depends on how a kernel rounds a position. A tie with NaN leaves them open.
+    return own.tied(of_x, of_x * 0, torch.arange(of_x.numel()).view(of_x.shape), True), of_grid
 
 
 def _triangle(gap: Tensor) -> Tensor:
