@@ -1,7 +1,7 @@
 """Finds wrong answers in tensor kernels.
 
-The public API is the names below, `opsieve.opencl`, `opsieve.ops`, `opsieve.strategies`, `opsieve.values` and
-`opsieve.reference.evaluate`. Every other module may change.
+The public API is the names below, `opsieve.opencl`, `opsieve.ops`, `opsieve.strategies`, `opsieve.torch`,
+`opsieve.values` and `opsieve.reference.evaluate`. Every other module may change.
 """
 
 import importlib
@@ -29,6 +29,6 @@ def __getattr__(name: str) -> Any:
     """Imports on first use, since pytest loads this package in every run for the sake of its plugin."""
     if name in _HOMES:
         return getattr(importlib.import_module(f"opsieve.{_HOMES[name]}"), name)
-    if name in ("opencl", "ops", "reference", "strategies", "values"):
+    if name in ("opencl", "ops", "reference", "strategies", "torch", "values"):
         return importlib.import_module(f"opsieve.{name}")
     raise AttributeError(f"module 'opsieve' has no attribute {name!r}")

@@ -136,6 +136,8 @@ class Calling:
     unsent: frozenset[str] = frozenset()  # arguments that cannot vary, and that it has no parameter for
     defaults: tuple[tuple[str, Any], ...] = ()  # its own, where they differ from torch's
     instrumentation: Instrumentation | None = None
+    has_accuracy: bool = False  # whether that is declared, so that a launch of Triton does not change it
+    has_triton: bool = False  # whether its backend has Triton kernels
     # For a compiler.
     route: str = ""  # its features, with commas between
     symbolic: bool = False  # whether one compile serves other extents

@@ -118,7 +118,7 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
     )
     if clash := absent & (present | fixed.keys()):
         raise UsageError(f"{min(clash)} cannot be absent and also given")
-    called = Calling(library.name, device, instrumentation=library.instrumentation)
+    called = Calling(library.name, device, instrumentation=library.instrumentation, has_accuracy="accuracy" in given)
     return Contract(takes, amended(Rules(usual_accuracy(device)), given), called)
 
 

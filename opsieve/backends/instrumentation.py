@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from opsieve.errors import DeviceFault
 
 POISON = 0x7B  # fills memory that nobody has written
+POISONS = POISON, 0xFB  # the second makes negative numbers, which a minimum does not pass over
 FULL_ALIGNMENT = 128  # bytes: that of the widest vector
 MISALIGNED = 113  # the exit status of a process whose kernel needs more alignment than its trial gave
 
@@ -20,6 +21,22 @@ class Trial:
     lanes: int = 64  # what `lanes()` suggests
     threaded: bool = False  # whether work-groups must overlap in time, at the price of slower launches
     alignment: int = 1  # in bytes. A buffer that ends at a page cannot also start where vector loads need it to
+    # On torch tensors.
+    red_zones: bool = True  # around each tensor. Such a tensor cannot be resized
+    poison: int = POISON
+    config: int = 0  # which one each autotuner takes, counted round and round
+    tunes: bool = False  # whether an autotuned kernel runs twice, as on its first call
+
+
+@dataclass(slots=True)
+class Seen:
+    """What a kernel's launches told about it."""
+
+    accuracy: str = ""  # that their runtime documents
+    tiles: set[int] = field(default_factory=set)
+    trials: Sequence[Trial] = ()  # all that could make a difference to this call
+    choices: set[str] = field(default_factory=set)  # in words, what the trial made autotuners do
+    undefined: str = ""  # in words, where poison may have come from
 
 
 @dataclass(slots=True)
@@ -29,6 +46,13 @@ class Watch:
     trial: Trial
     faults: list[DeviceFault] = field(default_factory=list)
     most_groups: int = 0
+    seen: Seen = field(default_factory=Seen)
+    # For Triton.
+    configs: int = 1  # the most that an autotuner had
+    tunes: bool = False  # whether any would have tuned
+    steps: int = 0  # of the interpreter
+    undefined: set[str] = field(default_factory=set)  # the lines of the loads that left lanes undefined
+    allocations: list[Any] = field(default_factory=list)  # the memory of the tensors made so far
     launches: ClassVar[int] = 0  # so far in this process
 
     def __enter__(self) -> Self:
@@ -45,6 +69,9 @@ class Instrumentation(Protocol):
     @property
     def trials(self) -> Sequence[Trial]:
         """Those worth running, the most telling first."""
+
+    def in_turn(self, turn: int) -> Trial:
+        """The one for a generated case, which gets no other."""
 
     def watch(self, trial: Trial) -> AbstractContextManager[Watch]:
         """Puts the trial in force."""

@@ -9,10 +9,12 @@ from opsieve.errors import LaunchError, unknown
 
 @dataclass(frozen=True)
 class Limits:
-    """The most work-groups along x, y and z, and the most lanes in one group."""
+    """The most work-groups along x, y and z, and the most that one group may have."""
 
     groups: tuple[int, int, int]
     lanes: int
+    lanes_along_z: int = 2**31
+    local_memory: int = 2**63  # bytes
 
     def check(self, kernel: str, groups: Sequence[int], lanes: Sequence[int]) -> None:
         if len(groups) == 1 and groups[0] <= self.groups[0] and lanes[0] <= self.lanes:
@@ -24,12 +26,21 @@ class Limits:
         if math.prod(lanes) > self.lanes:
             message = f"{kernel} is launched with {math.prod(lanes):,} lanes a group; the limit is {self.lanes:,}"
             raise LaunchError("lanes", message)
+        if len(lanes) > 2 and lanes[2] > self.lanes_along_z:
+            message = f"{kernel} is launched with {lanes[2]:,} lanes along z; the limit is {self.lanes_along_z:,}"
+            raise LaunchError("lanes along z", message)
+
+    def check_local_memory(self, kernel: str, size: int) -> None:
+        if size > self.local_memory:
+            message = f"{kernel} needs {size:,} bytes of local memory; the limit is {self.local_memory:,}"
+            raise LaunchError("local memory", message)
 
 
 PROFILES = {
-    "cuda": Limits((2**31 - 1, 65_535, 65_535), 1024),
+    # A CUDA kernel gets more shared memory only if it asks the driver, which OpenCL cannot.
+    "cuda": Limits((2**31 - 1, 65_535, 65_535), 1024, 64, 48 * 1024),
     # WebGPU's default limits. Compilers for it, TVM among them, reserve z to extend x.
-    "webgpu": Limits((65_535, 65_535, 1), 256),
+    "webgpu": Limits((65_535, 65_535, 1), 256, 64, 16 * 1024),
     # Brings the same overflows within reach of small inputs.
     "tiny": Limits((65_535, 15, 1), 16),
 }

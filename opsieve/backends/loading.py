@@ -5,12 +5,13 @@ import importlib.util
 import re
 import sys
 import traceback
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from opsieve.backends import compilers, sources
+from opsieve.backends import compilers, sources, triton
 from opsieve.backends.arrays import library
 from opsieve.backends.compilers.route import Compiled
 from opsieve.backends.declaration import contract_of
@@ -101,7 +102,9 @@ def load(spec: str) -> tuple[Backend, str]:
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(0)  # so that an example from torch.randn is the same in every worker
     try:
-        kernels = _kernels(spec)
+        with nullcontext() if is_built_in(spec) else triton.supported():
+            kernels = _kernels(spec)
+        kernels = list(map(_with_triton, kernels)) if triton.has_kernels() else kernels
         if not kernels:
             raise UsageError("it has no function marked with opsieve.implements or opsieve.compiler")
         if len({type(kernel) for kernel in kernels}) > 1:
@@ -111,6 +114,16 @@ def load(spec: str) -> tuple[Backend, str]:
         return Backend([k if k.arrays.keeps_subnormals else _flushing(k) for k in kernels]), devices
     except BaseException as error:
         raise UsageError(f"backend {spec} cannot start: {_explain(error)}") from None
+
+
+def _with_triton(kernel: Kernel) -> Kernel:
+    """Its tensors must be where Triton runs."""
+    called = kernel.contract.called
+    if called.arrays != "torch" or called.route:
+        return kernel
+    device = "" if triton.is_interpreted() else called.device or kernel.arrays.best_device()
+    contract = kernel.contract.calling(device=device, has_triton=True)
+    return replace(kernel, arrays=library("torch", device), contract=contract)
 
 
 def _flushing(kernel: Kernel) -> Kernel:

@@ -76,7 +76,7 @@ def opsieve(context: click.Context) -> None:
 )
 @click.option("--invalid/--no-invalid", help="Also try calls that torch refuses; answering one is a finding.")
 @click.option("--grad/--no-grad", help="Also run each kernel's backward pass, and judge the gradients.")
-@click.option("--sanitize/--no-sanitize", help="Run OpenCL kernels in Oclgrind, at --size small by default.")
+@click.option("--sanitize/--no-sanitize", help="Run OpenCL in Oclgrind, and Triton without the GPU.")
 @click.option(
     "--minimize",
     type=options.seconds_in,

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,7 @@ def fuzz(resume: bool, scheduler: str | None, send: Sequence[Path], **flags: Any
     _plan(flags, 1)  # refuses bad flags before anything starts
     with _workers(scheduler, send) as (factory, room):
         plan = _plan(flags, flags["jobs"] or (1 if flags["size"] == "huge" else min(room, MAX_JOBS)))
+        plan = replace(plan, has_default_jobs=not flags["jobs"] and scheduler is None)
         checkpoint = checkpoint or Checkpoint.new(folder, resuming.recorded(flags))
 
         def show_progress() -> None:

@@ -68,6 +68,10 @@ class Arrays(ABC):
         """Makes the device ready and names it. Raises UsageError if it cannot be used."""
         return "cpu"
 
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        """Whether the error says that the device is full, which is no fault of a kernel."""
+        return False
+
     def dtype(self, dtype: DType) -> Any:
         return dtype
 

@@ -1,10 +1,15 @@
 """torch tensors, on any device. torch is imported only once they are used."""
 
+import re
 from typing import Any
 
 from opsieve.backends.arrays import Arrays, Placement
+from opsieve.backends.instrumentation import current_watch
+from opsieve.backends.torch_checks import TorchInstrumentation
 from opsieve.case import Array, DType, Tensor
 from opsieve.case.dtypes import BFLOAT16, INT16, NAMES
+
+_OUT_OF_MEMORY = r"out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED"  # as CUDA, cuBLAS and cuDNN put it
 
 _SCRIPT = """import torch
 
@@ -12,7 +17,7 @@ def dtype(name):
     return getattr(torch, name)
 
 def storage(bits, name):
-    return torch.tensor(bits).view(dtype(name)).to({device!r})
+    return torch.tensor(bits).view(dtype(name)).to({device!r}, copy=True)
 
 def view(flat, shape, strides, offset):
     return flat.as_strided(shape, strides, offset)
@@ -22,9 +27,25 @@ def host(tensor):
 """
 
 
+# On CUDA, torch by default convolves float32 in TF32, and adds the parts of a 16-bit product in 16 bits.
+FULL_PRECISION = """
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+"""
+
+
+def use_full_precision() -> None:
+    """Before a backend is loaded, so that it can still choose otherwise."""
+    import torch
+
+    exec(FULL_PRECISION, {"torch": torch})
+
+
 class TorchArrays(Arrays):
     name = "torch"
     has_gradients = has_devices = True
+    instrumentation = TorchInstrumentation()
     script = _SCRIPT
     place = "x.data_ptr(), [stride * x.dtype.itemsize for stride in x.stride()]"
 
@@ -44,13 +65,25 @@ class TorchArrays(Arrays):
         probe.cpu()  # an error on a GPU shows only when a result is waited for
         return str(probe.device)
 
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        is_full = isinstance(error, self._torch.OutOfMemoryError) or re.search(_OUT_OF_MEMORY, str(error))
+        return self._device != "cpu" and bool(is_full)
+
     def upload(self, flat: Array) -> Any:
         if flat.dtype == BFLOAT16:  # torch and NumPy share no bfloat16, so the bits cross as integers
             return self.upload(flat.view(INT16)).view(self._torch.bfloat16)
         if not flat.size:
             return self._torch.empty(0, dtype=self.dtype(flat.dtype), device=self._device)
-        copy = self._torch.from_numpy(flat.copy())
-        return copy if self._device == "cpu" else copy.to(self._device)
+        if not current_watch():
+            copy = self._torch.from_numpy(flat.copy())
+            return copy if self._device == "cpu" else copy.to(self._device)
+        from opsieve.backends.red_zones import name_input
+
+        name_input(copy := self._torch.empty(flat.size, dtype=self.dtype(flat.dtype), device=self._device))
+        if self._device != "cpu":
+            return copy.copy_(self._torch.from_numpy(flat.copy()))
+        copy.numpy()[...] = flat
+        return copy
 
     def view(self, flat: Any, tensor: Tensor) -> Any:
         return flat.as_strided(tensor.shape, tensor.strides, tensor.offset)
@@ -62,6 +95,8 @@ class TorchArrays(Arrays):
         return isinstance(value, self._torch.Tensor)
 
     def download(self, array: Any) -> Array:
+        if self._device != "cpu":  # or work on another stream, or a late error, would land on the next case
+            self._torch.accelerator.synchronize(self._device)
         if array.dtype is self._torch.bfloat16:
             return self.download(array.detach().view(self._torch.int16)).view(BFLOAT16)
         result: Array = array.numpy(force=True)

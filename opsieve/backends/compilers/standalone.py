@@ -4,6 +4,7 @@ import ast
 import functools
 import importlib.util
 from collections.abc import Iterator
+from dataclasses import astuple
 from pathlib import Path
 
 from opsieve.backends.compilers.program import Program, tupled
@@ -29,7 +30,7 @@ def standalone(route: Route, program: Program, limits: str | None, sanitize: boo
         arguments = ["made" if place else "program, inputs", *(f"{k}={v!r}" for k, v in keywords.items())]
         lines.append(f"    made = {function.__name__}({', '.join(arguments)})  # {stage}")
     if limits and "LIMITS = None" in copied:
-        lines.insert(0, f"LIMITS = {PROFILES[limits].groups, PROFILES[limits].lanes}  # groups, lanes\n")
+        lines.insert(0, f"LIMITS = {astuple(PROFILES[limits])}\n")
     if sanitize and "SANITIZE = False" in copied:
         lines.insert(0, "SANITIZE = True\n")
     imports = sorted(text for text in copied if text.startswith(("import ", "from ")))

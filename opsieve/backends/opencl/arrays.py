@@ -38,6 +38,9 @@ class OpenCLArrays(Arrays):
         self.keeps_subnormals = self._devices.keeps_subnormals(device)
         return self._devices.describe(device)
 
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return "MEM_OBJECT_ALLOCATION_FAILURE" in str(error)
+
     def upload(self, flat: Array) -> Any:
         return self._tensor.upload(flat)
 

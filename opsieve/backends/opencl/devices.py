@@ -28,6 +28,8 @@ _contexts: list[cl.Context] = []  # Intel's runtime ends a released context, eve
 def queue(name: str = "") -> cl.CommandQueue:
     """The queue for the current trial. The first call picks the first working device that has this name."""
     if not _queues:
+        if sanitizer.is_on() and not sanitizer.driver():
+            raise UsageError(sanitizer.MISSING)
         _queues.extend(_open("oclgrind" if sanitizer.is_on() else name or os.environ.get("OPSIEVE_DEVICE", "")))
     return _queues[-1 if current_trial().threaded else 0]
 

@@ -16,6 +16,9 @@ GUARDS = ("end", "start", None)
 class OpenCLInstrumentation:
     trials = Trial("end", 64), Trial("start", 64), Trial("end", 4), Trial("start", 16), Trial("end", 256)
 
+    def in_turn(self, turn: int) -> Trial:
+        return self.trials[turn % len(self.trials)]
+
     @contextmanager
     def watch(self, trial: Trial) -> Iterator[Watch]:
         with Watch(trial) as watch:
@@ -23,7 +26,8 @@ class OpenCLInstrumentation:
         watch.most_groups *= not sanitizer.is_on()  # it finds races without threads
 
     def script(self, trial: Trial) -> str:
-        return show_call("opencl.checked", (), {name: repr(value) for name, value in vars(trial).items()})
+        names = "guard", "lanes", "threaded", "alignment"
+        return show_call("opencl.checked", (), {name: repr(vars(trial)[name]) for name in names})
 
     def sanitize(self) -> None:
         sanitizer.use_sanitizer()

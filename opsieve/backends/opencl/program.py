@@ -7,6 +7,7 @@ import os
 import re
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def _limits(profile: str | None) -> Limits:
     lanes = queue().device.max_work_group_size
     if profile is None:
         return Limits((2**31 - 1,) * 3, lanes)
-    return Limits(PROFILES[profile].groups, min(PROFILES[profile].lanes, lanes))
+    return replace(PROFILES[profile], lanes=min(PROFILES[profile].lanes, lanes))
 
 
 def lanes(most: int = 256) -> int:
@@ -115,6 +116,9 @@ class Program:
         if len(args) != parameters:
             raise TypeError(f"{kernel} takes {parameters} arguments, and was given {len(args)}")
         tensors = _set_arguments(built, args)
+        if profile_in_use():
+            size = built.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, line.device)
+            limits().check_local_memory(kernel, size)
         arenas = [arena for tensor in tensors.values() if (arena := tensor.block.arena)]
         with (
             stage("compile") if is_first and self._trusted_to_end else _NOTHING,

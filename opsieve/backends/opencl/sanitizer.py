@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from opsieve.errors import DeviceFault, Unsupported, UsageError
+from opsieve.errors import DeviceFault, Unsupported
 
 MISSING = "--sanitize needs Oclgrind; on Debian: sudo apt-get install oclgrind"
 
@@ -32,8 +32,6 @@ def driver() -> Path | None:
 
 def use_sanitizer() -> None:
     """Makes Oclgrind the device, with all of its checks on. Call it before anything else of OpenCL."""
-    if not driver():
-        raise UsageError(MISSING)
     _logs.append(log := tempfile.TemporaryFile("r", errors="replace"))  # noqa: SIM115 - lives as long as the process
     os.environ.update(
         OCLGRIND_DATA_RACES="1",

@@ -27,6 +27,7 @@ class Plan:
     cases: int | None = None  # per op and backend
     seconds: float | None = None
     jobs: int = 1
+    has_default_jobs: bool = False  # whether that is only the number of this machine's cores
     size: str = "mixed"
     timeout: float = DEFAULT_TIMEOUT
     settings: Settings = Settings()

@@ -25,6 +25,7 @@ from opsieve.fuzz.campaign.report import Enrich, Report, Tally
 from opsieve.fuzz.campaign.schedule import Target, Unit, adaptive_units, fixed_units
 from opsieve.fuzz.execute import memory
 from opsieve.fuzz.execute.executor import Deadline, Executor, ExecutorFactory, OutOfTime, Progress, Request
+from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.judge.verdict import Failure, Verdict
 from opsieve.fuzz.minimize.calls import isolated, out_of_place
 from opsieve.fuzz.triage.causes import Symptom
@@ -37,9 +38,15 @@ from opsieve.reference.op import CATALOGUE
 
 _UNITS_AHEAD = 4  # per job
 _MOST_LOST = 60.0  # seconds that hangs may cost an op, or three timeouts if that is more
+_PROBES = 12  # calls that are to show a Triton kernel's block sizes
+_JOBS_ON_A_GPU = 2  # by default, since each worker holds a context of hundreds of MiB there
 MOST_LINES = 40  # of what kernels print
 
 _Results = queue.SimpleQueue[Progress | Exception | None]
+
+
+def _is_on_a_gpu(executor: Executor) -> bool:
+    return any(each.called.device not in ("", "cpu") for each in itertools.chain(*executor.contracts.values()))
 
 
 class Campaign:
@@ -72,9 +79,9 @@ class Campaign:
         try:
             with contextlib.ExitStack() as stack:
                 stack.callback(self._stop_executors)
+                self._set_up(corpus)
                 pool = stack.enter_context(ThreadPoolExecutor(self.plan.jobs))
                 stack.callback(setattr, self._generating, "at", 0)
-                self._set_up(corpus)
                 self._drive(pool)
                 for target in self._targets.values():
                     if target.is_given_up:
@@ -102,6 +109,8 @@ class Campaign:
             self._checkpoint.restore_counts(self.report)
         # Ops are looked up only after this, since a backend may declare them.
         examiners = [self._executor(backend, self._deadline) for backend in dict.fromkeys(self.plan.backends)]
+        if self.plan.has_default_jobs and any(map(_is_on_a_gpu, examiners)):
+            self.plan = replace(self.plan, jobs=min(self.plan.jobs, _JOBS_ON_A_GPU))
         for examiner in examiners:
             self._add_targets(examiner, corpus, stored)
         self._note_missing_targets(examiners)
@@ -120,9 +129,10 @@ class Campaign:
 
     def _add_targets(self, examiner: Executor, corpus: Corpus, stored: Sequence[Stored]) -> None:
         plan, backend = self.plan, examiner.backend
-        offered = itertools.chain(*examiner.contracts.values())
-        if plan.settings.sanitize and not any(contract.called.instrumentation for contract in offered):
-            raise UsageError(f"--sanitize is for OpenCL kernels, and {backend} has none")
+        offered = [contract.called for contract in itertools.chain(*examiner.contracts.values())]
+        has_sanitizer = any(each.has_triton if each.arrays == "torch" else each.instrumentation for each in offered)
+        if plan.settings.sanitize and not has_sanitizer:
+            raise UsageError(f"--sanitize is for OpenCL and Triton kernels, and {backend} has none")
         streams = list(plan.streams(examiner.contracts))
         if plan.settings.grad and streams and not any(stream.has_gradients for stream in streams):
             raise UsageError(f"--grad needs autograd, and {backend} has no kernel on torch tensors that it applies to")
@@ -135,6 +145,8 @@ class Campaign:
             except UsageError as error:
                 tally.reason = str(error)
                 continue
+            if any(contract.called.has_triton for contract in stream.contracts):
+                stream = self._with_tiles(stream, examiner)
             triage = Triage(
                 examiner, stream, plan.settings, Filing(corpus, stored, stream.op, label(backend)), plan.minimize
             )
@@ -152,6 +164,19 @@ class Campaign:
             if absent := sorted(optional.intersection(*(contract.takes.absent for contract in stream.contracts))):
                 self.report.not_sent[stream.op] = absent
                 self.remarks.append(f"{stream.op}: not sending {', '.join(absent)}, which {backend} lacks")
+
+    def _with_tiles(self, stream: Stream, examiner: Executor) -> Stream:
+        """Adds the block sizes that a few fixed calls launch. They do not depend on the seed, the shard or the jobs."""
+        probe, tiles, launched = replace(stream, seed=0, size="small", chain=1), set[int](), False
+        for progress in examiner.run(Request(probe, range(_PROBES), self.plan.settings)):
+            tiles, launched = tiles | progress.tiles, launched or progress.launched
+            if progress.verdict and progress.verdict.failure and progress.verdict.failure.is_slow:
+                break
+        else:
+            self.remarks += [f"{stream.op}: its first {_PROBES} calls launched no Triton kernel"] * (not launched)
+        self.remarks += [f"{stream.op}: tiles={sorted(tiles)}"] * bool(tiles)
+        contracts = [each.taking(tiles=tuple(sorted(tiles.union(each.takes.tiles)))) for each in stream.contracts]
+        return replace(stream, contracts=contracts)
 
     def _note_missing_targets(self, examiners: Sequence[Executor]) -> None:
         """Of several backends, one is enough for an op that was named. Any other op without cases is untested."""

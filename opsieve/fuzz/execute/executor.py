@@ -80,12 +80,16 @@ class Progress:
     tried: Counter[Combination] = field(default_factory=Counter)  # the plain passes
     axes: dict[str | int, tuple[int, int]] = field(default_factory=dict)  # the least and the greatest length judged
     bound_used: float | None = None  # the most, if it was measured
+    tiles: set[int] = field(default_factory=set)  # the block sizes of their launches
+    launched: bool = False  # whether any launched Triton
     before: Ran = ()  # with a failure, what the process had lately run
     stalled: float = 0.0  # seconds for which a call had not returned when the deadline came
 
     def counting(self, verdict: Verdict) -> Self:
         self.elements += verdict.elements
         self.unjudged += verdict.unjudged
+        if verdict.seen:
+            self.tiles, self.launched = self.tiles | verdict.seen.tiles, True
         if verdict.bound_used is not None:
             self.bound_used = max(self.bound_used or 0, verdict.bound_used)
         return self

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from opsieve.backends.buffers import LAYOUT, WrongReturn
-from opsieve.backends.instrumentation import POISON
+from opsieve.backends.instrumentation import POISONS
 from opsieve.backends.pickled import is_installed
 from opsieve.case import Array, DType, Shape
 from opsieve.case.dtypes import is_float
@@ -92,7 +92,7 @@ def _in_output(oracle: Answers, outputs: Sequence[Array], output: int, mask: Arr
     allowed = {tuple(index): oracle.ranges(output, tuple(within)) for index, within in pairs}
     index = next(iter(allowed))
     element = got[(*index, ...)]  # a view, in case it is no valid bool
-    unwritten = got.itemsize > 1 and set(element.tobytes()) == {POISON}
+    unwritten = got.itemsize > 1 and any(set(element.tobytes()) == {poison} for poison in POISONS)
     message = (
         f"{oracle.context.name(output)}{list(index) or ''}: expected {show_value(expected[tuple(local[0])])}, "
         f"got {show_value(element)}{', the poison in memory that nobody wrote' * unwritten}; "

@@ -10,7 +10,7 @@ from typing import Any
 
 from opsieve.backends.buffers import DeviceBuffers
 from opsieve.backends.declaration import amended
-from opsieve.backends.instrumentation import Trial
+from opsieve.backends.instrumentation import Seen, Trial
 from opsieve.backends.kernel import Backend
 from opsieve.backends.offers import Offer
 from opsieve.case import Array, Call, Case
@@ -19,7 +19,7 @@ from opsieve.fuzz.judge import compare
 from opsieve.fuzz.judge.assess import Assessment, bound_used
 from opsieve.fuzz.judge.opinion import torch_kernel
 from opsieve.fuzz.judge.prepared import Prepared, PreparedLarge, PreparedWhole
-from opsieve.fuzz.judge.runner import Job, LocalRunner, Runner, next_step
+from opsieve.fuzz.judge.runner import Answer, Job, LocalRunner, Runner, next_step
 from opsieve.fuzz.judge.trials import Attempt, Conditions
 from opsieve.fuzz.judge.verdict import Failure, Side, Verdict
 from opsieve.reference import large, ops
@@ -114,7 +114,8 @@ class Judge:
         contracts = (contract for call in calls for contract in self.runner.offers.contracts_of(call.op))
         if not (instrumented := next((s.called.instrumentation for s in contracts if s.called.instrumentation), None)):
             return attempt(None)
-        return (self.conditions.run_large if is_large else self.conditions.run)(instrumented.trials, attempt)
+        conditions = self.conditions._replace(config=self.supposing.get("config"))
+        return (conditions.run_large if is_large else conditions.run)(instrumented, attempt)
 
     def _run(self, work: Prepared, job: Job) -> tuple[Verdict, Sequence[Array]]:
         """Also gives the backend's outputs."""
@@ -133,11 +134,23 @@ class Judge:
         answer = self.runner.run(job)
         self.enter(Side.JUDGING)
         verdict = Assessment(work, answer, self.enter).verdict()
+        if answer.seen:
+            verdict = self._with_launches(verdict, work, answer, answer.seen)
         on_host = offer.contract.called.offloads and not answer.launched and any(x.size for x in answer.outputs)
         used = bound_used(work, answer) if self.measures and verdict.outcome == "passed" else None
         if answer.groups or on_host or used is not None:
             verdict = verdict._replace(groups=answer.groups, on_host=on_host, bound_used=used)
         return verdict, answer.outputs
+
+    def _with_launches(self, verdict: Verdict, work: Prepared, answer: Answer, seen: Seen) -> Verdict:
+        """A call that launched Triton is held to Triton's accuracy, unless the kernel declares one."""
+        is_strict = self._rules(work.offer).accuracy == "strict" and not work.offer.contract.called.has_accuracy
+        if verdict.failure and verdict.failure.wrong and is_strict:
+            looser = replace(self, accuracy=seen.accuracy).prepare(work.calls[0])
+            verdict = Assessment(looser, answer, self.enter).verdict()
+        if failure := verdict.failure:
+            failure = replace(failure, message="\n".join([failure.message, *sorted(seen.choices)]))
+        return verdict._replace(failure=failure, seen=seen)
 
     def _by_call(self, case: Case, trial: Trial | None) -> Verdict:
         """A later call is judged on what the backend gave for the earlier ones, so no error carries over."""

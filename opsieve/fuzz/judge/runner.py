@@ -10,12 +10,12 @@ from opsieve.backends.arrays import Arrays
 from opsieve.backends.buffers import Backward, DeviceBuffers, argument_name, as_tuple
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.contract import Contract
-from opsieve.backends.instrumentation import Trial, Watch
+from opsieve.backends.instrumentation import Seen, Trial, Watch
 from opsieve.backends.kernel import Backend, Kernel
 from opsieve.backends.limits import use_limits
 from opsieve.backends.offers import Offers
 from opsieve.case import Array, Call, Storage, Tensor
-from opsieve.errors import CompiledOnly, DeviceFault, StageError, Unsupported
+from opsieve.errors import CompiledOnly, DeviceFault, StageError, TooLarge, Unsupported
 from opsieve.fuzz.judge.compare import crash, headline
 from opsieve.fuzz.judge.verdict import Failure
 from opsieve.reference.state import State, destination
@@ -46,6 +46,7 @@ class Answer(NamedTuple):
     groups: int = 0  # the most work-groups of a launch that could have run at once
     launched: bool = False
     backward: Backward | None = None
+    seen: Seen | None = None
 
 
 class Runner(Protocol):
@@ -63,7 +64,7 @@ class Runner(Protocol):
     def offers(self) -> Offers: ...
 
     def run(self, job: Job) -> Answer:
-        """Raises Unsupported or CompiledOnly."""
+        """Raises Unsupported, CompiledOnly or TooLarge."""
 
 
 def next_step(state: State, call: Call, contracts: Sequence[Contract]) -> Call:
@@ -141,7 +142,8 @@ class LocalRunner:
         with instrumentation.watch(trial) as watch:
             answer = self._answer(kernel, calls, buffers)
         fault = next(iter(watch.faults), None)
-        return answer._replace(fault=fault, groups=watch.most_groups, launched=Watch.launches > launches)
+        seen = watch.seen if watch.seen.trials else None
+        return answer._replace(fault=fault, groups=watch.most_groups, launched=Watch.launches > launches, seen=seen)
 
     def _answer(self, kernel: Kernel, calls: Sequence[Call], buffers: DeviceBuffers) -> Answer:
         overwritten = [tensor for call in calls for tensor in kernel.contract.takes.overwritten(call)]
@@ -150,9 +152,12 @@ class LocalRunner:
             changed, shared = buffers.changed(calls, overwritten), list(self._shared(calls, buffers, overwritten))
             changed += ["its result, in the backward pass"] * bool(buffers.backward and buffers.backward.changed_output)
             return Answer(outputs, changed, shared, backward=buffers.backward)
-        except (Unsupported, CompiledOnly):
+        except (Unsupported, CompiledOnly, TooLarge):
             raise
         except BaseException as error:  # sys.exit in a kernel is its crash, not ours
+            if kernel.arrays.is_out_of_memory(error.error if isinstance(error, StageError) else error):
+                self._held.clear()
+                raise TooLarge("the device is out of memory") from None
             failure = crash(error)
             if buffers.backward and (stage := buffers.backward.stage):
                 failure = replace(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, NamedTuple, get_args
 
-from opsieve.backends.instrumentation import Trial
+from opsieve.backends.instrumentation import Seen, Trial
 from opsieve.case import Array, Shape
 from opsieve.corpus.causes import is_death, plain_kind
 from opsieve.corpus.entry import Error
@@ -102,6 +102,7 @@ class Verdict(NamedTuple):
     unjudged: int = 0
     on_host: bool = False  # whether a compiler for a device launched no kernel
     bound_used: float | None = None  # the greatest share of its bound that an element's error took
+    seen: Seen | None = None  # of the launches
 
     @property
     def is_plain_pass(self) -> bool:
@@ -115,6 +116,7 @@ class Verdict(NamedTuple):
             disputed=self.disputed or step.disputed,
             excused=self.excused or step.excused,
             groups=max(self.groups, step.groups),
+            seen=max(self.seen, step.seen, key=lambda seen: len(seen.trials) if seen else 0),
             elements=self.elements + step.elements,
             unjudged=self.unjudged + step.unjudged,
             bound_used=self.bound_used if first_call else step.bound_used,  # it counts for the first call's op

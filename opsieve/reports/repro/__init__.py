@@ -6,6 +6,7 @@ Whatever comes from a case file or a path enters the script through `repr`, so i
 import functools
 import inspect
 import math
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +14,14 @@ from types import ModuleType
 
 import numpy as np
 
+from opsieve.backends import triton
 from opsieve.backends.arrays import library_named
+from opsieve.backends.arrays.torch import FULL_PRECISION
 from opsieve.backends.compilers.program import Dialect, Program
 from opsieve.backends.compilers.route import Compiled
 from opsieve.backends.compilers.standalone import standalone
 from opsieve.backends.contract import Contract
+from opsieve.backends.instrumentation import Trial
 from opsieve.backends.kernel import Backend
 from opsieve.backends.loading import Files, installed, is_built_in, is_file
 from opsieve.case import Call, Case, Result, Tensor
@@ -37,7 +41,17 @@ from opsieve.reference.programs.fused import Fused
 from opsieve.reference.programs.spans import Opaque
 from opsieve.reference.state import destination, programs
 from opsieve.reports.repro.data import storage_text
-from opsieve.reports.repro.text import CHECK, HEAD, LAYOUTS, OUTSIDE, SHARES, SOLUTION, USERS_BACKEND
+from opsieve.reports.repro.text import (
+    CHECK,
+    HEAD,
+    LAYOUTS,
+    MAY_USE_CHECKS,
+    NEEDS_CHECKS,
+    OUTSIDE,
+    SHARES,
+    SOLUTION,
+    USERS_BACKEND,
+)
 
 _MOST_CHECKED = 256  # elements of an output; those seen to be wrong come first
 
@@ -61,7 +75,10 @@ class _Script:
             _kernel(call, executor.contracts.get(call.op, ()), wanted, executor.backend) for call in self._case.calls
         ]
         self._contract = self._kernels[0][1]
-        self._rules = self._contract.rules(entry.settings.accuracy)
+        called = self._contract.called
+        self._has_triton = called.has_triton or (called.arrays == "torch" and executor.ask(_has_triton))
+        is_usual = self._has_triton and not called.has_accuracy and entry.settings.accuracy == "strict"
+        self._rules = self._contract.rules("cuda" if is_usual else entry.settings.accuracy)
         self._names = {storage: f"s{place}" for place, storage in enumerate(self._case.storages)}
         self._tracked: dict[Tensor, str] = {}
         self._printer = Printer(
@@ -99,11 +116,15 @@ class _Script:
             "if before != inputs():",
             '    sys.exit("an input was changed")',
         ]
-        lines = _under_conditions(lines, self._entry, self._failure, self._contract)
+        lines = _under_conditions(lines, self._entry, self._failure, self._contract, self._has_triton)
         sanitize = "\nopencl.use_sanitizer()" * settings.sanitize
         library = library_named(self._contract.called.arrays).script.format(
             device=self._contract.called.device or "cpu", limits=settings.limits, sanitize=sanitize
         )
+        library += FULL_PRECISION * self._contract.called.device.startswith("cuda")
+        if _is_checked_on_torch(self._failure, self._contract, self._has_triton):
+            library += NEEDS_CHECKS if self._failure and _needs_checks(self._failure) else MAY_USE_CHECKS
+            self._sources[0] = f"with checked():\n{textwrap.indent(self._sources[0], '    ')}"
         checks = CHECK + OUTSIDE * bool(targets) + helpers
         parts = [HEAD + library, *self._sources, checks, *lines, 'print("right")', ""]
         return "\n".join(parts).replace("\n\n\n", "\n\n")
@@ -241,14 +262,30 @@ def _source(module: ModuleType) -> str:
     return inspect.getsource(module).split('"""\n', 1)[1]
 
 
-def _under_conditions(lines: list[str], entry: Entry, failure: Failure | None, contract: Contract) -> list[str]:
+def _has_triton(backend: Backend) -> bool:
+    """Runs in the executor, which has just run the case."""
+    return triton.has_kernels()
+
+
+def _needs_checks(failure: Failure) -> bool:
+    return failure.kind in ("memory", "race", "launch") or "the poison" in failure.message
+
+
+def _is_checked_on_torch(failure: Failure | None, contract: Contract, has_triton: bool) -> bool:
+    return contract.called.arrays == "torch" and bool(contract.called.instrumentation and (failure or has_triton))
+
+
+def _under_conditions(
+    lines: list[str], entry: Entry, failure: Failure | None, contract: Contract, has_triton: bool
+) -> list[str]:
     """Within the trial that showed the failure, and as often as a flaky one needs."""
     heads = []
     if (finding := entry.finding) and Trait.FLAKY in finding.cause.needs:
         attempts = min(max(math.ceil(30 / finding.rate), 100), 5000)
         heads.append(f"for attempt in range({attempts}):  # not every run fails")
-    if failure and failure.trial and contract.called.instrumentation and not contract.called.route:
-        heads.append(f"with {contract.called.instrumentation.script(failure.trial)}:")
+    trial = (failure and failure.trial) or (Trial() if _is_checked_on_torch(failure, contract, has_triton) else None)
+    if trial and contract.called.instrumentation and not contract.called.route:
+        heads.append(f"with {contract.called.instrumentation.script(trial)}:")
     for head in reversed(heads):
         lines = [head, *(f"    {line}".rstrip() for line in lines)]
     return lines

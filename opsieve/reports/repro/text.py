@@ -31,6 +31,18 @@ sys.path.append({folder!r})
 runpy.{runner}({target!r})
 """
 
+NEEDS_CHECKS = """
+from opsieve.torch import checked  # only its checks show this fault
+"""
+
+MAY_USE_CHECKS = """
+try:  # opsieve fills new tensors with poison, and runs Triton without a GPU
+    from opsieve.torch import checked
+except ImportError:
+    from contextlib import nullcontext
+    checked = lambda **_: nullcontext()
+"""
+
 SOLUTION = """import runpy
 
 sys.path.append({folder!r})

@@ -24,6 +24,7 @@ from typing import Self
 
 from opsieve.backends import compilers
 from opsieve.backends.arrays import libraries
+from opsieve.backends.arrays.torch import use_full_precision
 from opsieve.backends.loading import compiler_of
 from opsieve.defaults import COMPILERS
 from opsieve.errors import UsageError, printable
@@ -130,8 +131,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)
 
-    import torch  # noqa: F401
-
+    use_full_precision()  # this imports torch
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _obey(control)
 
@@ -174,8 +174,21 @@ def _obey(control: socket.socket) -> None:
 
 def _branch(number: int, descriptor: int) -> None:
     with contextlib.suppress(Exception):  # the worker meets the same error, and reports it
-        compilers.named(COMPILERS[number]).preload()
+        if not _has_gpu():  # a compile would start CUDA here, and no child of this process could then use it
+            compilers.named(COMPILERS[number]).preload()
     _obey(socket.socket(fileno=descriptor))
+
+
+def _has_gpu() -> bool:
+    """A child asks, since even asking starts CUDA."""
+    import torch
+
+    if not (pid := os.fork()):
+        try:
+            os._exit(torch.accelerator.is_available())
+        finally:
+            os._exit(1)
+    return bool(os.waitpid(pid, 0)[1])
 
 
 def _detach(descriptors: list[int]) -> None:

@@ -23,7 +23,7 @@ from opsieve.backends.offers import Offers
 from opsieve.backends.pickled import by_value
 from opsieve.backends.sources import recording
 from opsieve.case.storage import HUGE
-from opsieve.errors import CompiledOnly, Unsupported, UsageError
+from opsieve.errors import CompiledOnly, TooLarge, Unsupported, UsageError
 from opsieve.fuzz.execute.forked.link import Link
 from opsieve.fuzz.execute.heartbeat import Heartbeat
 from opsieve.fuzz.judge.runner import Answer, Job, LocalRunner
@@ -100,8 +100,8 @@ def _reply(request: tuple[Job, str | None] | Question, runner: LocalRunner, back
         answer = runner.run(job)
     except Unsupported as reason:
         answer = Unsupported(str(reason))
-    except CompiledOnly:
-        answer = CompiledOnly()
+    except (CompiledOnly, TooLarge) as reason:
+        answer = type(reason)(str(reason))
     return answer, runner.compiles, runner.is_spent
 
 

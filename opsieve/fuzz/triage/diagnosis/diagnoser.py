@@ -255,7 +255,7 @@ class Diagnoser:
     def _diagnosis(self, case: Case, needs: Features, complete: bool) -> Diagnosis:
         failure = self._failures[id(case)].failure
         if self.is_flaky and failure.signature == ("value", ""):
-            failure = replace(failure, kind="race" if failure.trial else "nondeterminism")
+            failure = replace(failure, kind="race" if failure.trial and failure.trial.guard else "nondeterminism")
         # What else it needs may lie in the earlier calls, which a later failure does not show.
         if self.is_afresh and _is_sequence(case):
             needs = frozenset([Trait.STATE])
@@ -303,6 +303,8 @@ class Diagnoser:
     def _verdict(self, case: Case, timeout: float | None = None) -> Verdict:
         if self.is_afresh:
             return self._executor.judge_afresh([case], self._settings, timeout)
+        if (trial := self._failure.trial) and not trial.guard:  # trying every config of an autotuner takes too long
+            return self._executor.judge(case, self._settings, timeout, config=trial.config)
         return self._executor.judge(case, self._settings, timeout)
 
     def _fails(self, case: Case) -> bool:

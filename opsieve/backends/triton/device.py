@@ -1,0 +1,89 @@
+"""The GPU that launch code asks about, where there is none. Its tensors are those of the CPU."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+# An Ada GPU: it has float8, and Triton turns its tensor descriptors into plain loads. Four multiprocessors make
+# a persistent kernel loop even on small inputs.
+_MAJOR, _MINOR, _MULTIPROCESSORS, _SHARED_MEMORY, _REGISTERS, _WARP = 8, 9, 4, 101_376, 65_536, 32
+
+_CPU = torch.device("cpu")
+_PROPERTIES = SimpleNamespace(
+    name="opsieve's interpreter",
+    major=_MAJOR,
+    minor=_MINOR,
+    multi_processor_count=_MULTIPROCESSORS,
+    shared_memory_per_block_optin=_SHARED_MEMORY,
+    warp_size=_WARP,
+    total_memory=2**34,
+)
+_ANSWERS = {
+    "current_device": 0,
+    "device": nullcontext(),
+    "get_device_capability": (_MAJOR, _MINOR),
+    "get_device_name": _PROPERTIES.name,
+    "get_device_properties": _PROPERTIES,
+    "set_device": None,
+    "synchronize": None,
+}
+
+
+def driver() -> Any:
+    from triton.backends.compiler import GPUTarget
+
+    properties = {"multiprocessor_count": _MULTIPROCESSORS, "max_shared_mem": _SHARED_MEMORY}
+    properties |= {"max_num_regs": _REGISTERS, "warpSize": _WARP}
+    return SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", 10 * _MAJOR + _MINOR, _WARP),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device=None: 0,
+        get_active_torch_device=lambda: _CPU,
+        get_benchmarker=lambda: lambda run, **_: run() or [1.0] * 3,  # for an autotuner of a library's own
+        utils=SimpleNamespace(get_device_properties=lambda device: properties),
+    )
+
+
+@contextmanager
+def imitated() -> Iterator[None]:
+    answers = {name: _answering(getattr(torch.cuda, name), answer) for name, answer in _ANSWERS.items()}
+    with mock.patch.multiple(torch.cuda, **answers), _OnTheCpu():  # type: ignore[no-untyped-call]
+        yield
+
+
+def _answering(real: Callable[..., Any], answer: object) -> Callable[..., Any]:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        return real(*args, **kwargs) if _is_called_by_torch() else answer
+
+    return stand_in
+
+
+def _is_called_by_torch() -> bool:
+    """torch itself must not be misled."""
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("torch.")
+
+
+class _OnTheCpu(TorchFunctionMode):
+    """Puts on the CPU what is meant for CUDA, and lets `assert x.is_cuda` pass."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.Tensor.cuda:
+            return args[0]
+        if function is torch.Tensor.to:
+            args = map(_on_cpu, args)
+        elif getattr(function, "__self__", None) is torch.Tensor.is_cuda:
+            return not _is_called_by_torch()
+        if kwargs and "device" in kwargs:
+            kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
+        return function(*args, **kwargs or {})
+
+
+def _on_cpu(arg: object) -> object:
+    is_cuda = type(arg) is int or (isinstance(arg, str | torch.device) and str(arg).startswith("cuda"))
+    return _CPU if is_cuda else arg
