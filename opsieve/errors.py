@@ -49,7 +49,7 @@ class CompiledOnly(Exception):
 
 
 class DeviceFault(Exception):
-    """A stray access or a race in an OpenCL kernel. `detail` names which, without the figures."""
+    """A stray access or a race in a kernel. `detail` names which, without the figures."""
 
     def __init__(self, kind: str, detail: str, message: str) -> None:
         super().__init__(message)

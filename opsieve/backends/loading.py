@@ -110,6 +110,7 @@ def load(spec: str) -> tuple[Backend, str]:
         if len({type(kernel) for kernel in kernels}) > 1:
             raise UsageError("it has both kernels and a compiler; give each a file")
         devices = ", ".join({arrays.start(): None for arrays in {kernel.arrays: None for kernel in kernels}})
+        devices += ", with Triton in the interpreter" * (triton.has_kernels() and triton.is_interpreted())
         devices = kernels[0].route.device if isinstance(kernels[0], Compiled) else devices
         return Backend([k if k.arrays.keeps_subnormals else _flushing(k) for k in kernels]), devices
     except BaseException as error:

@@ -48,8 +48,8 @@ class TorchInstrumentation:
 
 
 def _undefined(loads: list[str]) -> str:
-    said = "the answer changes with the poison in memory that nobody wrote"
-    return "\n".join([f"{said}, or in the masked lanes of a load without `other`:", *loads]) if loads else said
+    said = "the answer changes with the poison, which fills new tensors"
+    return "\n".join([f"{said} and the masked lanes of a load without `other`:", *loads]) if loads else said
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import numpy as np
 from opsieve.case import Call, DType, Tensor, dtypes
 from opsieve.errors import Invalid, UsageError, unknown
 from opsieve.reference.bounds.expected import Expected, expect
+from opsieve.reference.bounds.extremes import within_reach
 from opsieve.reference.context import Context
 from opsieve.reference.sampler import Args, Sampler
 
@@ -271,7 +272,7 @@ class Op:
         with context:
             result = self.reference(**(self.without_out(args) if "out" in args else args))
             context.several = isinstance(result, tuple)
-            return tuple(map(expect, result)) if context.several else (expect(result),)
+            return within_reach(tuple(map(expect, result if context.several else [result])), args.values())
 
 
 def op(

@@ -14,7 +14,7 @@ from opsieve.backends.triton.ir import Block, Module, Operation, branches, symbo
 from opsieve.backends.triton.memory import Lanes, Memory
 from opsieve.backends.triton.races import Races
 from opsieve.case import Array
-from opsieve.errors import TooLarge, Unsupported
+from opsieve.errors import DeviceFault, TooLarge, Unsupported
 
 Values = dict[str, Any]
 
@@ -71,6 +71,8 @@ class Launch:
         except _OutOfSteps:
             if not self._watch.faults:
                 raise TooLarge("it would take too long in the Triton interpreter") from None
+        except DeviceFault:
+            raise
         except Exception as error:  # the kernel has compiled, so this is no fault of its own
             line = self._module.line(self._operation)
             raise Unsupported(f"the Triton interpreter cannot run this kernel: {error} ({line})") from error
@@ -109,8 +111,8 @@ class Launch:
         for _, self._operation, polled in self._waiting:  # noqa: B020 - for the message
             if polled and not np.array_equal(polled[0].elements[polled[0].index], polled[1]):
                 raise NotImplementedError("a program waits for one that runs after it")
-        for self._memory.program, operation, _ in self._waiting[:1]:  # noqa: B020
-            self._memory.report("race", "deadlock", "in a loop that no program ends", operation)
+        for self._memory.program, operation, _ in self._waiting:  # noqa: B020
+            raise self._memory.fault("race", "deadlock", "in a loop that no program ends", operation)
 
     def _region(self, blocks: Sequence[Block], values: Values, *args: Any) -> list[Any]:
         """Gives the operands of the operation that ends it."""
@@ -222,7 +224,7 @@ class Launch:
     def _assert(self, op: Operation, values: Values) -> Iterable[Any]:
         """Triton keeps these only with `debug=True`."""
         if not values[op.operands[0]].all():
-            self._memory.report("crash", "device_assert", "fails", op)
+            raise self._memory.fault("crash", "device_assert", "fails", op)
         return ()
 
 

@@ -129,12 +129,12 @@ class Memory:
             if not number:
                 raise NotImplementedError("a pointer is to memory that was not allocated during the call")
             if not (region := self._regions.get(number)):
-                self.report("memory", f"stray {access}", "at an address that is far from any tensor", by)
+                self._report("memory", f"stray {access}", "at an address that is far from any tensor", by)
                 continue
             offsets, elements = active[numbers == number] - region.pointer, region.elements(width)
             is_inside = (offsets >= 0) & (offsets < elements.nbytes) & (offsets % width == 0)
             if not is_inside.all():
-                self.report("memory", f"stray {access}", _stray(region, int(offsets[~is_inside][0]), width), by)
+                self._report("memory", f"stray {access}", _stray(region, int(offsets[~is_inside][0]), width), by)
             yield Lanes(region, places[numbers == number][is_inside], elements, offsets[is_inside] // width)
 
     def _note(self, by: Operation, access: str, lanes: Lanes, changes: Array | None) -> None:
@@ -149,19 +149,23 @@ class Memory:
         if orders and " release," not in by.text:
             races.acquire(address)
         if rival := races.rival(shadow, shadow.cells(lanes.index * width + region.start, width), access, changes, by):
-            words = f"on {region.name} with program {self._name(rival.program)}"
-            self.report("race", "race", words, rival.operation, by)
+            words = f"with program {self._name(rival.program)} for an element of {region.name}"
+            self._report("race", "race", words, rival.operation, by)
         if orders and changes is not None and " acquire," not in by.text:
             races.release(address)
 
-    def report(self, kind: str, what: str, words: str, *operations: Operation) -> None:
+    def _report(self, kind: str, what: str, words: str, *operations: Operation) -> None:
+        """The launch goes on, so that the finding can say whether the answer is right."""
         if not self._watch.faults:
-            kernel, lines = self._module.name, dict.fromkeys(map(self._module.line, operations))
-            head = f"{what} {words}, in program {self._name(self.program)} of {kernel}"
-            self._watch.faults.append(DeviceFault(kind, f"{what} in {kernel}", "\n".join([head, *lines])))
+            self._watch.faults.append(self.fault(kind, what, words, *operations))
+
+    def fault(self, kind: str, what: str, words: str, *operations: Operation) -> DeviceFault:
+        kernel, lines = self._module.name, dict.fromkeys(map(self._module.line, operations))
+        head = f"in program {self._name(self.program)} of {kernel}: {what} {words}"
+        return DeviceFault(kind, f"{what} in {kernel}", "\n".join([head, *lines]))
 
 
 def _stray(region: Region, offset: int, width: int) -> str:
     if 0 <= offset < region.size and offset % width:
         return f"of {width} bytes at byte {offset:,} of {region.name}, which is misaligned"
-    return f"at element {offset // region.width:,} of {region.name}, which spans {region.size // region.width:,}"
+    return f"at element {offset // region.width:,} of {region.name}, which has {region.size // region.width:,}"

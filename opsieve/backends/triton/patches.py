@@ -14,7 +14,7 @@ from opsieve.backends.triton.interpreter import Launch
 from opsieve.backends.triton.ir import Module
 from opsieve.errors import Unsupported
 
-OLDEST = (3, 6)
+OLDEST = (3, 5)
 
 _LEAST_TILE = 16  # shorter lengths are all tried anyway
 _modules: dict[object, Module] = {}
@@ -156,7 +156,7 @@ def _flattened(types: Sequence[Any], args: Sequence[Any]) -> Iterator[Any]:
         if isinstance(kind, tuple):
             yield from _flattened(kind, arg)
         elif kind.startswith("tensordesc"):
-            rounding = [arg.round_f32_to_tf32] if hasattr(arg, "round_f32_to_tf32") else []  # 3.6 lacks it
+            rounding = [arg.round_f32_to_tf32] if hasattr(arg, "round_f32_to_tf32") else []  # older ones lack it
             yield from [arg.base, *arg.shape, *arg.strides, arg.padding == "nan", *rounding, *arg.shape, *arg.strides]
         elif kind != "constexpr":
             yield arg

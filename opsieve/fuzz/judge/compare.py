@@ -18,7 +18,7 @@ from opsieve.backends.pickled import is_installed
 from opsieve.case import Array, DType, Shape
 from opsieve.case.dtypes import is_float
 from opsieve.case.printer import show_value
-from opsieve.errors import LaunchError, StageError
+from opsieve.errors import DeviceFault, LaunchError, StageError
 from opsieve.fuzz.judge.measure import measured
 from opsieve.fuzz.judge.verdict import Failure, Nature, Wrong
 from opsieve.reference.bounds.expected import Range
@@ -123,6 +123,8 @@ def headline(error: BaseException) -> str:
 def crash(error: BaseException) -> Failure:
     if isinstance(error, LaunchError):
         return Failure("launch", str(error), error.limit)
+    if isinstance(error, DeviceFault):
+        return Failure(error.kind, str(error), error.detail)
     if isinstance(error, WrongReturn):
         return Failure("crash", f"the kernel {error}", "wrong return")
     if isinstance(error, StageError):

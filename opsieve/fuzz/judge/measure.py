@@ -39,7 +39,7 @@ def measured(oracle: Answers, outputs: Sequence[Array], output: int, mask: Array
         )
         natures = _natures(oracle, outputs, output, mask, right, got)
     else:  # float64 cannot tell large integers apart
-        off = abs(outputs[output][mask].astype(np.longdouble) - value[mask]).astype(FLOAT64)
+        off = np.maximum(abs(outputs[output][mask].astype(np.longdouble) - value[mask]).astype(FLOAT64), 1)
         spacing, natures = np.ones_like(off), np.full(off.shape, Nature.GROSS)
     off = np.where(natures < natures.max(), 0, np.where(off == off, off, np.inf))
     relative = off.max() and off.max() / np.float64(scale_of(cast(value, FLOAT64)))

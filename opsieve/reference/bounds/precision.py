@@ -9,6 +9,8 @@ import numpy as np
 from opsieve.case.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, DType, finfo, widened
 from opsieve.reference.context import Rules, current
 
+EXTENDED = np.dtype(np.longdouble)
+
 
 @dataclass(frozen=True, slots=True)
 class Precision:
@@ -68,7 +70,7 @@ def stored_precision(dtype: DType) -> Precision:
 
 @functools.cache
 def _precision(dtype: DType, accumulator: DType, accuracy: str, flushes: bool) -> Precision:
-    wide: DType = np.dtype(np.longdouble) if dtype == FLOAT64 else FLOAT64
+    wide: DType = EXTENDED if dtype == FLOAT64 else FLOAT64
     info = finfo(dtype)
     return Precision(
         dtype=dtype,

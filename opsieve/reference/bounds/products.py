@@ -33,6 +33,7 @@ def multiplied(fold: Fold, x: Real) -> Real:
     greatest = least if x.is_point else fold(np.multiply, large)
     above = fold(np.multiply, np.maximum(large, 1))
     below = fold(np.multiply, np.where(size.high > 0, np.minimum(size.low, 1), 1))  # one that may be 0 may be tiny
+    least = np.where(above < np.inf, least, np.minimum(least, np.finfo(work.wide).max * below))  # ours may overflow
 
     roundings = np.maximum(count((small != large) | (np.frexp(large)[0] != 0.5)) - 1, 0)  # powers of two need none
     growth = np.exp(roundings.astype(work.wide) * (work.unit + 2 * work.wide_unit))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opsieve.case import Array, DType, Operand, Scalar, Shape
-from opsieve.case.dtypes import BOOL, INT64, INTEGERS, UINT8, cast, finfo, is_float, is_narrow, limits
+from opsieve.case.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT8, cast, finfo, is_float, is_narrow, limits
 from opsieve.errors import require
 from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real, choose, converted, real
@@ -51,8 +51,8 @@ def moved(arrange: Callable[..., Array], dtype: DType, *operands: Operand) -> Ar
     foreign = [array for array in map(np.asarray, operands) if array.dtype != dtype]
     for array in foreign:
         if is_float(array.dtype) and dtype in INTEGERS:
-            (low, high), whole = limits(dtype), np.trunc(array.astype(np.longdouble))
-            require(((low <= whole) & (whole <= high)).all(), f"a value is outside the range of {dtype}")
+            (low, high), whole = limits(dtype), np.trunc(cast(array, FLOAT64))
+            require(((low <= whole) & (whole < high + 1)).all(), f"a value is outside the range of {dtype}")
     # A conversion has one answer, unless it may round twice or flush.
     if foreign and is_float(dtype) and (is_narrow(dtype) or precision(dtype).flushes):
         return arranged(arrange, *(converted(operand, dtype) for operand in operands)).with_signed_zero()

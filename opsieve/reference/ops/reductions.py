@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsieve.case import Shape, Tensor, dtypes
-from opsieve.case.dtypes import BOOL, FLOATS, INT64, NUMBERS, UINT8, Array, DType, cast, is_float
+from opsieve.case.dtypes import BOOL, FLOAT64, FLOATS, INT64, NUMBERS, UINT8, Array, DType, cast, is_float
 from opsieve.errors import require
 from opsieve.reference.bounds.expected import Between
 from opsieve.reference.bounds.overflow import or_overflowed
@@ -48,8 +48,8 @@ def _converted(input: Array, dtype: DType) -> Array | Real:
         return converted(input, dtype)
     if is_float(input.dtype) and dtype != BOOL:
         low, high = dtypes.limits(dtype)
-        whole = np.trunc(input.astype(np.longdouble))
-        require(((low <= whole) & (whole <= high)).all(), f"a value is outside the range of {dtype}")
+        whole = np.trunc(cast(input, FLOAT64))
+        require(((low <= whole) & (whole < high + 1)).all(), f"a value is outside the range of {dtype}")
     return cast(cast(input, dtype), INT64)
 
 
