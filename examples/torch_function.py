@@ -1,4 +1,4 @@
-"""A matrix product in whole tiles, on torch tensors. A Triton kernel or a CUDA extension is declared the same way.
+"""A matrix product in whole tiles, on torch tensors. A CUDA extension is declared the same way.
 
 opsieve fuzz --backend examples/torch_function.py
 """

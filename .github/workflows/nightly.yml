@@ -27,3 +27,17 @@ jobs:
           path: |
             opsieve-corpus/
             reports/
+  versions:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        versions: [lowest, newest]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install -y pocl-opencl-icd
+      - run: .ci/versions ${{ matrix.versions }}

@@ -1,5 +1,6 @@
 """The `doctor` command: what works, and how to fix the rest."""
 
+import importlib.util
 from collections.abc import Sequence
 
 from opsieve.backends import compilers
@@ -35,6 +36,8 @@ def doctor(backends: Sequence[str]) -> int:
             except UsageError as error:
                 printing.say(f"  broken  {str(error).removesuffix('; run `opsieve doctor`')}", "red")
                 status = 2
+    if importlib.util.find_spec("triton"):
+        printing.say("  found   Triton; without a GPU, its kernels run in opsieve's interpreter", "green")
     for name in COMPILERS:
         try:
             compilers.check(name)

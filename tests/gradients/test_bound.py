@@ -118,6 +118,13 @@ def test_bound_through_attention_and_a_norm_is_tight_enough_to_see_one_element_s
     assert not passes(oracle, wide.grad)
 
 
+def test_flash_attention_may_round_the_logarithm_of_its_total():
+    """Scores near 4,096 leave it an error of 2^-12, which the weights get and the inner sum does not."""
+    values = tensor([[2.0], [0.0]])
+    oracle = oracle_of(lambda x: x.softmax(-1) @ values, torch.full((1, 2), 4096.0), torch.ones(1, 1))
+    assert [passes(oracle, tensor([[0.5, -0.5]]) * (1 + slip)) for slip in (2**-12, 2**-6)] == [True, False]
+
+
 def test_kernel_may_save_a_result_in_16_bits():
     x, incoming = tensor([3.0, 3.5], dtype=bfloat16), torch.ones(2, dtype=bfloat16)
     oracle, y = oracle_of(lambda x: x.float().tanh().to(x.dtype), x, incoming), x.tanh().float()

@@ -47,12 +47,16 @@ _primitive("tied(Tensor gradient, Tensor x, Tensor labels, bool of_maximum)", Ki
 _primitive("settled(Tensor mask)", Kind.SETTLED, _first)
 
 
-def softmax_backward(gradient: Tensor, y: Tensor, dim: int, size: Tensor | None = None, terms: int = 0) -> Tensor:
-    """If the gradient is a matrix product, `size` has its magnitudes.
+def softmax_backward(gradient: Tensor, y: Tensor, dim: int, size: Any = None, terms: int = 0, x: Any = None) -> Tensor:
+    """If the gradient is a matrix product, `size` has its magnitudes, and `x` the scores.
 
-    Flash attention then gets the inner sum from the rounded output, with errors that do not cancel against it.
+    Flash attention then gets the inner sum from the rounded output, with errors that do not cancel against it. That
+    sum also lacks the error that y has from the saved logarithm of its total.
     """
     inner = (gradient * y).sum(dim, True)
+    if x is not None and x.numel():
+        top = torch.where((top := x.amax(dim, True)).abs() < math.inf, top, 0)
+        inner = inner * own.shifted(top, top).exp()
     size = gradient.abs() if size is None else size
     count = terms + (y.shape[dim] if y.ndim else 1)
     return y * (gradient - own.resummed(inner, (size * y).sum(dim, True), count))  # type: ignore[no-any-return]
@@ -74,8 +78,8 @@ def _attention_backward(
 ) -> list[Tensor]:
     group, scale = q.shape[1] // k.shape[1], q.shape[-1] ** -0.5 if scale is None else scale
     k, v = (x.repeat_interleave(group, 1) if group > 1 else x for x in (k, v))
-    weights = decompositions.safe_softmax(decompositions.scores(q, k, saved[3], attn_mask, scale), -1)
-    scores = softmax_backward(gradient @ v.mT, weights, -1, gradient.abs() @ v.abs().mT, v.shape[-1]) * scale
+    weights = decompositions.safe_softmax(x := decompositions.scores(q, k, saved[3], attn_mask, scale), -1)
+    scores = softmax_backward(gradient @ v.mT, weights, -1, gradient.abs() @ v.abs().mT, v.shape[-1], x) * scale
     shared = scores.mT @ q, weights.mT @ gradient
     return [scores @ k, *(x.unflatten(1, (-1, group)).sum(2) if group > 1 else x for x in shared)]
 

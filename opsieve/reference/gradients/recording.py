@@ -34,6 +34,7 @@ class BackwardRecorder(Recorder):  # type: ignore[no-untyped-call]
         self._computed: set[int] = set()  # the memories that the forward pass filled
         self._rectified: dict[tuple[int, object], Tensor] = {}  # by where its result lies, the input of a relu
         self._factors: dict[int, Sequence[Tensor]] = {}  # by memory, those of a matrix product in the backward pass
+        self._scores: dict[int, Tensor] = {}  # by the memory of its result, the input of a softmax
         self._picking: list[Any] = []  # autograd's nodes that deal a gradient out among tied elements
         self._unhooked: tuple[Tensor, Callable[..., Any]] | None = None  # such an op's result, and its node's hook
 
@@ -52,6 +53,8 @@ class BackwardRecorder(Recorder):  # type: ignore[no-untyped-call]
         outputs = tensors(result)
         if before is not None:
             self._rectified[_memory(result), result.storage_offset()] = before
+        if name in ("_softmax", "_safe_softmax"):
+            self._scores[_memory(result)] = args[0]
         if is_outer and not node and not op.is_view:
             self._computed.update(map(_memory, outputs))
             if name in ties.RULES and any(x.requires_grad and x.numel() for x in tensors(args)) and outputs[0].numel():
@@ -77,8 +80,8 @@ class BackwardRecorder(Recorder):  # type: ignore[no-untyped-call]
         if name == "threshold_backward":  # autograd kept relu's result, which does not tell zero from less
             before = self._rectified.get((_memory(args[1]), args[1].storage_offset()), args[1])
             args = [args[0], before if before.shape == args[1].shape else args[1], *args[2:]]
-        if name == "_softmax_backward_data":
-            args = [*args, *self._magnitudes(args[0])]
+        if name == "_softmax_backward_data" and (product := self._magnitudes(args[0])):
+            args = [*args, *product, self._scores.get(_memory(args[1]))]
         if node and self._is_narrow and self._depth == 1 and not (op.is_view or name in _UNROUNDED or is_picking):
             # A kernel may save a value in the dtype of its inputs, or compute it again.
             args = self._changed(args, Kind.OPERAND, lambda x: x.is_floating_point() and _memory(x) in self._computed)
