@@ -20,6 +20,7 @@ WITHOUT_OPSIEVE = "import sys; sys.modules['opsieve'] = None"
         ["opencl_kernel.py", "--sanitize"],
         ["own_op.py"],
         ["fused_norm.py"],
+        ["triton_kernel.py", "--size", "small"],
         ["pyopencl_library.py", "--dtype", "float32", "--size", "small"],
     ],
     ids=" ".join,

@@ -110,7 +110,9 @@ def test_limits_of_cuda_cover_lanes_along_z_and_local_memory(tmp_path):
     source.write_text("kernel void k(local int *a, global int *x) { local int b[4096]; x[0] = a[x[0]] + b[x[0]]; }")
 
     def launch(lanes, size):
-        opencl.Program(source).launch("k", 1, lanes, opencl.local(size, "uint8"), opencl.upload(torch.zeros(1).int().numpy()))
+        opencl.Program(source).launch(
+            "k", 1, lanes, opencl.local(size, "uint8"), opencl.upload(torch.zeros(1).int().numpy())
+        )
 
     opencl.use_limits("cuda")
     try:

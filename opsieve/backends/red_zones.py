@@ -77,7 +77,7 @@ def _guard(tensor: torch.Tensor, size: int, keys: Any, zones: _Zones) -> None:
         zones.watch.allocations.append(whole[_ZONE:-_ZONE])
         zones.size += whole.numel()
     else:
-        tensor.untyped_storage().fill_(trial.poison)
+        tensor.untyped_storage().fill_(trial.poison)  # type: ignore[attr-defined]
     if tensor.is_cuda and not torch.cuda.is_current_stream_capturing():
         torch.cuda.current_stream(tensor.device).synchronize()  # the kernel may write from another stream
 

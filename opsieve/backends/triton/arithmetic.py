@@ -10,8 +10,8 @@ import numpy as np
 from scipy import special
 
 from opsieve.backends.triton import libdevice
-from opsieve.backends.triton.ir import Operation
-from opsieve.case import DType
+from opsieve.backends.triton.ir import Operation, Type
+from opsieve.case import Array, DType
 
 Function = Callable[..., Any]
 
@@ -55,9 +55,13 @@ def _to_integer(x: Any, dtype: DType) -> Any:
 def _to_float(x: Any, dtype: DType, toward_zero: bool) -> Any:
     wide = x.astype(np.float64 if x.dtype == np.float64 else np.float32)
     if dtype.itemsize == 1:  # float8 saturates, even from an infinity
-        wide = np.clip(wide, -(most := float(ml_dtypes.finfo(dtype).max)), most)
+        wide = np.clip(wide, -(most := float(ml_dtypes.finfo(dtype).max)), most)  # type: ignore[no-untyped-call]
     near = wide.astype(dtype)
     return (unsigned(near) - (abs(near.astype(wide.dtype)) > abs(wide))).view(dtype) if toward_zero else near
+
+
+def _selected(condition: Array, a: Array, b: Array) -> Any:
+    return np.where(condition, a, b)[()]
 
 
 def _filled(x: Any, shape: Any, dtype: DType) -> Any:
@@ -67,7 +71,7 @@ def _filled(x: Any, shape: Any, dtype: DType) -> Any:
 
 def _constant(operation: Operation) -> Function:
     text = re.sub(r"dense<|>.*| .*", "", operation.text.strip())
-    shape, dtype, _ = (operation.types or [((), np.dtype(bool), None)])[-1]
+    shape, dtype, _ = (operation.types or [Type((), np.dtype(bool), None)])[-1]  # a bool has none written
     if text.startswith("0x"):
         number = np.array(int(text, 16), f"u{dtype.itemsize}").view(dtype)
     else:
@@ -159,7 +163,7 @@ _PLAIN: dict[str, Function] = {
     "erf": special.erf,
     "rsqrt": libdevice.rsqrt,
     "fma": libdevice.fma,
-    "select": lambda condition, a, b: np.where(condition, a, b)[()],
+    "select": _selected,
     "cat": lambda a, b: np.concatenate([a, b]),
     "join": lambda a, b: np.stack([a, b], -1),
     "split": lambda x: (x[..., 0], x[..., 1]),

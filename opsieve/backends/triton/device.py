@@ -52,8 +52,8 @@ def driver() -> Any:
 
 @contextmanager
 def imitated() -> Iterator[None]:
-    answers = {name: _answering(getattr(torch.cuda, name), answer) for name, answer in _ANSWERS.items()}
-    with mock.patch.multiple(torch.cuda, **answers), _OnTheCpu():  # type: ignore[no-untyped-call]
+    answers: Any = {name: _answering(getattr(torch.cuda, name), answer) for name, answer in _ANSWERS.items()}
+    with mock.patch.multiple(torch.cuda, **answers), _OnTheCpu():
         yield
 
 

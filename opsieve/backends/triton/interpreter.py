@@ -109,7 +109,7 @@ class Launch:
 
     def _end_waits(self) -> None:
         for _, self._operation, polled in self._waiting:  # noqa: B020 - for the message
-            if polled and not np.array_equal(polled[0].elements[polled[0].index], polled[1]):
+            if polled and not np.array_equal(polled[0].elements[polled[0].at], polled[1]):
                 raise NotImplementedError("a program waits for one that runs after it")
         for self._memory.program, operation, _ in self._waiting:  # noqa: B020
             raise self._memory.fault("race", "deadlock", "in a loop that no program ends", operation)
@@ -159,9 +159,11 @@ class Launch:
         return carried
 
     def _while(self, op: Operation, values: Values) -> list[Any]:
-        """Its steps have no limit, so that a loop that never ends is a timeout."""
+        """Until something is found, its steps have no limit, so that a loop that never ends is a timeout."""
         carried, steps = [values[name] for name in op.operands[1::2]], self._steps
         while True:
+            if self._watch.faults:
+                self._spend()
             before, changes = carried, self._memory.changes
             values.update(zip(op.operands[::2], carried, strict=True))
             goes_on, *results = self._region(op.regions[0], values)

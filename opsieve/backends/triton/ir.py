@@ -15,7 +15,7 @@ import numpy as np
 from opsieve.case import DType, Shape
 
 # Integers have no sign in the IR: each operation says how it reads them.
-_SCALARS = {"i1": bool, "i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
+_SCALARS: dict[str, Any] = {"i1": bool, "i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
 _SCALARS |= {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 _SCALARS |= {"f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2}
 

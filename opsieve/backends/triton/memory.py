@@ -42,7 +42,7 @@ class Lanes(NamedTuple):
     region: Region
     places: Any  # in the flattened block
     elements: Array  # the region's
-    index: Array  # into those
+    at: Array  # indices into those
 
 
 class Memory:
@@ -86,7 +86,7 @@ class Memory:
         # A volatile load is how a program waits for another.
         access = "atomic" if "isVolatile = true" in by.text or by.name == "tt.atomic_load" else "load"
         for lanes in self._lanes(by, "load", pointers, mask, bits.itemsize):
-            values[lanes.places] = read = lanes.elements[lanes.index]
+            values[lanes.places] = read = lanes.elements[lanes.at]
             self.polled = lanes, read
             self._note(by, access, lanes, None)
         return values.view(dtype).reshape(pointers.shape)[()]
@@ -94,8 +94,8 @@ class Memory:
     def store(self, by: Operation, pointers: Any, values: Any, mask: Any = None) -> None:
         values = values.ravel().view(f"u{values.itemsize}")
         for lanes in self._lanes(by, "store", pointers, mask, values.itemsize):
-            changes = lanes.elements[lanes.index] != values[lanes.places]
-            lanes.elements[lanes.index] = values[lanes.places]
+            changes = lanes.elements[lanes.at] != values[lanes.places]
+            lanes.elements[lanes.at] = values[lanes.places]
             self._note(by, "store" if by.name == "tt.store" else "atomic", lanes, changes)
 
     def update(self, by: Operation, function: Callable[..., Any], pointers: Any, mask: Any, *operands: Any) -> Any:
@@ -104,13 +104,13 @@ class Memory:
         old = np.full(pointers.size * dtype.itemsize, self._watch.trial.poison, np.uint8).view(dtype)
         for lanes in self._lanes(by, "atomic", pointers, mask, dtype.itemsize):
             places, elements = np.arange(old.size)[lanes.places], lanes.elements.view(dtype)
-            before, left = lanes.elements[lanes.index], np.arange(places.size)
+            before, left = lanes.elements[lanes.at], np.arange(places.size)
             while left.size:  # lanes with one address take turns
-                index, first = np.unique(lanes.index[left], return_index=True)
+                index, first = np.unique(lanes.at[left], return_index=True)
                 old[now := places[left[first]]] = elements[index]
                 elements[index] = function(old[now], *(x.ravel()[now] for x in operands))
                 left = np.delete(left, first)
-            self.polled = lanes, lanes.elements[lanes.index]
+            self.polled = lanes, lanes.elements[lanes.at]
             self._note(by, "atomic", lanes, before != self.polled[1])
         return old.reshape(pointers.shape)[()]
 
@@ -144,11 +144,11 @@ class Memory:
             return
         if (key := region.address - region.start) not in self._shadows:
             self._shadows[key] = Shadow(region.storage.nbytes(), width)
-        orders = access == "atomic" and lanes.index.size == 1 and " relaxed," not in by.text
-        address, shadow = region.address + int(lanes.index[0]) * width if orders else 0, self._shadows[key]
+        orders = access == "atomic" and lanes.at.size == 1 and " relaxed," not in by.text
+        address, shadow = region.address + int(lanes.at[0]) * width if orders else 0, self._shadows[key]
         if orders and " release," not in by.text:
             races.acquire(address)
-        if rival := races.rival(shadow, shadow.cells(lanes.index * width + region.start, width), access, changes, by):
+        if rival := races.rival(shadow, shadow.cells(lanes.at * width + region.start, width), access, changes, by):
             words = f"with program {self._name(rival.program)} for an element of {region.name}"
             self._report("race", "race", words, rival.operation, by)
         if orders and changes is not None and " acquire," not in by.text:

@@ -27,7 +27,6 @@ class Plan:
     cases: int | None = None  # per op and backend
     seconds: float | None = None
     jobs: int = 1
-    has_default_jobs: bool = False  # whether that is only the number of this machine's cores
     size: str = "mixed"
     timeout: float = DEFAULT_TIMEOUT
     settings: Settings = Settings()
@@ -37,6 +36,7 @@ class Plan:
     shard: tuple[int, int] = (1, 1)  # which, of how many
     fail_on: Severity = Severity.INEXACT
     detailed: bool = False  # whether to gather what only the reports for people show
+    has_default_jobs: bool = False  # whether `jobs` is only the number of this machine's cores
 
     def streams(self, offered: Mapping[str, Sequence[Contract]]) -> Iterator[Stream]:
         """For the wanted ops that a backend offers in the wanted dtypes."""

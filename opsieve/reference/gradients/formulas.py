@@ -183,7 +183,8 @@ def _bags(gradient: Tensor, indices: Tensor, offsets: Tensor, padding: int) -> t
 
 @formula("_embedding_bag_backward")
 def _embedding_bag_backward(gradient: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
-    _, _, greatest, rows, by_frequency, mode, _, weights, padding = [*rest, -1][:9]
+    _, _, greatest, rows, by_frequency, mode, _, weights = rest[:8]
+    padding = rest[8] if rest[8:] else -1
     total, (places, bags) = gradient.new_zeros(rows, gradient.shape[1]), _bags(gradient, indices, offsets, padding)
     sizes = torch.bincount(bags, minlength=len(gradient))
     if mode == 2:

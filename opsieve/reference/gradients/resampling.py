@@ -80,7 +80,7 @@ def _sampled(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) ->
     points, total = grid.flatten(1, -2), x
     for place, extent in enumerate(reversed(x.shape[2:])):  # the grid lists the last axis first
         weights = _weights(_position(points[..., place], extent, padding, corners), extent, mode).mT
-        weights = weights.unflatten(0, (len(x), *[1] * (total.ndim - 3)))
+        weights = weights.unflatten(0, (len(x), *[1] * (total.ndim - 3)))  # type: ignore[no-untyped-call]
         total = (total * weights).sum(-2) if place else total @ weights
     return total.reshape(*x.shape[:2], *grid.shape[1:-1])
 
