@@ -58,7 +58,7 @@ def mean_loss(logits, target):
     example=(torch.randn(6, 50), torch.tensor([3, 49, 0, -100, 7, 7])),
     shapes={"logits": "n v", "target": "n"},
     overwrites=["logits"],
-    contiguous=True,  # findings/ has the fault that Liger 0.8.7 has without this
+    contiguous=True,  # Liger 0.8.7 gives strided logits a wrong gradient
     **TRAINING,
 )
 def cross_entropy(logits, target):

@@ -107,7 +107,14 @@ def test_backend_starts_with_tf32_and_16_bit_sums_off(here):
 
 def test_limits_of_cuda_cover_lanes_along_z_and_local_memory(tmp_path):
     source = tmp_path / "kernel.cl"
-    source.write_text("kernel void k(local int *a, global int *x) { local int b[4096]; x[0] = a[x[0]] + b[x[0]]; }")
+    source.write_text("""
+        kernel void k(local int *a, global int *x) {
+            local int b[4096];
+            a[x[0]] = b[x[0]] = 0;
+            barrier(CLK_LOCAL_MEM_FENCE);
+            x[0] = a[x[0]] + b[x[0] + 1] * a[x[0]];
+        }
+    """)
 
     def launch(lanes, size):
         opencl.Program(source).launch(

@@ -1,6 +1,7 @@
 """torch tensors, on any device. torch is imported only once they are used."""
 
 import re
+import warnings
 from typing import Any
 
 from opsieve.backends.arrays import Arrays, Placement
@@ -39,7 +40,8 @@ def use_full_precision() -> None:
     """Before a backend is loaded, so that it can still choose otherwise."""
     import torch
 
-    exec(FULL_PRECISION, {"torch": torch})
+    with warnings.catch_warnings(action="ignore"):  # torch 2.9 calls the first deprecated
+        exec(FULL_PRECISION, {"torch": torch})
 
 
 class TorchArrays(Arrays):

@@ -82,7 +82,7 @@ class Program:
         self._options, self._lines = options, dict[str, list[str]]()
         self._source = self._read(KERNELS / "layout.h") + self._read(Path(path))
         self._programs: dict[object, cl.Program | BuildError] = {}
-        self._kernels: dict[object, tuple[cl.Kernel, int]] = {}  # each with its number of parameters
+        self._kernels: dict[object, tuple[cl.Kernel, int, int]] = {}  # each with its number of parameters
 
     def __getstate__(self) -> dict[str, Any]:
         """`opsieve.check` sends a function to a worker with what it uses. Builds stay behind."""
@@ -110,15 +110,16 @@ class Program:
         build = line.int_ptr, *defines.items()
         if is_first := not (known := self._kernels.get((kernel, build))):
             built = self._kernel(kernel, build, defines)
-            known = self._kernels[kernel, build] = built, built.num_args
+            # Drivers differ on whether this counts the arguments, so it is asked before any is set.
+            declared = built.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, line.device)
+            known = self._kernels[kernel, build] = built, built.num_args, declared
         assert known
-        built, parameters = known
+        built, parameters, declared = known
         if len(args) != parameters:
             raise TypeError(f"{kernel} takes {parameters} arguments, and was given {len(args)}")
         tensors = _set_arguments(built, args)
         if profile_in_use():
-            size = built.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, line.device)
-            limits().check_local_memory(kernel, size)
+            limits().check_local_memory(kernel, declared + sum(x.size for x in args if isinstance(x, cl.LocalMemory)))
         arenas = [arena for tensor in tensors.values() if (arena := tensor.block.arena)]
         with (
             stage("compile") if is_first and self._trusted_to_end else _NOTHING,
