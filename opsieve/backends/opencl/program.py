@@ -82,7 +82,7 @@ class Program:
         self._options, self._lines = options, dict[str, list[str]]()
         self._source = self._read(KERNELS / "layout.h") + self._read(Path(path))
         self._programs: dict[object, cl.Program | BuildError] = {}
-        self._kernels: dict[object, tuple[cl.Kernel, int, int]] = {}  # each with its number of parameters
+        self._kernels: dict[object, tuple[cl.Kernel, int, int]] = {}  # with its parameter count and local bytes
 
     def __getstate__(self) -> dict[str, Any]:
         """`opsieve.check` sends a function to a worker with what it uses. Builds stay behind."""
