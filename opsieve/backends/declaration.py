@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from opsieve.backends.arrays import Arrays, library_named
 from opsieve.backends.contract import Calling, Constraints, Contract, Extents, all_gradients, usual_accuracy
+from opsieve.backends.torch_checks import TorchInstrumentation
 from opsieve.case.dtypes import DRAWN
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
@@ -93,6 +94,7 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
     library, device = library_named(given.get("arrays", "numpy")), str(given.get("device", ""))
     if device and not library.has_devices:
         raise UsageError('device is for arrays="torch"')
+    instrumentation = TorchInstrumentation(imitates_cuda=False) if device == "cpu" else library.instrumentation
     device = library.best_device() if device == "auto" else device
     if not library.can_write and (op.in_place_of or given.get("overwrites")):
         raise UsageError(f"arrays of {library.name} cannot be written to")
@@ -118,7 +120,7 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
     )
     if clash := absent & (present | fixed.keys()):
         raise UsageError(f"{min(clash)} cannot be absent and also given")
-    called = Calling(library.name, device, instrumentation=library.instrumentation, has_accuracy="accuracy" in given)
+    called = Calling(library.name, device, instrumentation=instrumentation, has_accuracy="accuracy" in given)
     return Contract(takes, amended(Rules(usual_accuracy(device)), given), called)
 
 

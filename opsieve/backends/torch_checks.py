@@ -15,6 +15,8 @@ _TUNES_ONE_IN = 5  # cases
 
 @dataclass(frozen=True)
 class TorchInstrumentation:
+    imitates_cuda: bool = True  # for Triton kernels that have no GPU
+
     trials = (Trial(),)
 
     def in_turn(self, turn: int) -> Trial:
@@ -27,7 +29,7 @@ class TorchInstrumentation:
 
         launches = Watch.launches
         trial = trial if triton.has_kernels() else replace(trial, poison=POISON)  # others are not run under both
-        with Watch(trial) as watch, guarding(watch), triton.supported():
+        with Watch(trial) as watch, guarding(watch), triton.supported(self.imitates_cuda):
             yield watch
         if Watch.launches > launches:
             ways = [*((poison, False) for poison in POISONS), *[(POISON, True)] * watch.tunes]
@@ -38,7 +40,8 @@ class TorchInstrumentation:
     def script(self, trial: Trial) -> str:
         usual = vars(Trial())
         names = [name for name in ("red_zones", "poison", "config", "tunes") if vars(trial)[name] != usual[name]]
-        return show_call("checked", (), {name: repr(vars(trial)[name]) for name in names})
+        given = {name: repr(vars(trial)[name]) for name in names}
+        return show_call("checked", (), given if self.imitates_cuda else given | {"imitates_cuda": "False"})
 
     def sanitize(self) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # which leaves Triton to the interpreter
@@ -53,9 +56,12 @@ def _undefined(loads: list[str]) -> str:
 
 
 @contextmanager
-def checked(red_zones: bool = True, poison: int = POISON, config: int = 0, tunes: bool = False) -> Iterator[None]:
+def checked(
+    red_zones: bool = True, poison: int = POISON, config: int = 0, tunes: bool = False, imitates_cuda: bool = True
+) -> Iterator[None]:
     """Runs the block under one set of the conditions that fuzzing varies, then raises its first DeviceFault."""
-    with TorchInstrumentation().watch(Trial(red_zones=red_zones, poison=poison, config=config, tunes=tunes)) as watch:
+    trial = Trial(red_zones=red_zones, poison=poison, config=config, tunes=tunes)
+    with TorchInstrumentation(imitates_cuda).watch(trial) as watch:
         yield
     if watch.faults:
         raise watch.faults[0]

@@ -8,6 +8,7 @@ import triton.language as tl
 from opsieve.backends.instrumentation import POISONS
 from opsieve.errors import LaunchError, TooLarge, Unsupported
 from opsieve.torch import DeviceFault, checked
+from tests.oracle.harness import backend_of, verdict_on
 
 
 def fault_of(kernel, grid, *args, **conditions):
@@ -205,5 +206,20 @@ def test_launch_code_that_is_written_for_cuda_runs():
         with torch.cuda.device(x.device):
             compiled = kernel.warmup(x, N=5, grid=(1,))
             compiled[(min(torch.cuda.get_device_properties(0).multi_processor_count, 3), 1, 1)](x, 5)
-        assert x.is_cuda and x.tolist() == [5, 5, 5]
-    assert not x.is_cuda
+        assert x.is_cuda and x.device == triton.runtime.driver.active.get_active_torch_device()
+        assert torch.cuda.is_available() and x.tolist() == [5, 5, 5]
+    with checked(imitates_cuda=False):
+        assert not x.is_cuda and not torch.cuda.is_available()
+
+
+@pytest.mark.parametrize(
+    "use", [lambda: torch.cuda.Stream(), lambda: torch.cuda.Event(), lambda: torch.Generator("cuda")]
+)
+def test_launch_code_that_needs_more_of_cuda_is_unsupported(use):
+    @triton.jit
+    def kernel(x):
+        pass
+
+    for device, outcome in ("auto", "unsupported"), ("cpu", "failed"):
+        backend = backend_of("neg", lambda x: use() and -x, arrays="torch", device=device)
+        assert verdict_on(backend, "neg", torch.ones(1)).outcome == outcome

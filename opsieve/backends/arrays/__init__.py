@@ -68,9 +68,9 @@ class Arrays(ABC):
         """Makes the device ready and names it. Raises UsageError if it cannot be used."""
         return "cpu"
 
-    def is_out_of_memory(self, error: BaseException) -> bool:
-        """Whether the error says that the device is full, which is no fault of a kernel."""
-        return False
+    def excuse(self, error: BaseException) -> Exception | None:
+        """What to raise in its place, if the error is the machine's fault and not the kernel's."""
+        return None
 
     def dtype(self, dtype: DType) -> Any:
         return dtype

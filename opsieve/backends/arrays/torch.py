@@ -4,13 +4,16 @@ import re
 import warnings
 from typing import Any
 
+from opsieve.backends import triton
 from opsieve.backends.arrays import Arrays, Placement
 from opsieve.backends.instrumentation import current_watch
 from opsieve.backends.torch_checks import TorchInstrumentation
 from opsieve.case import Array, DType, Tensor
 from opsieve.case.dtypes import BFLOAT16, INT16, NAMES
+from opsieve.errors import TooLarge, Unsupported
 
 _OUT_OF_MEMORY = r"out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED"  # as CUDA, cuBLAS and cuDNN put it
+_NO_CUDA = r"compiled with CUDA|NVIDIA driver|No CUDA GPUs|dummy base class|requires CUDA|ATen_cuda|CUDA driver"
 
 _SCRIPT = """import torch
 
@@ -67,9 +70,12 @@ class TorchArrays(Arrays):
         probe.cpu()  # an error on a GPU shows only when a result is waited for
         return str(probe.device)
 
-    def is_out_of_memory(self, error: BaseException) -> bool:
+    def excuse(self, error: BaseException) -> Exception | None:
+        if self._device == "cpu":
+            is_excused = triton.is_imitating() and re.search(_NO_CUDA, str(error))
+            return Unsupported(f"it needs more of CUDA than is imitated without a GPU: {error}") if is_excused else None
         is_full = isinstance(error, self._torch.OutOfMemoryError) or re.search(_OUT_OF_MEMORY, str(error))
-        return self._device != "cpu" and bool(is_full)
+        return TooLarge("the device is out of memory") if is_full else None
 
     def upload(self, flat: Array) -> Any:
         if flat.dtype == BFLOAT16:  # torch and NumPy share no bfloat16, so the bits cross as integers

@@ -6,6 +6,7 @@ from opsieve.backends.arrays import Arrays, Placement
 from opsieve.backends.arrays.numpy import DTYPE_SCRIPT
 from opsieve.backends.opencl.instrumentation import OpenCLInstrumentation
 from opsieve.case import Array, Tensor
+from opsieve.errors import TooLarge
 
 _SCRIPT = f"""from opsieve import opencl  # the runtime that this backend is written for
 
@@ -38,8 +39,8 @@ class OpenCLArrays(Arrays):
         self.keeps_subnormals = self._devices.keeps_subnormals(device)
         return self._devices.describe(device)
 
-    def is_out_of_memory(self, error: BaseException) -> bool:
-        return "MEM_OBJECT_ALLOCATION_FAILURE" in str(error)
+    def excuse(self, error: BaseException) -> Exception | None:
+        return TooLarge("the device is out of memory") if "MEM_OBJECT_ALLOCATION_FAILURE" in str(error) else None
 
     def upload(self, flat: Array) -> Any:
         return self._tensor.upload(flat)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-_kernels: set[str] = set()  # the names of those defined so far
-_blocks: list[ExitStack] = []
+_users: set[str] = set()  # the modules that have defined a kernel, or asked Triton for its device
+_blocks: list[ExitStack | None] = []  # None for one in which CUDA is not to be imitated
 
 
 @functools.cache
@@ -20,34 +20,38 @@ def is_interpreted() -> bool:
 
 
 def has_kernels() -> bool:
-    """Whether any code in this process has defined a kernel, apart from Triton's own and torch's."""
-    return bool(_kernels)
+    """Whether any code in this process uses Triton, apart from torch's own."""
+    return bool(_users)
+
+
+def is_imitating() -> bool:
+    return bool(_users and _blocks and _blocks[-1]) and is_interpreted()
 
 
 @contextmanager
-def supported() -> Iterator[None]:
+def supported(imitates_cuda: bool = True) -> Iterator[None]:
     """Around a backend's code. Once that has a kernel and no GPU, its tensors pass for those of a CUDA device."""
     _patch_on_import()
     with ExitStack() as block:
-        _blocks.append(block)
+        _blocks.append(block if imitates_cuda else None)
         block.callback(_blocks.pop)
-        if _kernels:
-            _imitate_cuda()
+        _imitate_cuda()
         yield
 
 
-def note_kernel(module: str, name: str) -> None:
+def note_use(module: str) -> None:
     if module.partition(".")[0] not in ("triton", "torch"):
-        if _blocks and not _kernels:
+        is_first = not _users
+        _users.add(module)
+        if is_first:
             _imitate_cuda()
-        _kernels.add(name)
 
 
 def _imitate_cuda() -> None:
-    if is_interpreted():
+    if is_imitating() and (block := _blocks[-1]):
         from opsieve.backends.triton.device import imitated
 
-        _blocks[-1].enter_context(imitated())
+        block.enter_context(imitated())
 
 
 @functools.cache

@@ -9,12 +9,15 @@ from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
+from wrapt import FunctionWrapper
+
+from opsieve.backends.triton import is_imitating, note_use
 
 # An Ada GPU: it has float8, and Triton turns its tensor descriptors into plain loads. Four multiprocessors make
 # a persistent kernel loop even on small inputs.
 _MAJOR, _MINOR, _MULTIPROCESSORS, _SHARED_MEMORY, _REGISTERS, _WARP = 8, 9, 4, 101_376, 65_536, 32
 
-_CPU = torch.device("cpu")
+_CPU, _GPU = torch.device("cpu"), torch.device("cuda", 0)
 _PROPERTIES = SimpleNamespace(
     name="opsieve's interpreter",
     major=_MAJOR,
@@ -26,13 +29,19 @@ _PROPERTIES = SimpleNamespace(
 )
 _ANSWERS = {
     "current_device": 0,
+    "current_stream": SimpleNamespace(cuda_stream=0, synchronize=lambda: None),
     "device": nullcontext(),
+    "device_count": 1,
     "get_device_capability": (_MAJOR, _MINOR),
     "get_device_name": _PROPERTIES.name,
     "get_device_properties": _PROPERTIES,
+    "is_available": True,
+    "is_bf16_supported": True,
+    "is_current_stream_capturing": False,
     "set_device": None,
     "synchronize": None,
 }
+_OF_A_TENSOR = {torch.Tensor.device: _GPU, torch.Tensor.is_cuda: True, torch.Tensor.is_cpu: False}
 
 
 def driver() -> Any:
@@ -44,10 +53,16 @@ def driver() -> Any:
         get_current_target=lambda: GPUTarget("cuda", 10 * _MAJOR + _MINOR, _WARP),
         get_current_device=lambda: 0,
         get_current_stream=lambda device=None: 0,
-        get_active_torch_device=lambda: _CPU,
+        get_active_torch_device=_active_device,
         get_benchmarker=lambda: lambda run, **_: run() or [1.0] * 3,  # for an autotuner of a library's own
         utils=SimpleNamespace(get_device_properties=lambda device: properties),
     )
+
+
+def _active_device() -> torch.device:
+    """A file often asks for it, and makes tensors there, before it defines a kernel."""
+    note_use(sys._getframe(1).f_globals.get("__name__", ""))
+    return _GPU if is_imitating() else _CPU
 
 
 @contextmanager
@@ -57,28 +72,32 @@ def imitated() -> Iterator[None]:
         yield
 
 
-def _answering(real: Callable[..., Any], answer: object) -> Callable[..., Any]:
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
-        return real(*args, **kwargs) if _is_called_by_torch() else answer
+def _answering(real: Callable[..., Any], answer: object) -> Any:
+    """A proxy, since torch also takes `torch.cuda.device` for a class."""
+    return FunctionWrapper(
+        real, lambda _, __, args, kwargs: answer if _is_asked_by_backend() else real(*args, **kwargs)
+    )
 
-    return stand_in
 
-
-def _is_called_by_torch() -> bool:
-    """torch itself must not be misled."""
-    return str(sys._getframe(2).f_globals.get("__name__")).startswith("torch.")
+def _is_asked_by_backend() -> bool:
+    """torch and opsieve themselves must not be misled."""
+    return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] not in ("torch", "opsieve")
 
 
 class _OnTheCpu(TorchFunctionMode):
-    """Puts on the CPU what is meant for CUDA, and lets `assert x.is_cuda` pass."""
+    """Puts on the CPU what is meant for CUDA, and says of every tensor that it is on CUDA."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.Tensor.cuda:
             return args[0]
         if function is torch.Tensor.to:
             args = map(_on_cpu, args)
-        elif getattr(function, "__self__", None) is torch.Tensor.is_cuda:
-            return not _is_called_by_torch()
+        elif (
+            getattr(function, "__name__", "") == "__get__"
+            and function.__self__ in _OF_A_TENSOR
+            and _is_asked_by_backend()
+        ):
+            return _OF_A_TENSOR[function.__self__]
         if kwargs and "device" in kwargs:
             kwargs = kwargs | {"device": _on_cpu(kwargs["device"])}
         return function(*args, **kwargs or {})

@@ -9,7 +9,7 @@ from typing import Any
 
 from opsieve.backends.instrumentation import Trial, Watch, current_watch, stage
 from opsieve.backends.limits import PROFILES
-from opsieve.backends.triton import device, is_interpreted, note_kernel
+from opsieve.backends.triton import device, is_interpreted, note_use
 from opsieve.backends.triton.interpreter import Launch
 from opsieve.backends.triton.ir import Module
 from opsieve.errors import Unsupported
@@ -38,7 +38,7 @@ def _watch() -> Watch:
 
 def _defining(wrapped: Callable[..., None], kernel: Any, args: Any, kwargs: Any) -> None:
     wrapped(*args, **kwargs)
-    note_kernel(kernel.fn.__module__ or "", kernel.fn.__name__)
+    note_use(kernel.fn.__module__ or "")
 
 
 def _launching(wrapped: Callable[..., Any], kernel: Any, args: Any, kwargs: Any) -> Any:

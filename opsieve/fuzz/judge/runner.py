@@ -155,9 +155,8 @@ class LocalRunner:
         except (Unsupported, CompiledOnly, TooLarge):
             raise
         except BaseException as error:  # sys.exit in a kernel is its crash, not ours
-            if kernel.arrays.is_out_of_memory(error.error if isinstance(error, StageError) else error):
-                self._held.clear()
-                raise TooLarge("the device is out of memory") from None
+            if excuse := kernel.arrays.excuse(error.error if isinstance(error, StageError) else error):
+                raise excuse from None
             failure = crash(error)
             if buffers.backward and (stage := buffers.backward.stage):
                 failure = replace(
