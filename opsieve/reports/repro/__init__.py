@@ -76,7 +76,7 @@ class _Script:
         ]
         self._contract = self._kernels[0][1]
         called = self._contract.called
-        self._has_triton = called.has_triton or (called.arrays == "torch" and executor.ask(_has_triton))
+        self._has_triton = called.has_triton or (_is_checked_on_torch(self._contract) and executor.ask(_has_triton))
         is_usual = self._has_triton and not called.has_accuracy and entry.settings.accuracy == "strict"
         self._rules = self._contract.rules("cuda" if is_usual else entry.settings.accuracy)
         self._names = {storage: f"s{place}" for place, storage in enumerate(self._case.storages)}
@@ -122,7 +122,7 @@ class _Script:
             device=self._contract.called.device or "cpu", limits=settings.limits, sanitize=sanitize
         )
         library += FULL_PRECISION * self._contract.called.device.startswith("cuda")
-        if _is_checked_on_torch(self._failure, self._contract, self._has_triton):
+        if _is_checked_on_torch(self._contract) and (self._failure or self._has_triton):
             library += NEEDS_CHECKS if self._failure and _needs_checks(self._failure) else MAY_USE_CHECKS
             self._sources[0] = f"with checked():\n{textwrap.indent(self._sources[0], '    ')}"
         checks = CHECK + OUTSIDE * bool(targets) + helpers
@@ -271,8 +271,8 @@ def _needs_checks(failure: Failure) -> bool:
     return failure.kind in ("memory", "race", "launch") or "the poison" in failure.message
 
 
-def _is_checked_on_torch(failure: Failure | None, contract: Contract, has_triton: bool) -> bool:
-    return contract.called.arrays == "torch" and bool(contract.called.instrumentation and (failure or has_triton))
+def _is_checked_on_torch(contract: Contract) -> bool:
+    return contract.called.arrays == "torch" and bool(contract.called.instrumentation)
 
 
 def _under_conditions(
@@ -283,7 +283,7 @@ def _under_conditions(
     if (finding := entry.finding) and Trait.FLAKY in finding.cause.needs:
         attempts = min(max(math.ceil(30 / finding.rate), 100), 5000)
         heads.append(f"for attempt in range({attempts}):  # not every run fails")
-    trial = (failure and failure.trial) or (Trial() if _is_checked_on_torch(failure, contract, has_triton) else None)
+    trial = (failure and failure.trial) or (Trial() if has_triton else None)
     if trial and contract.called.instrumentation and not contract.called.route:
         heads.append(f"with {contract.called.instrumentation.script(trial)}:")
     for head in reversed(heads):
