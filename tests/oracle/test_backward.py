@@ -8,14 +8,13 @@ from opsieve.backends.contract import Constraints, Contract
 from opsieve.case.dtypes import FLOAT64
 from opsieve.fuzz.generate.stream import Stream
 from opsieve.reference import evaluate
-from opsieve.reference.oracle import numpy_args
 
 MASKED = ["convolution_backward", "native_group_norm_backward", "native_layer_norm_backward"]
 
 
 def _calls(op, count=60):
     stream = Stream(op, [Contract(Constraints(frozenset([FLOAT64]), between=(-1e3, 1e3), empty=False))], "small")
-    return [numpy_args(stream.case(index).calls[0]) for index in range(count)]
+    return [stream.case(index).calls[0].arrays for index in range(count)]
 
 
 def test_drawn_indices_are_those_of_the_maxima():

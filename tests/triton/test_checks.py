@@ -52,6 +52,14 @@ def test_offset_wraps_at_32_bits_and_shows_even_in_a_grid_that_is_too_large_to_r
         fault_of(kernel, (2**21 + 1,), x, 1024, tl.int64)
 
 
+def test_stray_access_is_not_lost_when_the_rest_cannot_be_run():
+    @triton.jit
+    def kernel(x):
+        tl.store(x, tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [tl.load(x + 1)], tl.float32, True, 1))
+
+    assert "stray load" in fault_of(kernel, (1,), torch.zeros(1))
+
+
 def test_cast_pointer_must_be_aligned():
     @triton.jit
     def kernel(x, at):

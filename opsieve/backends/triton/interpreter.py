@@ -50,7 +50,7 @@ class Launch:
     def __init__(self, module: Module, args: Sequence[Any], grid: Sequence[int], watch: Watch) -> None:
         self._module, self._args, self._grid, self._watch = module, args, grid, watch
         self._races = Races() if math.prod(grid) > 1 else None
-        self._memory = Memory(module, watch, self._races, lambda program: str(self._ids(program, shown=True)))
+        self._memory = Memory(module, watch, self._races, self._name)
         self._waiting: list[tuple[int, Operation, tuple[Lanes, Array] | None]] = []
         self._operation, self._steps = module.kernel, watch.steps
 
@@ -64,7 +64,7 @@ class Launch:
                 self._programs(range(count), values)
             except _OutOfSteps:
                 # An offset that wraps, or a missing mask, shows in the last programs.
-                self._steps = self._watch.steps = MOST_STEPS // 2
+                self._steps = MOST_STEPS // 2
                 self._programs(range(max(count - _SAMPLED, self._memory.program + 1), count), values)
                 raise
             self._end_waits()
@@ -74,8 +74,9 @@ class Launch:
         except DeviceFault:
             raise
         except Exception as error:  # the kernel has compiled, so this is no fault of its own
-            line = self._module.line(self._operation)
-            raise Unsupported(f"the Triton interpreter cannot run this kernel: {error} ({line})") from error
+            if not self._watch.faults:
+                line = self._module.line(self._operation)
+                raise Unsupported(f"the Triton interpreter cannot run this kernel: {error} ({line})") from error
         finally:
             self._watch.steps = self._steps
 
@@ -84,10 +85,13 @@ class Launch:
             return self._memory.pointer_to(name.removeprefix("%"), getattr(arg, "base", arg))
         return np.array(arg).astype(dtype)[()]
 
-    def _ids(self, program: int, shown: bool = False) -> Any:
-        ids = [program // math.prod(self._grid[:axis]) % self._grid[axis] for axis in range(3)]
-        rank = max([1, *(axis + 1 for axis in range(3) if self._grid[axis] > 1)])
-        return ids if not shown else ids[0] if rank == 1 else tuple(ids[:rank])
+    def _ids(self, program: int) -> list[int]:
+        return [program // math.prod(self._grid[:axis]) % self._grid[axis] for axis in range(3)]
+
+    def _name(self, program: int) -> str:
+        """Its ids, up to the last axis that has several."""
+        rank = max((axis + 1 for axis in range(3) if self._grid[axis] > 1), default=1)
+        return str(self._ids(program)[0] if rank == 1 else tuple(self._ids(program)[:rank]))
 
     def _programs(self, programs: range, values: Values) -> None:
         began = self._steps
@@ -108,11 +112,13 @@ class Launch:
             raise _OutOfSteps
 
     def _end_waits(self) -> None:
-        for _, self._operation, polled in self._waiting:  # noqa: B020 - for the message
+        for _, loop, polled in self._waiting:
             if polled and not np.array_equal(polled[0].elements[polled[0].at], polled[1]):
+                self._operation = loop
                 raise NotImplementedError("a program waits for one that runs after it")
-        for self._memory.program, operation, _ in self._waiting:  # noqa: B020
-            raise self._memory.fault("race", "deadlock", "in a loop that no program ends", operation)
+        for program, loop, _ in self._waiting:
+            self._memory.program = program
+            raise self._memory.fault("race", "deadlock", "in a loop that no program ends", loop)
 
     def _region(self, blocks: Sequence[Block], values: Values, *args: Any) -> list[Any]:
         """Gives the operands of the operation that ends it."""

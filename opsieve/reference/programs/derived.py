@@ -1,6 +1,6 @@
 """A program's bound by the method for references in torch. It holds where ranges cannot be carried, or grow too wide.
 
-The answers are still the catalogue's. torch supplies only the derivatives, and must agree with those answers.
+The bound lies around torch's steps, replayed in float64. It is used only if it holds the catalogue's own answers.
 """
 
 from collections.abc import Mapping, Sequence
