@@ -100,6 +100,13 @@ def test_infinite_gradient_of_a_sample_leaves_only_its_own_image_open():
     assert [passes(oracle, tensor(x).view(2, 1, 1, 1)) for x in ([INF, 2], [INF, 3])] == [True, False]
 
 
+def test_float64_leaves_open_only_the_elements_that_pass_its_range():
+    x, incoming = torch.ones(3, dtype=torch.float64), tensor([5e-324, 1e308, 1e10], dtype=torch.float64)
+    oracle = oracle_of(lambda x: x * 0.25 * 3, x, incoming)
+    answers = [5e-324, 7.5e307, 7.5e9], [0, 7.5e307, 7.6e9]
+    assert [passes(oracle, answer) for answer in answers] == [True, False] and oracle.unjudged() == 2
+
+
 def test_kernel_may_multiply_an_infinite_gradient_by_a_mask():
     oracle = oracle_of(torch.relu, tensor([-1.0, -1.0]), tensor([INF, 1.0]))
     assert [passes(oracle, answer) for answer in ([0, 0], [NAN, 0], [1, 0], [0, NAN])] == [True, True, False, False]

@@ -18,14 +18,14 @@ _EXTREME = 2.0**250  # a product of four lesser numbers stays in range
 
 
 def within_reach(expected: tuple[Expected, ...], args: Iterable[Any]) -> tuple[Expected, ...]:
-    if precision.EXTENDED.itemsize > FLOAT64.itemsize or not any(map(_is_extreme, args)):
+    if precision.EXTENDED.itemsize > FLOAT64.itemsize or not any(map(is_extreme, args)):
         return expected
     return tuple(map(_opened, expected))
 
 
-def _is_extreme(arg: Any) -> bool:
+def is_extreme(arg: Any) -> bool:
     if isinstance(arg, tuple):
-        return any(map(_is_extreme, arg))
+        return any(map(is_extreme, arg))
     if not isinstance(arg, float | np.ndarray) or (size := abs(np.asarray(arg))).dtype != FLOAT64:
         return False
     return bool((((size > _EXTREME) & (size < np.inf)) | ((size < 1 / _EXTREME) & (size > 0))).any())

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from opsieve.case.dtypes import FLOAT64, INT32, cast, finfo
+from opsieve.case.dtypes import FLOAT64, INT32, cast, finfo, is_float
 from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, has_nan, in_16_bits, listed, steps_on_itself
 from opsieve.reference.op import GRAD_OUTPUTS, OF_BACKWARD, REQUIRES_GRAD, Op
 from opsieve.reference.sampler import Args
@@ -39,9 +39,16 @@ def _has_extreme_product(op: Op, args: Args) -> bool:
     return bool(has_nan(logs) or most > info.maxexp / 2)
 
 
-def _has_tiny_power_of_a_negative(op: Op, args: Args) -> bool:
+def _has_nearly_whole_power_of_a_negative(op: Op, args: Args) -> bool:
     base, exponent = (cast(np.asarray(args[name]), FLOAT64) for name in op.required)
-    return bool(((base < 0) & (exponent != 0) & (abs(exponent) < 2**-7)).any())
+    dtypes = [x.dtype for name in op.required if isinstance(x := args[name], np.ndarray) and is_float(x.dtype)]
+    rounded = (cast(cast(exponent - 1, dtype), FLOAT64) for dtype in dtypes)
+    return any(((base < 0) & (exponent % 1 != 0) & (less % 1 == 0)).any() for less in rounded)
+
+
+def _may_pass_for_images(op: Op, args: Args) -> bool:
+    tensors = args["input"], args[GRAD_OUTPUTS][0]
+    return any(x.ndim == 4 and (1 in x.shape or not x.flags.c_contiguous) for x in tensors)
 
 
 def _has_expanded_index(op: Op, args: Args) -> bool:
@@ -92,6 +99,12 @@ listed(
         lambda op, args: steps_on_itself(args[GRAD_OUTPUTS][0]),
     ),
     _backward(
+        "an overlapping gradient in oneDNN",
+        ["gelu"],
+        "torch's backward pass raises if the incoming gradient overlaps itself.",
+        lambda op, args: steps_on_itself(args[GRAD_OUTPUTS][0]),
+    ),
+    _backward(
         "gradient of an empty group",
         ["group_norm"],
         "For an input with no elements, torch gives the weight a gradient of NaN instead of zero.",
@@ -101,7 +114,7 @@ listed(
         "gradient of an unbatched volume",
         ["max_pool3d"],
         "torch's backward pass raises where the strides of an unbatched volume could be those of channels-last images.",
-        lambda op, args: args["input"].ndim == 4 and (1 in args["input"].shape or not args["input"].flags.c_contiguous),
+        _may_pass_for_images,
     ),
     _backward(
         "16-bit gradient sums",
@@ -111,9 +124,9 @@ listed(
     ),
     _backward(
         "16-bit steps of a derivative",
-        ["addcdiv", "batch_norm", "cumprod", "fmod", "sigmoid"],
-        "torch's backward kernel rounds its steps to float16 or bfloat16. For fmod that moves the quotient past an "
-        "integer.",
+        ["addcdiv", "batch_norm", "cumprod", "fmod", "remainder", "sigmoid"],
+        "torch's backward kernel rounds its steps to float16 or bfloat16. For fmod and remainder that moves the "
+        "quotient past an integer.",
         in_16_bits,
     ),
     _backward(
@@ -126,7 +139,7 @@ listed(
         "gradient of a power that is NaN",
         ["pow"],
         "For a negative base, an exponent less one may round to an integer. A power that is NaN then has a slope.",
-        _has_tiny_power_of_a_negative,
+        _has_nearly_whole_power_of_a_negative,
     ),
     _backward(
         "strided parameters in a backward pass",

@@ -21,16 +21,22 @@ def _by_autograd(function: Callable[..., Tensor], gradient: Tensor, *operands: T
         return torch.autograd.grad(function(*leaves), leaves, gradient, materialize_grads=True)
 
 
+def _open_past_infinity(result: Tensor, gradient: Tensor) -> Tensor:
+    """Which pixels an infinity or a NaN reaches depends on which weights a kernel takes for zero."""
+    if gradient.isfinite().all():
+        return result
+    labels = torch.arange(result.numel()).view(result.shape)
+    return own.tied(result, result * 0, labels, True)  # type: ignore[no-any-return]  # a tie with NaN is left open
+
+
 def _resizing_backward(resize: Any, gradient: Tensor, size: list[int], shape: list[int], *options: Any) -> Any:
-    return _by_autograd(lambda x: resize(x, size, *options), gradient, gradient.new_zeros(shape))
+    (of_x,) = _by_autograd(lambda x: resize(x, size, *options), gradient, gradient.new_zeros(shape))
+    return [_open_past_infinity(of_x, gradient)]
 
 
 def _sampling_backward(gradient: Tensor, x: Tensor, grid: Tensor, *options: Any) -> Any:
     of_x, of_grid = _by_autograd(lambda x, grid: _sampled(x, grid, *options[:3]), gradient, x, grid)
-    if gradient.isfinite().all():
-        return of_x, of_grid
-    # Which pixels an infinity reaches depends on how a kernel rounds a position. A tie with NaN leaves them open.
-    return own.tied(of_x, of_x * 0, torch.arange(of_x.numel()).view(of_x.shape), True), of_grid
+    return _open_past_infinity(of_x, gradient), of_grid
 
 
 def _triangle(gap: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from opsieve.case import Array, Shape
 from opsieve.case.dtypes import FLOAT64
 from opsieve.errors import Invalid
 from opsieve.reference.bounds.expected import same
+from opsieve.reference.bounds.extremes import is_extreme
 from opsieve.reference.context import Rules
 from opsieve.reference.traced.noise import RADIUS, Noise
 from opsieve.reference.traced.replay import Sensitivity, replay
@@ -22,6 +23,7 @@ from opsieve.reference.traced.variants import marked, spoiled, variants
 
 _FEW_RUNS, _MANY_RUNS = 2, 16  # to pass an answer, and to fail one
 _MOST_BRANCHES, _MOST_FORCED = 16, 4
+_UNDERFLOWED = 2.0**-1000
 _NEGLIGIBLE = 2.0**-6  # times the spread
 
 Recorder = Callable[[Mapping[int, Any]], Tape]  # given, by step, other discrete results to go on with
@@ -83,10 +85,22 @@ class Analysis:
     @np.errstate(all="ignore")
     def estimates(self) -> Sequence[Estimate]:
         try:
-            return self._estimates({}, self.tape)
+            estimates = self._estimates({}, self.tape)
+            return self._within_float64(estimates) if self._arithmetic.work.dtype == FLOAT64 else estimates
         except (RuntimeError, IndexError, ValueError, Invalid):
             shapes = [self.tape.forms[slot].shape for slot in self.tape.results]
             return [Estimate(np.zeros(s), np.zeros(s), np.full(s, np.inf), np.ones(s, bool)) for s in shapes]
+
+    def _within_float64(self, estimates: Sequence[Estimate]) -> Sequence[Estimate]:
+        """The replay has no more range than a float64 kernel, so it cannot say what comes of leaving that range."""
+        if not any(is_extreme(memory.numpy()) for memory in self.tape.memories):
+            return estimates
+        return [
+            each.opened(each.special | ~np.isfinite(each.low) | (abs(each.low) < _UNDERFLOWED))
+            if each.low.dtype == FLOAT64 and self._noise.is_computed(slot)
+            else each
+            for each, slot in zip(estimates, self._noise.tape.results, strict=True)
+        ]
 
     def _estimates(self, forced: Mapping[int, Any], tape: Tape) -> Sequence[Estimate]:
         noise = self._noise = self._run(tape)
