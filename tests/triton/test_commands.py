@@ -22,7 +22,7 @@ EXP = """
         _exp[(triton.cdiv(x.numel(), 32),)](x, out := torch.empty_like(x), x.numel(), BLOCK=32)
         return out
 """
-IN_CI = ["no_other_in_minimum", "one_config", "split_without_atomic"]
+IN_CI = ["no_other_in_minimum", "split_without_atomic"]
 
 
 def far_out(here):
