@@ -58,6 +58,9 @@ RARE = {
     "an expanded index in a backward pass": backward_of(
         "scatter_add", ["src"], ones(2, 2), 0, tensor([[1], [0]], dtype=torch.int32).expand(2, 2), ones(2, 2)
     ),
+    "gradient of a scaling that keeps the size": backward_of(
+        "interpolate", ["input"], ones(1, 1, 3, 3), scale_factor=1.1, mode="bicubic"
+    ),
     "gradient of an empty group": backward_of("group_norm", ["weight"], ones(2, 1, 0), 1, ones(1)),
     "gradient of a power that is NaN": backward_of("pow", ["input"], tensor([-2.0, 2.0]), tensor([1e-10, 3.0])),
     "channels-last group norm without the input's gradient": backward_of(
@@ -69,6 +72,14 @@ FATAL = {
     "gradient of a window in the padding": backward_of("max_pool1d", ["input"], ones(1, 1), 2, padding=1, dilation=2),
     "distances of no points": backward_of("pdist", ["input"], ones(0, 3)),
 }
+
+
+def test_odd_operands_have_a_gradient():
+    for call in (
+        backward_of("remainder", ["other"], tensor([True]), tensor([0.3])),
+        backward_of("cdist", ["x1"], ones(2, 0), ones(3, 0), p=np.inf),
+    ):
+        assert judge(Case((call,)), TORCH).outcome == "passed"
 
 
 def _giving(call, outputs):

@@ -51,6 +51,11 @@ def _may_pass_for_images(op: Op, args: Args) -> bool:
     return any(x.ndim == 4 and (1 in x.shape or not x.flags.c_contiguous) for x in tensors)
 
 
+def _scales_to_the_same_size(op: Op, args: Args) -> bool:
+    is_scaled = (args["mode"] == "bicubic" or args["antialias"]) and args["scale_factor"] is not None
+    return is_scaled and args[GRAD_OUTPUTS][0].shape == args["input"].shape
+
+
 def _has_expanded_index(op: Op, args: Args) -> bool:
     index = args["index"]
     if not index.size or index.ndim < 2 or axis(args["dim"], index.ndim):
@@ -103,6 +108,13 @@ listed(
         ["gelu"],
         "torch's backward pass raises if the incoming gradient overlaps itself.",
         lambda op, args: steps_on_itself(args[GRAD_OUTPUTS][0]),
+    ),
+    _backward(
+        "gradient of a scaling that keeps the size",
+        ["interpolate"],
+        "In bicubic mode or with antialias, where the scale is too near 1 to change the size, torch resamples the "
+        "image but copies the gradient.",
+        _scales_to_the_same_size,
     ),
     _backward(
         "gradient of an empty group",

@@ -7,7 +7,7 @@ import numpy as np
 
 from opsieve.case.dtypes import INT64, INTEGERS, is_float, limits
 from opsieve.reference.disputes.table import Dispute, in_16_bits, listed
-from opsieve.reference.op import Op
+from opsieve.reference.op import REQUIRES_GRAD, Op
 from opsieve.reference.sampler import Args
 from opsieve.reference.shapes import is_channels_last
 
@@ -24,7 +24,8 @@ def _outgrows_narrow_index(op: Op, args: Args) -> bool:
 def _forgets_the_depth(op: Op, args: Args) -> bool:
     input = args["input"]
     least = -np.inf if is_float(input.dtype) else limits(input.dtype)[0]
-    return bool(args["return_indices"] and input.ndim == 5 and is_channels_last(input) and (input == least).any())
+    uses_indices = args["return_indices"] or REQUIRES_GRAD in args
+    return bool(uses_indices and input.ndim == 5 and is_channels_last(input) and (input == least).any())
 
 
 def _overflows_dividing(op: Op, args: Args) -> bool:

@@ -38,6 +38,11 @@ def _count(x: Tensor, reduced: Tensor) -> int:
     return x.numel() // max(reduced.numel(), 1)
 
 
+def _number(x: Any) -> Any:
+    """torch subtracts nothing from a bool."""
+    return x.long() if isinstance(x, Tensor) and x.dtype == torch.bool else x
+
+
 def _real(x: Tensor) -> Tensor:
     return x if x.is_floating_point() else x.double()
 
@@ -81,8 +86,8 @@ def _root(x: Tensor, exponent: float) -> Tensor:
 
 FORMULAS.update(
     floor_divide=_floored,
-    remainder=lambda a, b: a - b * torch.floor(a / b),
-    fmod=lambda a, b: a - b * torch.trunc(a / b),
+    remainder=lambda a, b: _number(a) - b * torch.floor(a / b),
+    fmod=lambda a, b: _number(a) - b * torch.trunc(a / b),
     reciprocal=lambda x: torch.div(torch.ones(()), x),
     exp2=lambda x: torch.exp(x * math.log(2)),
     sgn=torch.sign,
@@ -118,9 +123,9 @@ def _pairwise_distances(x: Tensor, p: float = 2) -> Tensor:
 @formula("linalg_vector_norm", "norm")
 def _norm(x: Tensor, order: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     order, dim = 2 if order is None else order, dim or None
-    if abs(order) == math.inf:
+    if abs(order) == math.inf and x.numel():
         return (torch.amax if order > 0 else torch.amin)(x.abs(), dim or (), keepdim)
-    if order in (0, 1):
+    if order in (0, 1) or abs(order) == math.inf:
         return (x.abs() if order else (x != 0).to(x.dtype)).sum(dim, keepdim)
     return ((x if order == 2 else x.abs()) ** order).sum(dim, keepdim) ** (1 / order)  # type: ignore[no-any-return]
 
