@@ -50,7 +50,7 @@ def test_chains_are_valid_and_of_every_form():
     assert min(seen.values()) > len(cases) / 50, seen
 
 
-@pytest.mark.parametrize("backend", ["torch", "opencl"])
+@pytest.mark.parametrize("backend", ["torch", pytest.param("opencl", marks=pytest.mark.nightly)])
 def test_chains_give_no_finding(here, backend):
     run = here.run("fuzz", "--backend", backend, "--chain", 4, "--cases", 5, "--seed", 1, "--size", "small")
     assert run.status == 0 and not run.report["unlisted_disputes"]

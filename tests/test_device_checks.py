@@ -67,7 +67,7 @@ def test_sanitizer_names_the_line_of_each_fault(here):
 
 
 def test_sanitizer_refuses_to_run_where_it_would_check_nothing(here):
-    assert here.run("fuzz", "--backend", "torch", "--sanitize").refused("--sanitize is for OpenCL kernels")
+    assert here.run("fuzz", "--backend", "torch", "--sanitize").refused("--sanitize is for OpenCL and Triton kernels")
     assert here.run("fuzz", "--sanitize", env={"PATH": ""}).refused("apt-get install oclgrind")
 
 

@@ -36,7 +36,7 @@ def test_kernels_give_no_finding(here, family):
     _assert_clean(here, *_family(family), "--cases", 20, "--limits", "tiny")
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 @each_family
 def test_kernels_are_clean_under_the_sanitizer(here, family):
     _assert_clean(here, *_family(family), "--cases", 6, "--sanitize")

@@ -70,7 +70,7 @@ def test_grad_is_refused_where_there_is_no_autograd(here):
         opsieve.check(lambda x: x.argmax(), lambda x: x.argmax(), example=(torch.ones(3),), name="top", grad=True)
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 def test_compiled_backward_graph_is_judged(here):
     run = here.fuzz("inductor", "--grad", "--op", "tanh", "--dtype", "float32", cases=2)
     assert run.status == 0 and run.report["ops"]["tanh"]["gradients"]

@@ -156,7 +156,7 @@ def test_strategy_gives_cases_to_verify():
         holds(lambda gate, up: gated(up, gate))
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 def test_plugin_replays_the_corpus(here):
     assert here.fuzz(here.write("norm.py", WITHOUT_TAIL), cases=60).status == 1
     here.write("pyproject.toml", '[tool.opsieve]\nbackend = "norm.py"')
@@ -233,6 +233,7 @@ def test_kernelbench_solution_for_one_size_is_told_so_and_can_be_pinned(here):
     assert solve(here, "x", "--pin", "in_features", "--pin", "out_features").refused("past the limit")
 
 
+@pytest.mark.nightly
 def test_kernelbench_solution_may_rely_on_the_structure_of_its_inputs(here):
     model = "import torch\nclass Model{}(torch.nn.Module):\n    def forward(self, a, b): return {}\n"
     rest = "N = 2**20\nget_init_inputs = list\n"
