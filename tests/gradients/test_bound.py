@@ -89,6 +89,20 @@ def test_finite_gradient_passes_only_where_the_nan_comes_of_a_zero_factor(refere
     assert [passes(oracle, answer) for answer in (*right, *wrong)] == [True] * len(right) + [False] * len(wrong)
 
 
+def test_subgradient_may_be_rounded_in_each_element_by_itself():
+    weights, incoming = tensor([[7.0], [9.0]], dtype=bfloat16), tensor([0.73828125], dtype=bfloat16)
+    oracle = oracle_of(lambda x: (x @ weights).relu(), torch.zeros(2, dtype=bfloat16), incoming)
+    assert passes(oracle, weights[:, 0] * incoming) and not passes(oracle, [5.15, 3.3])
+
+
+def test_overflow_at_a_kink_frees_only_the_gradients_that_it_reaches():
+    oracle = oracle_of(lambda x: x.expand(3, 2).relu(), torch.zeros(2), tensor([[2e38, 1.0]] * 3))
+    assert [passes(oracle, answer) for answer in ([INF, 3], [0, INF])] == [True, False]
+    weights = tensor([[3e38, 0], [3e38, 0], [-3e38, 0], [-3e38, 0], [-1e38, 0], [0, 1]])
+    oracle = oracle_of(lambda x: (x @ weights).relu(), torch.ones(6), torch.ones(2))
+    assert [passes(oracle, [*weights[:5, 0], last]) for last in (1, 0)] == [True, False]
+
+
 def test_limit_of_nan_allows_either_slope_and_no_other():
     oracle = oracle_of(lambda x: F.hardtanh(x, NAN, NAN), tensor([1.0]), tensor([4.0]))
     assert [passes(oracle, answer) for answer in ([0], [4], [8])] == [True, True, False]

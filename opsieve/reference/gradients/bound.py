@@ -11,12 +11,13 @@ from opsieve.case import Array, Shape
 from opsieve.case.dtypes import FLOAT64, cast
 from opsieve.reference.bounds.expected import Limit
 from opsieve.reference.gradients.noise import GradientNoise
-from opsieve.reference.traced.analysis import Analysis
+from opsieve.reference.traced.analysis import Analysis, Estimate
 from opsieve.reference.traced.bound import SURELY_OUT, Derived
-from opsieve.reference.traced.noise import RADIUS
+from opsieve.reference.traced.noise import RADIUS, Noise
 from opsieve.reference.traced.replay import replay
 from opsieve.reference.traced.tape import Tape
 
+_HEADROOM = 64  # how much larger than a run shows a partial sum may be
 _PLANES = 8  # to try on one answer
 
 
@@ -31,10 +32,23 @@ class GradientAnalysis(Analysis):
     def _special(self, exact: Array) -> Array:
         return ~np.isfinite(exact)
 
+    def _of(self, noise: Noise) -> Sequence[Estimate]:
+        """What another subgradient lets through may overflow, though torch's does not."""
+        found = super()._of(noise)
+        if not (isinstance(noise, GradientNoise) and noise.choices):
+            return found
+        near = float(self._arithmetic.work.largest) / _HEADROOM
+        return [x._replace(special=x.special | ((x.spread > near) & (x.spread < np.inf))) for x in found]
+
     @functools.cached_property
     def has_known_choices(self) -> bool:
         is_judged = any((estimate.spread < np.inf).any() for estimate in self.estimates)
         return is_judged and bool(self._noise.choices) and self._noise.is_affine
+
+    @property
+    def slack(self) -> float:
+        """The share by which later steps may round what a choice gives. Each element has such an error of its own."""
+        return self._noise.slack
 
     def most(self, weights: Mapping[int, Array]) -> float:
         """How far choices and rounding can raise this sum of the results' elements. `weights` are by result."""
@@ -80,15 +94,17 @@ class Gradient(Derived):
         low, high, spread, special = (_joined(parts) for parts in zip(*estimates, strict=True))
         quick, got = _joined(x.spread for x in self.analysis.estimates), _joined(outputs[before:])
         is_plain = (low == high) & ~(special > 0) & (spread < np.inf) & np.isfinite(got - low)
+        rounded = thorough.slack * spread  # type: ignore[attr-defined]
         nearest = low  # of the subgradients seen so far
         for _ in range(_PLANES):
-            off = np.where(is_plain & (abs(got - nearest) > RADIUS * quick), got - nearest, 0)
+            off = np.where(is_plain & (abs(got - nearest) > RADIUS * quick + rounded), got - nearest, 0)
             if not (counts := off != 0).any():
                 break
             normal = off / abs(off).max()
             weights = [w.reshape(x.low.shape) for w, x in zip(np.split(normal, ends), estimates, strict=False)]
             # Where a tape is far from linear, its runs show more error than its slopes do.
-            room = thorough.most(dict(enumerate(weights))) + SURELY_OUT * (abs(normal) * quick)[counts].sum()  # type: ignore[attr-defined]
+            room = (abs(normal) * (SURELY_OUT * quick + RADIUS * rounded))[counts].sum()
+            room += thorough.most(dict(enumerate(weights)))  # type: ignore[attr-defined]
             if (normal * (got - low))[counts].sum() > room:
                 most = float((normal * low)[counts].sum() + room)
                 return Limit([*(np.zeros(x.shape) for x in outputs[:before]), *weights], most)

@@ -27,8 +27,9 @@ class GradientNoise(Noise):
         self.roundings: dict[int, Array] = {}  # by step that has a choice, its other errors
         self.is_affine = True  # whether the results are affine in the choices, so that slopes tell all about those
         self._is_free, self._chosen = is_free, set[int]()  # the memories that depend on a choice
+        self._has_kink = any(step.is_kink for step in tape.steps)
         # Later steps round what a choice gives, though their errors are sized by what torch's gave.
-        self._slack = min(
+        self.slack = min(
             256 * float(arithmetic.storing(np.ones(()), arithmetic.narrow or arithmetic.work.dtype)), 2**-5
         )
         super().__init__(tape, arithmetic, count)
@@ -50,8 +51,18 @@ class GradientNoise(Noise):
                 self.fragile[place] = mask
         if step.kind == Kind.TIE:
             self._tie(place, step)
+        if self._is_free and self._has_kink and step.kind == Kind.DOT and not step.is_backward:
+            self._doubt_overflow(place, step)
         if self._is_free:
             self._follow(place, step, made)
+
+    def _doubt_overflow(self, place: int, step: Step) -> None:
+        """A product that overflows on its way may come out on either side of a kink, or as NaN."""
+        is_lost = np.isinf(self.runs[0][step.outputs[0]].numpy())
+        if reach := self.reaches.get(place):
+            is_lost = is_lost | (reach.sizes > reach.most)
+        if is_lost.any():
+            self._disturb(step.outputs[0], np.where(is_lost, np.inf, 0))
 
     def _follow(self, place: int, step: Step, made: list[Tensor]) -> None:
         chosen = [slot for slot in step.inputs if memory(self.runs[0][slot]) in self._chosen]
@@ -60,8 +71,8 @@ class GradientNoise(Noise):
         if choice := self._choice if self._choice and self._choice.size.any() else None:
             size = np.where(np.isfinite(choice.size), choice.size, 0)
             before = self.errors.get(place, 0) - size * (step.kind != Kind.TIE)
-            self.choices[place], self.roundings[place] = choice, np.fmax(before, 0) + self._slack * size
-            self._disturb(step.outputs[0], self._slack * size + size * (step.kind == Kind.TIE))
+            self.choices[place], self.roundings[place] = choice, np.fmax(before, 0) + self.slack * size
+            self._disturb(step.outputs[0], self.slack * size + size * (step.kind == Kind.TIE))
             self.errors[place] = self.roundings[place] + size
         self.is_affine &= not chosen or (is_linear and not choice)
         if chosen or choice:
