@@ -121,7 +121,8 @@ def _group_norm_backward(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tenso
     n, channels, area, groups, wanted = rest
     shape, scale = (n, groups, channels // groups, area), scale[..., None, None]
     gradient, normal = gradient.reshape(shape), (x.reshape(shape) - mean[..., None, None]) * scale
-    weighted = gradient if weight is None else gradient * weight.reshape(*shape[1:3], 1)
+    # A kernel sums over each channel before it applies the weight, so what underflows there grows with the weight.
+    weighted = gradient if weight is None else own.carried(gradient, 1) * weight.reshape(*shape[1:3], 1)
     return [
         _norm_backward(weighted, normal, scale, [2, 3]).reshape(x.shape) if wanted[0] else None,
         (gradient * normal).sum([0, 3]).reshape(channels) if wanted[1] else None,
