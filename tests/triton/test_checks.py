@@ -203,6 +203,12 @@ def test_autotuner_takes_each_config_that_compiles_and_runs_it_twice_when_it_tun
     assert list(totals(reset_to_zero=["x"])) == list(totals(restore_value=["x"])) == [1, 3, 3, 1, 1]
 
 
+def test_library_may_ask_for_the_device_before_it_defines_a_kernel():
+    with checked():
+        assert triton.runtime.driver.active.get_current_target().backend == "cuda"
+        assert torch.cuda.get_device_capability(0) == (8, 9)
+
+
 def test_launch_code_that_is_written_for_cuda_runs():
     with checked():
 

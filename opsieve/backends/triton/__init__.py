@@ -40,7 +40,7 @@ def supported(imitates_cuda: bool = True) -> Iterator[None]:
 
 
 def note_use(module: str) -> None:
-    if module.partition(".")[0] not in ("triton", "torch"):
+    if module.partition(".")[0] not in ("triton", "torch", "opsieve"):
         is_first = not _users
         _users.add(module)
         if is_first:

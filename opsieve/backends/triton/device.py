@@ -50,19 +50,23 @@ def driver() -> Any:
     properties = {"multiprocessor_count": _MULTIPROCESSORS, "max_shared_mem": _SHARED_MEMORY}
     properties |= {"max_num_regs": _REGISTERS, "warpSize": _WARP}
     return SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", 10 * _MAJOR + _MINOR, _WARP),
+        get_current_target=_noting(lambda: GPUTarget("cuda", 10 * _MAJOR + _MINOR, _WARP)),
         get_current_device=lambda: 0,
         get_current_stream=lambda device=None: 0,
-        get_active_torch_device=_active_device,
+        get_active_torch_device=_noting(lambda: _GPU if is_imitating() else _CPU),
         get_benchmarker=lambda: lambda run, **_: run() or [1.0] * 3,  # for an autotuner of a library's own
         utils=SimpleNamespace(get_device_properties=lambda device: properties),
     )
 
 
-def _active_device() -> torch.device:
-    """A file often asks for it, and makes tensors there, before it defines a kernel."""
-    note_use(sys._getframe(1).f_globals.get("__name__", ""))
-    return _GPU if is_imitating() else _CPU
+def _noting(answer: Callable[[], object]) -> Callable[[], object]:
+    """A library often asks for the device, and goes on to use CUDA, before it defines a kernel."""
+
+    def asked() -> object:
+        note_use(sys._getframe(1).f_globals.get("__name__", ""))
+        return answer()
+
+    return asked
 
 
 @contextmanager
