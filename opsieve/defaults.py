@@ -17,5 +17,3 @@ DEFAULT_TIMEOUT = 30.0  # seconds
 BUDGET = 30.0  # seconds for minimizing one case
 COMPILER_BUDGET = 90.0  # where each new shape is a compile
 MAX_CHAIN, MAX_JOBS, MAX_SHARDS = 16, 256, 4096
-
-UNSUPPORTED_SYSTEM = "this system cannot fork, so it is not supported; on Windows, use WSL"
