@@ -45,7 +45,7 @@ def torch(ops: list[str], seed: int, cases: int, size: str, relaxed: bool) -> No
 @main.command("opinfo")
 @ops_argument
 def against_opinfo(ops: list[str]) -> None:
-    """torch's OpInfo samples, in all ten dtypes."""
+    """torch's OpInfo samples, in every dtype that opsieve has the op in."""
     total = Counter[str]()
     for op in ops:
         counts, inexpressible, complaints = opinfo.compare(op)

@@ -36,7 +36,7 @@ def cases(
     contract = contract_of(known, declared)
     if size not in _SIZES:
         raise unknown("size", size, _SIZES)
-    if contract.takes.dtypes.isdisjoint(known.dtypes):
+    if not contract.takes.suits(known):
         raise UsageError(f"{op} takes none of these dtypes, only {known.dtypes_in_words}")
     stream = Stream(op, [contract], size)
     stream.check_drawable()

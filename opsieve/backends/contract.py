@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opsieve.backends.instrumentation import Instrumentation
 from opsieve.case import Call, Result, Tensor, dtypes, leaves
-from opsieve.case.dtypes import FLOAT16, FLOAT64, DType, cast, finfo, is_float
+from opsieve.case.dtypes import FLOAT16, FLOAT64, RARE, DType, cast, finfo, is_float
 from opsieve.defaults import ACCURACIES
 from opsieve.reference import ops
 from opsieve.reference.context import Rules
@@ -29,7 +29,7 @@ class Extents(NamedTuple):
 class Constraints:
     """The calls that a kernel takes. `Declaration` says what each field means."""
 
-    dtypes: frozenset[DType] = dtypes.DRAWN
+    dtypes: frozenset[DType] = frozenset(dtypes.ALL)
     absent: frozenset[str] = frozenset()
     present: frozenset[str] = frozenset()
     fixed: tuple[tuple[str, Any], ...] = ()
@@ -45,6 +45,14 @@ class Constraints:
     overwrites: frozenset[str] = frozenset()
     out: str = ""  # whether it takes `out`: "" for never, "optionally" or "always"
     grad: frozenset[str] | None = frozenset()  # the arguments that it has gradients for; None leaves that to the run
+    unasked: frozenset[DType] = RARE  # further dtypes, drawn only in the ops that are made for them
+
+    def drawn(self, op: Op) -> frozenset[DType]:
+        """The dtypes that a call of the op may have."""
+        return _drawn(self.dtypes, self.unasked, tuple(op.dtypes), op.every_dtype)
+
+    def suits(self, op: Op) -> bool:
+        return not self.drawn(op).isdisjoint(op.every_dtype)
 
     def overwritten(self, call: Call) -> list[Tensor]:
         """The tensors that the kernel may destroy."""
@@ -64,12 +72,13 @@ class Constraints:
 
     @cached_property
     def _takes_anything(self) -> bool:
-        return len(self.dtypes) == len(dtypes.ALL) and self.out == "optionally" and not (self.absent or self.is_narrow)
+        has_all = len(self.dtypes | self.unasked) == len(dtypes.KNOWN)
+        return has_all and self.out == "optionally" and not (self.absent or self.is_narrow)
 
     def broken(self, op: Op, call: Call) -> Iterator[str]:
         """The parts of the declaration that the call is outside of."""
         data = op.data_dtypes(call)
-        if not data <= self.dtypes:
+        if not data - self.unasked <= self.dtypes:
             yield "dtypes"
         if not self.absent.isdisjoint(call.args):
             yield f"no {', '.join(sorted(self.absent & call.args.keys()))}"
@@ -161,6 +170,10 @@ class Contract(NamedTuple):
     def taking(self, **changes: Any) -> "Contract":
         return self._replace(takes=replace(self.takes, **changes))
 
+    def asked_for(self, wanted: Iterable[DType]) -> "Contract":
+        """In only these dtypes."""
+        return self.taking(dtypes=(self.takes.dtypes | self.takes.unasked) & set(wanted), unasked=frozenset())
+
     def calling(self, **changes: Any) -> "Contract":
         return self._replace(called=replace(self.called, **changes))
 
@@ -185,6 +198,13 @@ class Convention:
     says: str
     source: str
     applies: Callable[[Args], bool]  # given the arguments with their defaults, tensors as in a case
+
+
+@cache
+def _drawn(
+    asked: frozenset[DType], unasked: frozenset[DType], usual: Sequence[DType], every: Sequence[DType]
+) -> frozenset[DType]:
+    return (asked - RARE.difference(every)) | unasked.intersection(usual)
 
 
 def all_gradients(op: Op) -> frozenset[str]:
@@ -220,7 +240,7 @@ def _ranks(argument: Any) -> list[int]:
 
 
 def _has_subnormals(values: dtypes.Array, dtype: DType) -> bool:
-    """Those of float16 are normal in float32, where it is computed."""
-    if not is_float(dtype) or dtype == FLOAT16:
+    """Those of float16 and float8 are normal in float32, where they are computed."""
+    if not is_float(dtype) or dtype in (FLOAT16, *dtypes.FLOAT8S):
         return False
     return bool(((values != 0) & (abs(values) < float(finfo(dtype).smallest_normal))).any())

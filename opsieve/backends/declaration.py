@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from opsieve.backends.arrays import Arrays, library_named
 from opsieve.backends.contract import Calling, Constraints, Contract, Extents, all_gradients, usual_accuracy
 from opsieve.backends.torch_checks import TorchInstrumentation
-from opsieve.case.dtypes import DRAWN
+from opsieve.case.dtypes import ALL, RARE
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
 from opsieve.reference import ops
@@ -46,7 +46,8 @@ class Declaration(TypedDict, total=False):
     tolerance: tuple[float, float]  # rtol and atol, by which every bound is widened
     tf32: bool  # whether matrix products cut their float32 operands to TF32
     arithmetic: str  # "input" if each step may round to the inputs' dtype; long sums still run in float32
-    accumulate: str  # "input" if sums and products may run in the inputs' dtype too
+    accumulate: str | int  # "input" if sums and products may run in that dtype too; or a tensor core's fraction bits
+    saturate: bool  # whether a number too large for float8 becomes the greatest one, and not an infinity or NaN
     overwrites: Iterable[str]  # arguments that the kernel may destroy, or return
     grad: bool | Iterable[str]  # whether gradients are judged too, or those of which arguments
     # For a reference that is written in torch.
@@ -59,7 +60,6 @@ class Declaration(TypedDict, total=False):
 
 _LAST_AXIS = "normalized_shape"  # a kernel that lacks it normalizes the last axis
 _PRESENCE = ("absent", "present")
-_FORMATS = ("arithmetic", "accumulate")
 _OF_REFERENCE = ("example", "name", "shapes", "values", "sample")
 _FLAGS = ("contiguous", "broadcast", "mixed_dtypes", "empty", "subnormals")
 
@@ -87,10 +87,12 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
     for key, value in given.items():
         if key not in Declaration.__annotations__:
             raise unknown("declaration", key, Declaration.__annotations__)
-        if key in (*_FLAGS, "finite", "tf32") and value not in (True, False):
+        if key in (*_FLAGS, "finite", "tf32", "saturate") and value not in (True, False):
             raise UsageError(f"{key} must be True or False")
-        if key in _FORMATS and value != "input":
+        if key == "arithmetic" and value != "input":
             raise UsageError(f'{key} can only be "input", not {value!r}')
+        if key == "accumulate" and value != "input" and not (type(value) is int and 7 <= value <= 23):
+            raise UsageError(f'{key} can only be "input", or a number of fraction bits from 7 to 23, not {value!r}')
     library, device = library_named(given.get("arrays", "numpy")), str(given.get("device", ""))
     if device and not library.has_devices:
         raise UsageError('device is for arrays="torch"')
@@ -105,7 +107,8 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
     optional = [*op.defaults, *["out"] * op.takes_out]
     absent, present = (_names(given.get(key, ()), optional, f"optional argument of {op.name}") for key in _PRESENCE)
     takes = Constraints(
-        dtypes=frozenset(listed_dtypes(given.get("dtypes", DRAWN))),
+        dtypes=frozenset(listed_dtypes(given.get("dtypes", ALL))),
+        unasked=frozenset() if "dtypes" in given else RARE,
         absent=absent,
         present=present - {"out"} if op.takes_out else present,
         out="always" if op.takes_out and "out" in present else "",
@@ -129,8 +132,10 @@ def amended(rules: Rules, given: Mapping[str, Any]) -> Rules:
     if (accuracy := given.get("accuracy", rules.accuracy)) not in ACCURACIES:
         raise unknown("accuracy", accuracy, ACCURACIES)
     flush, tf32 = rules.flush or not given.get("subnormals", True), rules.tf32 or given.get("tf32", False)
-    steps, sums = rules.narrow_steps or "arithmetic" in given, rules.narrow_sums or "accumulate" in given
-    return Rules(accuracy, tf32, flush, steps, sums, _tolerance(given) or rules.tolerance)
+    accumulate, saturate = given.get("accumulate"), given.get("saturate", rules.saturate)
+    steps, sums = rules.narrow_steps or "arithmetic" in given, rules.narrow_sums or accumulate == "input"
+    bits = accumulate if isinstance(accumulate, int) else rules.accumulator_bits
+    return Rules(accuracy, tf32, flush, steps, sums, _tolerance(given) or rules.tolerance, bits, saturate)
 
 
 def with_signature(contract: Contract, op: Op, function: Callable[..., Any]) -> Contract:

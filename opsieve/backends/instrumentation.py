@@ -13,6 +13,11 @@ FULL_ALIGNMENT = 128  # bytes: that of the widest vector
 MISALIGNED = 113  # the exit status of a process whose kernel needs more alignment than its trial gave
 
 
+def poison_for(dtype_name: str, poison: int = POISON) -> int:
+    """In float8, the usual poison is a plausible number. Another byte is NaN in both formats."""
+    return poison | 0x7F if "float8" in dtype_name else poison
+
+
 @dataclass(frozen=True)
 class Trial:
     """The conditions of one run. A right kernel gives a right answer under all of them."""

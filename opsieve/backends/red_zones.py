@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opsieve.backends.instrumentation import Watch
+from opsieve.backends.instrumentation import Watch, poison_for
 from opsieve.errors import DeviceFault
 
 _ZONE = 1024  # bytes. It keeps the alignment of any device
@@ -20,6 +20,7 @@ _ALLOCATORS = torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.d
 class _Zoned(NamedTuple):
     whole: torch.Tensor  # bytes
     name: str
+    poison: int
 
 
 class _Zones:
@@ -44,7 +45,7 @@ def guarding(watch: Watch) -> Iterator[None]:
         library._destroy()  # type: ignore[no-untyped-call]
         _open.pop()
     with suppress(RuntimeError):  # after a bad access, which the kernel has raised, CUDA refuses all work
-        watch.faults += filter(None, (_stray_write(each, watch.trial.poison) for each in zones.zoned))
+        watch.faults += filter(None, map(_stray_write, zones.zoned))
 
 
 def name_input(tensor: torch.Tensor) -> None:
@@ -70,20 +71,21 @@ def _allocate(original: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _guard(tensor: torch.Tensor, size: int, keys: Any, zones: _Zones) -> None:
     trial = zones.watch.trial
+    poison = poison_for(str(tensor.dtype), trial.poison)
     if trial.red_zones and size <= _LARGEST and zones.size < _MOST_HELD:
         whole = _originals()[0].call_boxed(keys, [size + 2 * _ZONE], dtype=torch.uint8, device=tensor.device)
-        tensor.set_(whole.fill_(trial.poison).untyped_storage()[_ZONE:-_ZONE], 0, tensor.shape, tensor.stride())
-        zones.zoned.append(_Zoned(whole, "a new tensor"))
+        tensor.set_(whole.fill_(poison).untyped_storage()[_ZONE:-_ZONE], 0, tensor.shape, tensor.stride())
+        zones.zoned.append(_Zoned(whole, "a new tensor", poison))
         zones.watch.allocations.append(whole[_ZONE:-_ZONE])
         zones.size += whole.numel()
     else:
-        tensor.untyped_storage().fill_(trial.poison)  # type: ignore[attr-defined]
+        tensor.untyped_storage().fill_(poison)  # type: ignore[attr-defined]
     if tensor.is_cuda and not torch.cuda.is_current_stream_capturing():
         torch.cuda.current_stream(tensor.device).synchronize()  # the kernel may write from another stream
 
 
-def _stray_write(zoned: _Zoned, poison: int) -> DeviceFault | None:
-    whole, clean = zoned.whole, bytes([poison])
+def _stray_write(zoned: _Zoned) -> DeviceFault | None:
+    whole, clean = zoned.whole, bytes([zoned.poison])
     before, after = (zone.numpy(force=True).tobytes() for zone in (whole[:_ZONE], whole[-_ZONE:]))
     for where, left in ("past the end", after.lstrip(clean)), ("before the start", before.rstrip(clean)):
         gap = _ZONE - len(left)

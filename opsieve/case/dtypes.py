@@ -16,10 +16,15 @@ Operand: TypeAlias = Array | Scalar
 
 BOOL: DType = np.dtype(np.bool_)
 UINT8: DType = np.dtype(np.uint8)
+UINT16: DType = np.dtype(np.uint16)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
 INT8: DType = np.dtype(np.int8)
 INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)  # it has no infinity
+E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
 FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
@@ -38,7 +43,6 @@ class Format(NamedTuple):
     dtype: DType
     category: Category
     computed_in: DType | None = None  # the wider dtype that torch does its arithmetic in, and converts through
-    is_drawn: bool = True  # for a kernel that declares no dtypes; the others must be asked for
 
 
 # From the plainest dtype to the most unusual: the order that minimizing prefers.
@@ -51,18 +55,25 @@ FORMATS = {
         Format(BFLOAT16, Category.FLOAT, FLOAT32),
         *(Format(dtype, Category.INTEGER) for dtype in (INT64, INT32, INT16, INT8, UINT8)),
         Format(BOOL, Category.BOOL),
+        *(Format(dtype, Category.INTEGER) for dtype in (UINT32, UINT64, UINT16)),
+        *(Format(dtype, Category.FLOAT, FLOAT32) for dtype in (E4M3, E5M2)),
     )
 }
-ALL = tuple(FORMATS)
-DRAWN = frozenset(dtype for dtype in ALL if FORMATS[dtype].is_drawn)
+KNOWN = tuple(FORMATS)
+FLOAT8S, UNSIGNED = (E4M3, E5M2), (UINT32, UINT64, UINT16)
+# torch has these in only some ops. They are drawn where they are asked for, and the groups below leave them out.
+RARE = frozenset([*FLOAT8S, *UNSIGNED])
+ALL = tuple(dtype for dtype in KNOWN if dtype not in RARE)
 FLOATS, INTEGERS = (tuple(d for d in ALL if FORMATS[d].category == kind) for kind in (Category.FLOAT, Category.INTEGER))
 NUMBERS = (*FLOATS, *INTEGERS)
 INDICES = (INT64, INT32)
 
-NAMES = {dtype: dtype.name for dtype in ALL}
+NAMES = {dtype: dtype.name for dtype in KNOWN}
 BY_NAME = {name: dtype for dtype, name in NAMES.items()}
-_CATEGORY = {dtype: int(FORMATS[dtype].category) for dtype in ALL}
-_WIDER = {dtype: wider for dtype in ALL if (wider := FORMATS[dtype].computed_in) is not None}
+# torch and NumPy do not share these, so their bits cross as integers.
+AS_BITS = {BFLOAT16: INT16, E4M3: INT8, E5M2: INT8}
+_CATEGORY = {dtype: int(FORMATS[dtype].category) for dtype in KNOWN}
+_WIDER = {dtype: wider for dtype in KNOWN if (wider := FORMATS[dtype].computed_in) is not None}
 _SCALARS = {bool: (2, BOOL), int: (2, INT64), float: (2, FLOAT32)}  # with their rank in promotion
 
 
@@ -72,11 +83,15 @@ def in_words(dtypes: Iterable[DType]) -> str:
         if left >= set(group):
             left -= set(group)
             words.append(word)
-    return ", ".join(words + [dtype.name for dtype in ALL if dtype in left])
+    return ", ".join(words + [dtype.name for dtype in KNOWN if dtype in left])
 
 
 def is_float(dtype: DType) -> bool:
     return _CATEGORY[dtype] == 2
+
+
+def is_integer(dtype: DType) -> bool:
+    return _CATEGORY[dtype] == 1
 
 
 def is_narrow(dtype: DType) -> bool:
@@ -114,7 +129,9 @@ def limits(dtype: DType) -> tuple[Any, Any]:
 
 @functools.cache
 def promote(a: DType, b: DType) -> DType:
-    """torch.promote_types."""
+    """torch.promote_types. Raises ValueError where that has no answer."""
+    if a != b and (a in RARE or b in RARE) and (a in FLOAT8S or b in FLOAT8S or not (is_float(a) or is_float(b))):
+        raise ValueError(f"torch does not promote {a} with {b}")
     if _CATEGORY[a] != _CATEGORY[b]:
         return max(a, b, key=_CATEGORY.__getitem__)
     return a if a == b else widened(a) if is_narrow(a) and is_narrow(b) else np.promote_types(a, b)
@@ -134,17 +151,19 @@ def _result_type(*ranked: tuple[int, DType]) -> DType:
     ranks: dict[int, DType] = {}
     for rank, dtype in ranked:
         ranks[rank] = promote(ranks.get(rank, dtype), dtype)
-    return max((ranks[rank] for rank in sorted(ranks)), key=_CATEGORY.__getitem__)
+    first, *others = (ranks[rank] for rank in sorted(ranks))
+    winner = max([first, *others], key=_CATEGORY.__getitem__)
+    return winner if winner == first else promote(first, winner)
 
 
 def cast(values: Operand, dtype: DType) -> Array:
-    """Converts as torch does: integers wrap, and a narrow float is reached through the wider one."""
+    """Converts as torch does: integers wrap, a narrow float is reached through the wider one, and E4M3 saturates."""
     array = np.asarray(values)
     if array.dtype == dtype:
         return array
     if dtype in _WIDER or array.dtype in _WIDER:
         array = array.astype(widened(dtype if dtype in _WIDER else array.dtype))
-    return array.astype(dtype)
+    return (np.asarray(array.clip(*limits(dtype))) if dtype == E4M3 else array).astype(dtype)
 
 
 def comparable(values: Array) -> Array:

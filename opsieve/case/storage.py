@@ -92,7 +92,7 @@ class Recipe:
         if self.pattern in ("integers", "ramp"):
             steps = words if self.pattern == "integers" else np.arange(len(words), dtype=np.uint64)
             span = self.high - self.low + 1
-            whole = (steps % span if span < 2**64 else steps).view(INT64) + self.low
+            whole = ((steps % span if span < 2**64 else steps) + self.low % 2**64).view(INT64)
             return cast(whole if self.scale == 1 else whole * self.scale, dtype)
         if self.pattern == "uniform":
             unit = (words >> 11).astype(FLOAT64) * 2.0**-53

@@ -41,6 +41,8 @@ class Trait(Enum):
     BOOLS = "bools"
     FLOAT64 = "float64"
     HALVES = "16-bit floats"
+    FLOAT8 = "8-bit floats"
+    UNSIGNED = "uint16, uint32 or uint64"
     MIXED_DTYPES = "mixed dtypes"
     FLOATS = "floats"  # needed only where the same case is right in integers
 

@@ -50,7 +50,7 @@ def read_number(value: Any, kind: type, where: str) -> Any:
     try:
         number = (float if kind is float else int)(value)
         whole = isinstance(value, str) or number == value
-        if kind is float or (whole and (number in (0, 1) if kind is bool else -(2**63) <= number < 2**63)):
+        if kind is float or (whole and (number in (0, 1) if kind is bool else -(2**63) <= number < 2**64)):
             return kind(number)
     except (TypeError, ValueError, OverflowError):
         pass

@@ -7,6 +7,8 @@ from typing import Any
 
 from opsieve.case import Array
 
+HOPPER_BITS = 13  # of the float8 accumulator in NVIDIA's Ada and Hopper, by MMA-Sim (arXiv 2511.10909)
+
 
 @dataclass(frozen=True, slots=True)
 class Rules:
@@ -18,6 +20,8 @@ class Rules:
     narrow_steps: bool = False  # round 16-bit floats after every step, though long sums run in float32
     narrow_sums: bool = False  # and run long sums and products in 16 bits too
     tolerance: tuple[float, float] | None = None  # err by this much more: relative, absolute
+    accumulator_bits: int = 0  # cut the sums of matrix products to so many fraction bits, as tensor cores do for float8
+    saturate: bool | None = None  # give the greatest float8 for what is too large; None is as torch may do
     # No kernel is held to this one. It tells whether sloppy rounding explains an error.
     coarse: bool = False  # round the inputs and every step to bfloat16, whatever the dtype
 

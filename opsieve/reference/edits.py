@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from opsieve.case import Array, Call, Case, DType, Storage, Tensor
-from opsieve.case.dtypes import cast
+from opsieve.case.dtypes import cast, is_float
 from opsieve.case.edits import Layout, remade, with_args, with_contents, with_tensors
 from opsieve.errors import Invalid
 from opsieve.reference import ops
@@ -17,8 +17,13 @@ from opsieve.reference.oracle import invalidity, oracles
 
 def index_tensors(case: Case) -> list[Tensor]:
     """Those that hold indices or masks, not data."""
-    given = (leaf for call in case.calls for name, leaf in call.leaves() if name in ops.named(call.op).auxiliary)
-    return [leaf for leaf in given if isinstance(leaf, Tensor)]
+    found = []
+    for call in case.calls:
+        op = ops.named(call.op)
+        given = (leaf for name, leaf in call.leaves() if name in op.auxiliary and isinstance(leaf, Tensor))
+        # Probabilities in place of class indices must change their dtype along with the data.
+        found += [leaf for leaf in given if not (is_float(leaf.dtype) and leaf.dtype in op.data_dtypes(call))]
+    return found
 
 
 def data_storages(case: Case) -> list[Storage]:
@@ -88,7 +93,9 @@ def miniature(case: Case, most: int = 9) -> Case:
 
 def recast(case: Case, dtype: DType) -> Case:
     """The case with all of its data in one dtype."""
-    converted = with_contents(case, {storage: cast(storage.data, dtype) for storage in data_storages(case)})
+    pinned = (leaf for call in case.calls for name, leaf in call.leaves() if name in ops.named(call.op).pinned)
+    changed = set(data_storages(case)) - {leaf.storage for leaf in pinned if isinstance(leaf, Tensor)}
+    converted = with_contents(case, {storage: cast(storage.data, dtype) for storage in changed})
     return with_dtype_keyword(converted, dtype)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
 
 import numpy as np
@@ -53,6 +54,9 @@ class Is(Flag):
     IN_PLACE = auto()  # torch also has it with a trailing underscore
     WITH_OUT = auto()  # torch gives it an `out` keyword
     WRITING = IN_PLACE | WITH_OUT
+    FLOAT8 = auto()  # torch also has it in float8
+    UNSIGNED = auto()  # and in uint16, uint32 and uint64
+    RARE = FLOAT8 | UNSIGNED
 
 
 class Traced(Protocol):
@@ -60,7 +64,6 @@ class Traced(Protocol):
 
     examples: Sequence[Args]
     dtypes: Sequence[DType]  # those of the example
-    pinned: Sequence[str]  # the arguments that keep a dtype of their own
     destroyed: Sequence[str]  # those that it writes to
     advice: str  # for when nearly every case fails
 
@@ -103,22 +106,36 @@ class Op:
     name: str
     reference: Callable[..., Any]  # has the torch function's signature
     sample: Callable[[Sampler], Args]
-    dtypes: Sequence[DType] = dtypes.ALL
+    dtypes: Sequence[DType] = dtypes.ALL  # those that are drawn unless others are asked for
     aten: Sequence[str] = field(default_factory=tuple)
     auxiliary: Sequence[str] = ()  # index and mask arguments, which a limit on dtypes leaves alone
     composed: Callable[..., Any] | None = None  # where torch lacks the op; takes the torch module first
     shaped: Sequence[str] = ()  # the `main` arguments, where their names mislead
     properties: Is = Is.PLAIN
     batch: Callable[[Args], int] | None = None  # how many axes at the front of `input` only number its items
-    fold: Literal["", "sum", "mean", "cumsum", "max", "min", "any"] = ""  # how a long row's pieces are put together
+    fold: Literal["", "sum", "mean", "cumsum", "max", "min", "any", "all"] = (
+        ""  # how a long row's pieces are put together
+    )
     destinations: Sequence[DType] = ()  # the dtypes of its in-place form, where they are fewer
-    home: Literal["torch", "F", "torch.Tensor", "torch.ops.aten"] = "torch"  # where torch has it with this signature
+    # Where torch has it with this signature. "torch._" stands for a name with a leading underscore.
+    home: Literal["torch", "F", "torch.Tensor", "torch.linalg", "torch._", "torch.ops.aten"] = "torch"
     in_place_of: str = ""  # the op whose result this one writes to its first argument
     traced: Traced | None = None
+    pinned: Sequence[str] = ()  # arguments that are no indices, and yet keep a dtype of their own
 
     @property
     def plain(self) -> "Op":
         return OPS[self.in_place_of] if self.in_place_of else self
+
+    @cached_property
+    def every_dtype(self) -> tuple[DType, ...]:
+        """With those that must be asked for."""
+        properties = Is.PLAIN if self.in_place_of and self.plain.destinations else self.plain.properties
+        return (
+            *self.dtypes,
+            *dtypes.UNSIGNED * (Is.UNSIGNED in properties),
+            *dtypes.FLOAT8S * (Is.FLOAT8 in properties),
+        )
 
     @property
     def is_built_in(self) -> bool:
@@ -154,23 +171,17 @@ class Op:
     @property
     def spelling(self) -> str:
         """Its name in torch, with F for torch.nn.functional. Empty if torch lacks it."""
-        return f"{self.home}.{self._name_at_home}" if self.is_built_in and not self.composed else ""
-
-    @property
-    def _name_at_home(self) -> str:
-        return self.aten[0] if self.home == "torch.ops.aten" else self.name
+        if self.composed or not self.is_built_in:
+            return ""
+        name = self.aten[0] if self.home == "torch.ops.aten" else self.name
+        return self.home + name if self.home == "torch._" else f"{self.home}.{name}"
 
     def in_torch(self, torch: Any) -> Callable[..., Any]:
         """Its function in the module that is given. No reference calls that."""
         if self.composed:
             return partial(self.composed, torch)
-        homes = {
-            "torch": torch,
-            "F": torch.nn.functional,
-            "torch.Tensor": torch.Tensor,
-            "torch.ops.aten": torch.ops.aten,
-        }
-        function: Callable[..., Any] = getattr(homes[self.home], self._name_at_home)
+        root, _, path = self.spelling.partition(".")
+        function: Callable[..., Any] = attrgetter(path)(torch.nn.functional if root == "F" else torch)
         return function
 
     def has(self, properties: Is) -> bool:
@@ -261,7 +272,7 @@ class Op:
     @cached_property
     def _not_data(self) -> frozenset[str]:
         results = [*["out"] * self.takes_out, *OF_BACKWARD * self.is_differentiable]
-        return frozenset([*self.auxiliary, *results, *(self.traced.pinned if self.traced else ())])
+        return frozenset([*self.auxiliary, *results, *self.pinned])
 
     def without_out(self, args: Mapping[str, Any]) -> Args:
         return {name: value for name, value in args.items() if name != "out" or not self.takes_out}

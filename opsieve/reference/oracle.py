@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsieve.case import Array, Call, Case, Shape
+from opsieve.case.dtypes import RARE
 from opsieve.errors import Invalid, UsageError, require
 from opsieve.reference import ops
 from opsieve.reference.bounds.expected import Between, Expected, Range, has_same_bits, scale_of
@@ -70,6 +71,9 @@ class Oracle(Answers):
     def __init__(self, call: Call, rules: Rules = Rules()) -> None:
         op, context, plain = ops.named(call.op), Context(rules), forward(call)
         args = plain.arrays
+        if any(tensor.dtype in RARE for tensor in plain.tensors):
+            for dtype in RARE.intersection(op.data_dtypes(plain)).difference(op.every_dtype):
+                raise Invalid(f"torch has no {op.name} in {dtype}")
         if written := op.written(call):
             check_overlap(op, call, written)
         expected = op.traced.expected(plain.args, context) if op.traced else op.evaluate(args, context)

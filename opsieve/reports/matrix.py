@@ -9,7 +9,7 @@ from opsieve.fuzz.execute.combinations import UNKNOWN
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.reference import ops
 
-DTYPES = [d.name for d in sorted(dtypes.ALL, key=lambda d: (-dtypes.FORMATS[d].category, d.itemsize, d.kind != "u"))]
+_IN_ORDER = sorted(dtypes.KNOWN, key=lambda d: (-dtypes.FORMATS[d].category, d.itemsize, d.kind != "u"))
 
 # A cell is of the first kind that any of its cases has.
 KINDS = {
@@ -42,7 +42,7 @@ class Row:
         return self.tally.dtypes.get(dtype, Counter())
 
     def kind(self, dtype: str) -> str:
-        is_taken = dtype in [each.name for each in ops.named(self.op).dtypes]
+        is_taken = dtype in [each.name for each in ops.named(self.op).every_dtype]
         return next((kind for kind in KINDS if self.counts(dtype)[kind]), "untried" if is_taken else "untaken")
 
 
@@ -61,5 +61,5 @@ def _place(row: Row) -> tuple[int, bool, str]:
 
 
 def columns(report: Report) -> list[str]:
-    has_none = any(tally.dtypes.get(UNKNOWN.dtype) for tally in report.tallies.values())
-    return DTYPES + [UNKNOWN.dtype] * has_none
+    met = {name for tally in report.tallies.values() for name, counts in tally.dtypes.items() if counts}
+    return [d.name for d in _IN_ORDER if d in dtypes.ALL or d.name in met] + [UNKNOWN.dtype] * (UNKNOWN.dtype in met)

@@ -23,11 +23,11 @@ from opsieve.reference.source import show_case
 from tests.oracle import opinfo
 from tests.oracle.harness import TORCH, kills_torch
 
-# Their results are integers, bools or constants. torch has no derivative of floor_divide.
+# Their results are integers, bools or constants. torch has no derivative of floor_divide, bincount or scaled_mm.
 _WITHOUT = """
-    any arange argmax argmin argsort bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
-    bitwise_xor bucketize eq floor_divide full full_like ge gt isinf isnan le logical_and logical_not logical_or
-    logical_xor lt multinomial_from_uniform ne nonzero scalar_tensor searchsorted
+    all any arange argmax argmin argsort bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
+    bitwise_xor bincount bucketize eq floor_divide full full_like ge gt int_mm isinf isnan le logical_and logical_not
+    logical_or logical_xor lt multinomial_from_uniform ne nonzero one_hot scalar_tensor scaled_mm searchsorted
 """
 WITHOUT_GRADIENTS = _WITHOUT.split()
 DIFFERENTIABLE = sorted(

@@ -15,14 +15,21 @@ from opsieve.fuzz.judge.judge import judge
 from opsieve.reference.ops import BACKWARD, OPS
 from opsieve.reference.oracle import oracles
 from opsieve.reference.source import show_case
+from opsieve.reference.traced.rounding import numpy_dtype
 from tests.oracle.harness import TORCH, kills_torch
 
 # Samples that no case can hold; docs/measurements.md says why.
-INEXPRESSIBLE = {"batch_norm": 24, "embedding": 12, "embedding_bag": 44, "scaled_dot_product_attention": 48}
-WITHOUT_SAMPLES = ("copy", "fold", "index", "multinomial_from_uniform")
+INEXPRESSIBLE = {
+    "batch_norm": 24,
+    "einsum": 44,
+    "embedding": 12,
+    "embedding_bag": 44,
+    "scaled_dot_product_attention": 48,
+}
+WITHOUT_SAMPLES = ("copy", "fold", "index", "int_mm", "multinomial_from_uniform")
 WITHOUT_SAMPLES += tuple(BACKWARD - {"max_pool2d_with_indices_backward", "softmax_backward_data"})
 TORCH_TEST_SEED = 1234
-DTYPES = [getattr(torch, dtype.name) for dtype in dtypes.ALL]
+DTYPES = [getattr(torch, dtype.name) for dtype in dtypes.KNOWN]
 
 
 @functools.cache
@@ -34,7 +41,8 @@ def infos():
     for info in op_db:
         for name in (info.name, *(alias.name for alias in info.aliases)):
             by_name[name].append(info)
-    found = {op: by_name[f"nn.functional.{op}"] or by_name[op] or by_name[f"_{op}"] for op in OPS}
+    homes = "nn.functional.", "", "_", "linalg.", "torch._"
+    found = {op: next(filter(None, (by_name[home + op] for home in homes)), []) for op in OPS}
     return {op: entries for op, entries in found.items() if entries}
 
 
@@ -54,7 +62,7 @@ def samples(op, among=DTYPES, most=None):
     """With `most`, about that many for each dtype, and other ones for each."""
     for info in infos().get(op, ()):
         for dtype in among:
-            if dtype in info.supported_dtypes("cpu"):
+            if numpy_dtype(dtype) in (*dtypes.ALL, *OPS[op].every_dtype) and dtype in info.supported_dtypes("cpu"):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     listed = list(_drawn(info, dtype))
@@ -75,6 +83,10 @@ def _capture(op, sample):
     args = (sample.input, *sample.args)
     if op in ("where", "embedding", "embedding_bag"):  # their OpInfo swaps the first two arguments
         args = (args[1], args[0], *args[2:])
+    if op == "instance_norm" and sample.kwargs.get("use_input_stats", True):  # they are only written to
+        return opsieve.Case.from_call(op, sample.input, **sample.kwargs | {"running_mean": None, "running_var": None})
+    if op == "einsum":
+        args = (args[1], args[0])
     if op == "to":  # a device changes no value
         args = tuple(arg for arg in args if not isinstance(arg, str | torch.device))
     return opsieve.Case.from_call(op, *args, **sample.kwargs)

@@ -9,9 +9,9 @@ from opsieve.case import Array, Tensor
 
 DTYPE_SCRIPT = """
 def dtype(name):
-    if name == "bfloat16":
+    if name.startswith(("bfloat", "float8")):
         import ml_dtypes  # NumPy has none of its own
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(getattr(ml_dtypes, name))
     return np.dtype(name)
 """
 _SCRIPT = f"""{DTYPE_SCRIPT}

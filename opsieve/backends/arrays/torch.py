@@ -9,7 +9,7 @@ from opsieve.backends.arrays import Arrays, Placement
 from opsieve.backends.instrumentation import current_watch
 from opsieve.backends.torch_checks import TorchInstrumentation
 from opsieve.case import Array, DType, Tensor
-from opsieve.case.dtypes import BFLOAT16, INT16, NAMES
+from opsieve.case.dtypes import AS_BITS, NAMES
 from opsieve.errors import TooLarge, Unsupported
 
 _OUT_OF_MEMORY = r"out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED"  # as CUDA, cuBLAS and cuDNN put it
@@ -27,7 +27,8 @@ def view(flat, shape, strides, offset):
     return flat.as_strided(shape, strides, offset)
 
 def host(tensor):
-    return np.array((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True))
+    is_narrow = tensor.is_floating_point() and tensor.itemsize < 4
+    return np.array((tensor.float() if is_narrow else tensor).numpy(force=True))
 """
 
 
@@ -58,6 +59,7 @@ class TorchArrays(Arrays):
         import torch
 
         self._torch, self._device = torch, device or "cpu"
+        self._as_bits = {self.dtype(dtype): dtype for dtype in AS_BITS}
 
     @classmethod
     def best_device(cls) -> str:
@@ -78,20 +80,18 @@ class TorchArrays(Arrays):
         return TooLarge("the device is out of memory") if is_full else None
 
     def upload(self, flat: Array) -> Any:
-        if flat.dtype == BFLOAT16:  # torch and NumPy share no bfloat16, so the bits cross as integers
-            return self.upload(flat.view(INT16)).view(self._torch.bfloat16)
+        dtype, bits = self.dtype(flat.dtype), flat.view(AS_BITS[flat.dtype]) if flat.dtype in AS_BITS else flat
         if not flat.size:
-            return self._torch.empty(0, dtype=self.dtype(flat.dtype), device=self._device)
+            return self._torch.empty(0, dtype=dtype, device=self._device)
+        copy = self._torch.from_numpy(bits.copy())
+        copy = copy if bits is flat else copy.view(dtype)
         if not current_watch():
-            copy = self._torch.from_numpy(flat.copy())
             return copy if self._device == "cpu" else copy.to(self._device)
         from opsieve.backends.red_zones import name_input
 
-        name_input(copy := self._torch.empty(flat.size, dtype=self.dtype(flat.dtype), device=self._device))
-        if self._device != "cpu":
-            return copy.copy_(self._torch.from_numpy(flat.copy()))
-        copy.numpy()[...] = flat
-        return copy
+        name_input(zoned := self._torch.empty(flat.size, dtype=dtype, device=self._device))
+        zoned.untyped_storage().copy_(copy.untyped_storage())
+        return zoned
 
     def view(self, flat: Any, tensor: Tensor) -> Any:
         return flat.as_strided(tensor.shape, tensor.strides, tensor.offset)
@@ -105,8 +105,8 @@ class TorchArrays(Arrays):
     def download(self, array: Any) -> Array:
         if self._device != "cpu":  # or work on another stream, or a late error, would land on the next case
             self._torch.accelerator.synchronize(self._device)
-        if array.dtype is self._torch.bfloat16:
-            return self.download(array.detach().view(self._torch.int16)).view(BFLOAT16)
+        if (dtype := self._as_bits.get(array.dtype)) is not None:
+            return self.download(array.detach().view(self.dtype(AS_BITS[dtype]))).view(dtype)
         result: Array = array.numpy(force=True)
         return result
 

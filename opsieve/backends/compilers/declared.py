@@ -6,6 +6,7 @@ from typing import Any, TypeVar, Unpack
 from opsieve.backends.compilers.route import Compiled, Route
 from opsieve.backends.declaration import Declaration, contract_of
 from opsieve.backends.kernel import collect
+from opsieve.case.dtypes import RARE
 from opsieve.errors import UsageError
 from opsieve.reference.ops import BACKWARD, every_op, named
 
@@ -24,6 +25,7 @@ def compiler(
     if declared.get("arrays", "torch") != "torch":
         raise UsageError("a compiler's programs take torch tensors")
     usual = [op for op in every_op() if op.is_built_in and op.name not in BACKWARD and (writes or not op.in_place_of)]
+    usual = [op for op in usual if "dtypes" in declared or RARE.isdisjoint(op.dtypes)]
     chosen = usual if ops is None else [named(op) for op in ([ops] if isinstance(ops, str) else ops)]
     if not chosen:
         raise UsageError("ops is empty")

@@ -11,12 +11,14 @@ from opsieve.backends.opencl.devices import queue
 from opsieve.backends.opencl.program import KERNELS, Program, limits
 from opsieve.backends.opencl.program import lanes as suggested_lanes
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, upload
-from opsieve.case.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, NAMES, DType
+from opsieve.case.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, NAMES, RARE, UINT64, DType, is_float
 from opsieve.errors import Unsupported
 
 MAX_LANES = 64  # as in kernels/common.h
 _DEFINES = {
-    work: {"T": work, "WORK": DTYPE_CODES[work], "IS_FLOAT": work != INT64} for work in (INT64, FLOAT32, FLOAT64)
+    (work, is_rare): {"T": work, "WORK": DTYPE_CODES[work], "IS_FLOAT": is_float(work), "RARE": is_rare}
+    for work in (INT64, UINT64, FLOAT32, FLOAT64)
+    for is_rare in (False, True)
 }
 _SCALARS = {bool: (BOOL, 0), int: (INT64, 0), float: (FLOAT32, 0)}  # each with its weight in promotion
 
@@ -38,8 +40,9 @@ class Kernels(Program):
         """Gives the kernel at least `items` lanes, computing in the working type of `dtype`."""
         lanes = lanes or group_size()
         groups, most, work = -(-items // lanes), limits().groups[0], working(dtype)
+        is_rare = not RARE.isdisjoint([dtype, *[x.dtype for x in args if type(x) is Tensor]])
         for first in range(0, groups, most):
-            self.launch(kernel, min(most, groups - first), lanes, first, *args, **_DEFINES[work])
+            self.launch(kernel, min(most, groups - first), lanes, first, *args, **_DEFINES[work, is_rare])
 
 
 def need(extension: str, purpose: str) -> None:
@@ -73,7 +76,7 @@ def team_width(length: int) -> int:
 
 @functools.cache
 def working(dtype: DType) -> DType:
-    return dtype if dtype == FLOAT64 else FLOAT32 if dtype in FLOATS else INT64
+    return dtype if dtype in (FLOAT64, UINT64) else FLOAT32 if is_float(dtype) else INT64
 
 
 def along(tensor: Tensor, dims: Sequence[int]) -> Tensor:
@@ -90,7 +93,9 @@ def on_device(operand: Tensor | float, dtype: DType) -> Tensor:
         return operand
     with np.errstate(over="ignore"):
         number = fitted(operand, dtype)
-        return upload(np.array(number, working(dtype) if isinstance(number, float) else INT64))
+        return upload(
+            np.array(number, working(dtype) if isinstance(number, float) else INT64 if number < 2**63 else UINT64)
+        )
 
 
 def fitted(number: float, dtype: DType) -> float:
@@ -105,7 +110,7 @@ def promoted(*operands: Tensor | float) -> DType:
 
 @functools.lru_cache(4096)
 def _promoted(*weighted: tuple[DType, int]) -> DType:
-    standings = [((2 if dtype in FLOATS else int(dtype != BOOL), weight), dtype) for dtype, weight in weighted]
+    standings = [((2 if is_float(dtype) else int(dtype != BOOL), weight), dtype) for dtype, weight in weighted]
     best = max(rank for rank, _ in standings)
     winners = {dtype for rank, dtype in standings if rank == best}
     if winners == {FLOAT16, BFLOAT16}:

@@ -9,12 +9,15 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
+from opsieve.backends.instrumentation import poison_for
+from opsieve.backends.opencl import sanitizer
 from opsieve.backends.opencl.memory import Block, allocate
 from opsieve.case import Array, DType, Shape, dense_strides, dtypes
+from opsieve.case.dtypes import FLOAT8S
 from opsieve.errors import Unsupported
 
 MAX_RANK = 8
-DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.ALL)}
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.KNOWN)}
 
 _LAYOUT = struct.Struct(f"=iiq{2 * MAX_RANK}q")  # `Block` in kernels/layout.h
 
@@ -78,7 +81,9 @@ class Tensor:
 def empty(shape: Sequence[int], dtype: DTypeLike) -> Tensor:
     """A contiguous tensor, filled with poison so that an unwritten element shows."""
     shape, dtype = tuple(shape), np.dtype(dtype)
-    return Tensor(allocate(math.prod(shape) * dtype.itemsize), dtype, shape, dense_strides(shape))
+    size = math.prod(shape) * dtype.itemsize
+    poison = np.full(size, poison_for(dtype.name), np.uint8) if dtype in FLOAT8S and not sanitizer.is_on() else None
+    return Tensor(allocate(size, poison), dtype, shape, dense_strides(shape))
 
 
 def upload(array: Array) -> Tensor:

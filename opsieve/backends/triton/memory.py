@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsieve.backends.instrumentation import Watch
+from opsieve.backends.instrumentation import Watch, poison_for
 from opsieve.backends.triton.ir import Module, Operation
 from opsieve.backends.triton.races import Races, Shadow
 from opsieve.case import Array, DType
@@ -78,7 +78,9 @@ class Memory:
     def load(self, by: Operation, dtype: DType, pointers: Any, mask: Any = None, other: Any = None) -> Any:
         bits = np.dtype(f"u{dtype.itemsize}")
         if other is None:
-            values = np.full(pointers.size * bits.itemsize, self._watch.trial.poison, np.uint8).view(bits)
+            values = np.full(
+                pointers.size * bits.itemsize, poison_for(dtype.name, self._watch.trial.poison), np.uint8
+            ).view(bits)
             if mask is not None and not mask.all():
                 self._watch.undefined.add(self._module.line(by))
         else:
@@ -101,7 +103,9 @@ class Memory:
     def update(self, by: Operation, function: Callable[..., Any], pointers: Any, mask: Any, *operands: Any) -> Any:
         """An atomic. It sets each element to a function of its old value and the operands, and gives the old."""
         dtype = operands[0].dtype
-        old = np.full(pointers.size * dtype.itemsize, self._watch.trial.poison, np.uint8).view(dtype)
+        old = np.full(pointers.size * dtype.itemsize, poison_for(dtype.name, self._watch.trial.poison), np.uint8).view(
+            dtype
+        )
         for lanes in self._lanes(by, "atomic", pointers, mask, dtype.itemsize):
             places, elements = np.arange(old.size)[lanes.places], lanes.elements.view(dtype)
             before, left = lanes.elements[lanes.at], np.arange(places.size)

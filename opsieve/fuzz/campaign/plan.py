@@ -43,9 +43,9 @@ class Plan:
         wanted, shared = frozenset(self.dtypes), dict[Contract, Contract]()
         pool: dict[str, list[Contract]] = {}
         for op in map(ops.named, self.ops or offered):
-            cut = (c.taking(dtypes=c.takes.dtypes & wanted) if wanted else c for c in offered.get(op.name, ()))
+            cut = (c.asked_for(wanted) if wanted else c for c in offered.get(op.name, ()))
             # Equal contracts become one object, which keeps a pickled pool small.
-            contracts = [shared.setdefault(each, each) for each in cut if not each.takes.dtypes.isdisjoint(op.dtypes)]
+            contracts = [shared.setdefault(each, each) for each in cut if each.takes.suits(op)]
             if contracts and not (op.in_place_of and self.size == "huge"):
                 pool[op.name] = contracts
         for name, contracts in pool.items():

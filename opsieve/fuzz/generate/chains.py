@@ -76,7 +76,8 @@ class Chain:
         op = ops.named(self._pick(self._pick(self._names)))
         contract = self._pick(self._pool[op.name])
         takes = contract.takes
-        require(not op.has(Is.BY_STRIDES) and given.dtype in takes.dtypes.intersection(op.dtypes), "it does not suit")
+        is_taken = given.dtype in takes.drawn(op) and given.dtype in op.every_dtype
+        require(is_taken and not op.has(Is.BY_STRIDES), "it does not suit")
         require(given.size <= _FREELY_USED or has_parts(op) or op.name in _COMMON, "it is too large")
         inputs = Case(tuple(self._calls)).tensors
         try:

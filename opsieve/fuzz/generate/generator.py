@@ -44,8 +44,10 @@ _NUMBER = WeightedChoice((dtypes.INT64, 4), (dtypes.FLOAT32, 4), (dtypes.FLOAT64
 
 
 @functools.cache
-def _allowed(among: tuple[DType, ...], declared: frozenset[DType]) -> Sequence[DType]:
-    return tuple(dtype for dtype in among if dtype in declared)
+def _allowed(among: tuple[DType, ...], drawn: frozenset[DType]) -> Sequence[DType]:
+    """Where a sampler offers the usual floats or integers, it offers the rare ones of that kind too."""
+    rare = dtypes.UNSIGNED * (dtypes.INT16 in among) + dtypes.FLOAT8S * (dtypes.BFLOAT16 in among)
+    return tuple(dtype for dtype in dict.fromkeys((*among, *rare)) if dtype in drawn)
 
 
 class Generator:
@@ -80,6 +82,7 @@ class Generator:
         self._fixed, self._keywords = dict(takes.fixed), _KEYWORDS(draws)
         self._extents = [extents for extents in takes.extents if extents.argument in ("", *op.main[:1])]
         self._ranks = next((allowed for name, allowed in takes.ranks if name in op.main), ())
+        self._drawn = takes.drawn(op)
         self._dtype = self.choice(self.allowed(op.dtypes))
         self._families = MOSTLY_EXACT if exact and dtypes.is_float(self._dtype) else FAMILIES
         self._family = self._families(self._values)
@@ -121,13 +124,13 @@ class Generator:
         return keyword not in self._takes.absent and (_SOMETIMES if keyword == "dtype" else self._keywords)(self._draws)
 
     def allowed(self, among: Sequence[DType]) -> Sequence[DType]:
-        return list(_allowed(tuple(among), self._takes.dtypes))
+        return list(_allowed(tuple(among), self._drawn))
 
     def dtype(self, among: Sequence[DType] | None = None) -> DType:
-        among = among or self._op.dtypes
-        if self._dtype in among and not (self._takes.mixed_dtypes and _SOMETIMES(self._draws)):
+        allowed = _allowed(tuple(among or self._op.dtypes), self._drawn)
+        if self._dtype in allowed and not (self._takes.mixed_dtypes and _SOMETIMES(self._draws)):
             return self._dtype
-        return self.choice(self.allowed(among))
+        return self.choice(allowed)
 
     def shape(self, min_rank: int = 0, max_rank: int = 6, *, least: int = 0, beside: int = 1) -> Shape:
         takes, least = self._takes, max(least, int(not self._takes.empty or self._is_huge))

@@ -9,7 +9,7 @@ from typing import Any
 
 from opsieve.backends.contract import Constraints, Contract, is_taken
 from opsieve.case import Call, Case, Tensor
-from opsieve.case.dtypes import FLOATS, is_float
+from opsieve.case.dtypes import FLOATS, RARE, is_float
 from opsieve.errors import Invalid, TooLarge, Unsupported, UsageError
 from opsieve.fuzz.generate.chains import Chain, Pool
 from opsieve.fuzz.generate.destinations import with_destination
@@ -59,10 +59,8 @@ class Stream:
         """Whether --grad would apply, and a few small calls show floats that give floats."""
         if self.size == "huge" or not replace(self, grad=True).has_gradients:
             return False
-        floats = [each.taking(dtypes=each.takes.dtypes.intersection(FLOATS)) for each in self.contracts]
-        small = Stream(
-            self.op, [x for x in floats if not x.takes.dtypes.isdisjoint(ops.named(self.op).dtypes)], "small"
-        )
+        floats = [each.asked_for(FLOATS) for each in self.contracts]
+        small = Stream(self.op, [x for x in floats if x.takes.suits(ops.named(self.op))], "small")
         for index in range(_SAMPLED if small.contracts else 0):
             with contextlib.suppress(Exception):  # the run itself reports what is wrong with a reference
                 call = small.case(index).calls[0]
@@ -143,7 +141,8 @@ class Stream:
         floats = takes.dtypes.intersection(FLOATS, op.dtypes)
         # An integer has no gradient, though a float that it meets has.
         drawn = replace(takes, dtypes=floats) if is_backward and floats and _FLOATS_ONLY(draws) else takes
-        if takes.is_narrow or self.size == "huge" or op.in_place_of or op.traced or takes.out == "always":
+        is_special = self.size == "huge" or op.in_place_of or op.traced or takes.out == "always"
+        if takes.is_narrow or is_special or _is_rare(op, takes):
             call = self._fitting(draws, op, drawn, options)
         else:
             call = Generator(draws, op, drawn, self.size, **options).call()
@@ -191,7 +190,8 @@ class Stream:
             missed = list(dict.fromkeys(takes.broken(op, case.calls[0])))
             if size == "huge" and not generator.has_huge_input(case):
                 missed.append("--size huge")
-            if not missed and (reason := _refusal(op, case) if op.traced else takes.fixed and invalidity(case)):
+            may_be_invalid = takes.fixed or _is_rare(op, takes)
+            if not missed and (reason := _refusal(op, case) if op.traced else may_be_invalid and invalidity(case)):
                 missed.append(str(reason))
             if not missed and op.traced:
                 other = Call(op.name, op.traced.planted(Generator(draws, op, takes, size, **options), dict(call.args)))
@@ -200,6 +200,11 @@ class Stream:
                 return case.calls[0]
             misses.update(missed)
         raise Unsupported(f"no valid call of {op.name} fits what the kernel declares ({misses.most_common(1)[0][0]})")
+
+
+def _is_rare(op: Op, takes: Constraints) -> bool:
+    """Whether rare dtypes were asked for. A sampler does not know which of their mixtures torch refuses."""
+    return not RARE.isdisjoint(takes.drawn(op).difference(op.dtypes))
 
 
 def _refusal(op: Op, case: Case) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opsieve.case import Recipe
-from opsieve.case.dtypes import BOOL, DType, Scalar, cast, finfo, is_float, is_narrow, limits
+from opsieve.case.dtypes import BOOL, FLOAT8S, DType, Scalar, cast, finfo, is_float, is_narrow, limits
 from opsieve.case.storage import PERIOD
 from opsieve.fuzz.generate.draws import Draws, WeightedChoice
 from opsieve.reference.sampler import Domain
@@ -131,6 +131,8 @@ def _bulk(draws: Draws, family: str, dtype: DType) -> Recipe:
     floats, (low, high) = is_float(dtype), limits(dtype)
     least = -1 if low else 0  # unsigned dtypes take the non-negative half of each family
     match family:
+        case "ramp" if dtype in FLOAT8S:  # it holds few whole numbers
+            return _plain("ramp", -7, 2 ** (finfo(dtype).nmant + 1))
         case "ramp":
             return _plain("ramp", 1, 113 if high < 2**15 or is_narrow(dtype) else 1021)
         case "counts":
@@ -146,15 +148,15 @@ def _bulk(draws: Draws, family: str, dtype: DType) -> Recipe:
         case "offset" if floats:
             # Cancellation shows best while the spread still has half of the digits, so favour that.
             digits = finfo(dtype).nmant
-            power = min(draws.integer(4, digits), draws.integer(min(digits, 10), digits))
+            power = min(draws.integer(min(digits, 4), digits), draws.integer(min(digits, 10), digits))
             mean = (1, -1)[draws.integer(0, 1)] * 2.0**power
             return _plain("bell", mean - 4, mean + 4)
         case "offset":
             top = high >> draws.integer(0, high.bit_length() // 2)
             return _plain("integers", top - 7, top)
         case "scaled" if floats:
-            info = finfo(dtype)
-            powers = (3, 8), (3, 8), (9, min(33, info.maxexp - 2)), *[(info.minexp - 4, info.maxexp - 2)] * 2
+            most = (info := finfo(dtype)).maxexp - 2
+            powers = (3, 8), (3, 8), (min(9, most), min(33, most)), *[(info.minexp - 4, most)] * 2
             power = draws.integer(*powers[draws.integer(0, 4)])
             return _plain("uniform", -(2.0**power), 2.0**power)
         case "scaled":

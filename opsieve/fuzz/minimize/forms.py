@@ -52,7 +52,7 @@ def _shorter(items: tuple[Any, ...]) -> Iterator[Any]:
 
 def plainer_dtypes(case: Case) -> Iterator[Case]:
     storages = data_storages(case)
-    for dtype in dtypes.ALL:
+    for dtype in (*dtypes.ALL, *dtypes.FLOAT8S * any(storage.dtype in dtypes.FLOAT8S for storage in storages)):
         yield recast(case, dtype)
         if len({storage.dtype for storage in storages}) > 1:
             yield from (with_contents(case, {storage: cast(storage.data, dtype)}) for storage in storages)

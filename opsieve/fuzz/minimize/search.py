@@ -91,7 +91,7 @@ def simplicity(case: Case, found: Features) -> tuple[float, ...]:
         len(leaves) + sum(isinstance(value, tuple) for call in case.calls for value in call.args.values()),
         sum(not tensor.is_plain for tensor in tensors),
         sum(storage.size for storage in case.storages),
-        sum(map(dtypes.ALL.index, kinds)),
+        sum(map(dtypes.KNOWN.index, kinds)),
         sum(
             choices.index(leaf)
             for op, name, leaf in leaves

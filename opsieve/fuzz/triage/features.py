@@ -23,6 +23,8 @@ _DTYPES = {
     dtypes.BOOL: Trait.BOOLS,
     **dict.fromkeys(filter(dtypes.is_narrow, dtypes.FLOATS), Trait.HALVES),
     **dict.fromkeys(dtypes.INTEGERS, Trait.INTEGERS),
+    **dict.fromkeys(dtypes.FLOAT8S, Trait.FLOAT8),
+    **dict.fromkeys(dtypes.UNSIGNED, Trait.UNSIGNED),
 }
 _VALUES: dict[Trait, Callable[[Array], Array]] = {
     Trait.NAN: np.isnan,

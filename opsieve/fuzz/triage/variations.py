@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opsieve.case import Case, Tensor, dtypes
+from opsieve.case import Case, Tensor
 from opsieve.case.dtypes import FLOAT64, DType, cast
 from opsieve.case.edits import Layout, with_args, with_contents, with_tensors
 from opsieve.fuzz.minimize.scale import shortened
@@ -81,4 +81,4 @@ def layouts_of(tensor: Tensor) -> list[str]:
 
 
 def dtypes_of(case: Case) -> set[DType]:
-    return {dtype for call in case.calls for dtype in ops.named(call.op).data_dtypes(call) if dtype in dtypes.ALL}
+    return {dtype for call in case.calls for dtype in ops.named(call.op).data_dtypes(call)}

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from opsieve.case import Shape
-from opsieve.case.dtypes import BOOL, Array, comparable, finfo, is_float, limits
-from opsieve.reference.bounds.real import Real
+from opsieve.case.dtypes import BOOL, E5M2, FLOAT8S, Array, cast, comparable, finfo, is_float, limits
+from opsieve.reference.bounds.real import Real, choose, in_float8
 
 Range: TypeAlias = tuple[Any, Any]  # both ends included; (nan, nan) stands for NaN
 _COPIED = 2**12  # elements
@@ -141,7 +141,7 @@ class Between(Expected):
         ideal, low, high, answer = (_widest(part) for part in (source.value, source.low, source.high, got))
         is_above = answer > ideal
         if self.real:
-            inner = _widest(np.nextafter(got, np.where(is_above, -np.inf, np.inf).astype(got.dtype)))
+            inner = _widest(np.nextafter(got, cast(np.where(is_above, -np.inf, np.inf), got.dtype)))
             answer = (answer + inner) / 2
         is_met = np.where(is_above, answer <= ideal, answer >= ideal)
         shares = np.where(is_met, 0, (answer - ideal) / (np.where(is_above, high, low) - ideal))
@@ -238,6 +238,10 @@ def expect(result: Expected | Real | Array) -> Expected:
         return result
     if not isinstance(result, Real):
         return Exact(np.asarray(result))
-    value, low, high = (np.asarray(part).astype(result.dtype) for part in (result.value, result.low, result.high))
+    ends = result
+    if result.dtype in FLOAT8S:  # an infinity that is only moved does not saturate
+        is_moved = np.isinf(result.low) & (result.low == result.high) & (result.dtype == E5M2)
+        ends = choose(is_moved, result, in_float8(result))
+    value, low, high = (np.asarray(part).astype(result.dtype) for part in (ends.value, ends.low, ends.high))
     signed = result.signed_zero and (result.low == 0) & (result.high == 0) & ~result.nan
-    return Between(value, comparable(low), comparable(high), result.nan, signed, real=result)
+    return Between(value, comparable(low), comparable(high), ends.nan, signed, real=result)

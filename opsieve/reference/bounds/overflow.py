@@ -16,6 +16,13 @@ from opsieve.reference.bounds.real import Real
 class _Boundless(Precision):
     """The same digits, with no greatest exponent."""
 
+    @classmethod
+    def of(cls, work: Precision) -> Precision:
+        return cls(**asdict(work) | {"largest": np.finfo(work.wide).max})
+
+    def like(self, other: Precision) -> Precision:
+        return self.of(other)
+
     def round(self, values: Array, dtype: DType | None = None) -> Array:
         rounded, (fraction, exponent) = super().round(values, dtype), np.frexp(values)
         return np.where(np.isinf(rounded), np.ldexp(super().round(fraction, dtype), exponent), rounded)
@@ -48,8 +55,7 @@ def or_overflowed(formula: Callable[[Real], Real], x: Real, collapsed: Real | No
     ranged = result.low < result.high
     if not (ranged & (np.isinf(result.low) | np.isinf(result.high) | (result.nan & bool(collapsed)))).any():
         return result
-    work = _Boundless(**asdict(x.work) | {"largest": np.finfo(x.work.wide).max})
-    loose, tight = expect(result), expect(formula(replace(x, work=work)))
+    loose, tight = expect(result), expect(formula(replace(x, work=_Boundless.of(x.work))))
     assert isinstance(loose, Between) and isinstance(tight, Between)
     ends: list[Any] = [-np.inf, np.inf, *([comparable(expect(collapsed).value)] if collapsed else [])]
     outcomes = [np.where(ranged & (loose.low <= end) & (end <= loose.high), end, np.nan) for end in ends]

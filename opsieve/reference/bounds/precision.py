@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.case.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, DType, finfo, widened
+from opsieve.case.dtypes import BFLOAT16, FLOAT8S, FLOAT32, FLOAT64, Array, DType, finfo, widened
 from opsieve.reference.context import Rules, current
 
 EXTENDED = np.dtype(np.longdouble)
@@ -35,12 +35,16 @@ class Precision:
     def sums(self) -> "Precision":
         """The precision that long sums and products run in."""
         wider = self.accumulator
-        return self if wider == self.dtype else _precision(wider, wider, self.accuracy, self.flushes)
+        return self if wider == self.dtype else self.like(_precision(wider, wider, self.accuracy, self.flushes))
 
     @property
     def library(self) -> "Precision":
         """The precision that a library function is computed in, before its result is rounded to this one."""
         return _precision(FLOAT32, FLOAT32, self.accuracy, self.flushes) if self.digits < 24 else self
+
+    def like(self, other: "Precision") -> "Precision":
+        """The other one, with this one's way to overflow."""
+        return other
 
     def round(self, values: Array, dtype: DType | None = None) -> Array:
         rounded: Array = np.asarray(values).astype(self.dtype if dtype is None else dtype).astype(self.wide)
@@ -58,9 +62,18 @@ def precision(dtype: DType, rules: Rules | None = None) -> Precision:
     flushes = rules.accuracy == "relaxed" or rules.flush
     if rules.coarse:
         return _precision(BFLOAT16, FLOAT32, rules.accuracy, flushes)
+    dtype = FLOAT32 if dtype in FLOAT8S else dtype  # nothing computes in float8
     accumulator = dtype if rules.narrow_sums else widened(dtype)
     step = dtype if rules.narrow_steps else accumulator
     return _precision(step, accumulator, rules.accuracy, flushes)
+
+
+def nearest(values: Array, dtype: DType) -> Array:
+    """Rounded once, with ties to even. What is too large becomes an infinity, whether or not the dtype has one."""
+    info = finfo(dtype)
+    step = np.ldexp(np.ones_like(values), np.maximum(np.frexp(values)[1] - 1, info.minexp) - info.nmant)
+    rounded = np.rint(values / step) * step
+    return np.asarray(np.where(abs(rounded) > float(info.max), rounded * np.inf, rounded))
 
 
 def stored_precision(dtype: DType) -> Precision:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.case.dtypes import FLOAT32, FLOAT64, Array, DType, Operand, cast, finfo, is_narrow
+from opsieve.case.dtypes import E5M2, FLOAT8S, FLOAT32, FLOAT64, Array, DType, Operand, cast, finfo, is_narrow, limits
 from opsieve.reference.bounds import accuracy
-from opsieve.reference.bounds.precision import Precision, precision
+from opsieve.reference.bounds.precision import Precision, nearest, precision
 from opsieve.reference.context import current
 
 
@@ -52,6 +52,10 @@ class Real:
 
     def __getitem__(self, index: Any) -> "Real":
         return self.select(lambda v: v[index])
+
+    def operand(self, array: Array) -> "Real":
+        """Another operand of the same formula, in this one's dtype and working precision."""
+        return replace(real(array, self.dtype), work=self.work)
 
     def exactly(self, value: Array) -> "Real":
         return Real(value, value, value, np.isnan(value), self.dtype, self.work)
@@ -96,7 +100,7 @@ class Real:
 
     def or_stored(self) -> "Real":
         """Allows for a trip through memory in the result's dtype, as between the stages of a composite op."""
-        if self.dtype == self.work.dtype:
+        if self.dtype == self.work.dtype or self.dtype in FLOAT8S:
             return self
         low, high = (self.work.round(end, self.dtype) for end in (self.low, self.high))
         return self.hull(self.within(self.value, low, high, self.nan))
@@ -259,6 +263,11 @@ def real(operand: Operand, dtype: DType) -> Real:
     return x.hull(converted(array, dtype)).hull(_point(cast(array, x.work.dtype), dtype))
 
 
+def staged(x: Real) -> Real:
+    """For an op that torch runs as a kernel for each step, on every device. Each step may then round to 16 bits."""
+    return replace(x, work=x.work.like(precision(x.dtype, replace(current().rules, narrow_steps=True))))
+
+
 def factor(operand: Operand, dtype: DType) -> Real:
     """A multiplier or divisor. torch keeps a Python scalar in float32 even when the result has 16 bits."""
     if is_narrow(dtype) and not isinstance(operand, np.ndarray):
@@ -269,10 +278,25 @@ def factor(operand: Operand, dtype: DType) -> Real:
 def converted(operand: Operand, dtype: DType) -> Real:
     """An operand that must be rounded to `dtype`: directly, or through float32 as torch does."""
     array = np.asarray(operand)
+    if dtype in FLOAT8S and array.dtype != dtype:
+        return in_float8(_point(cast(array, FLOAT32), dtype).hull(_point(array, dtype)))
     x = _point(cast(array, dtype), dtype)
     if is_narrow(dtype) and array.itemsize >= 4 and array.dtype != FLOAT32:
         return x.hull(_point(array.astype(FLOAT64).astype(dtype), dtype))
     return x
+
+
+def in_float8(x: Real) -> Real:
+    """Rounded to its float8 dtype. What becomes of a number that is too large is a convention."""
+    value, low, high = (nearest(part, x.dtype) for part in (x.value, x.low, x.high))
+    saturate, (least, most) = current().rules.saturate, limits(x.dtype)
+    if x.dtype == E5M2 and not saturate:
+        return x.within(value, low, high, x.nan)
+    # E4M3 has no infinity. torch saturates it, older releases give NaN, and the OCP's spec has both modes.
+    nan = x.nan | ((np.isinf(low) | np.isinf(high)) & (not saturate))
+    is_lost = np.isinf(low) & (low == high) & (saturate is False)
+    low, high = (np.where(is_lost, np.nan, end.clip(least, most)) for end in (low, high))
+    return x.within(np.where(np.isinf(value) & (saturate is False), np.nan, value.clip(least, most)), low, high, nan)
 
 
 def _point(array: Array, dtype: DType) -> Real:

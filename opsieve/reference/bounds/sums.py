@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from opsieve.case.dtypes import FLOAT32, FLOAT64, INT64, Array
-from opsieve.reference.bounds.precision import precision
+from opsieve.case.dtypes import FLOAT32, FLOAT64, INT64, Array, finfo
+from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.precision import Precision, precision
 from opsieve.reference.bounds.real import Real
 from opsieve.reference.context import Rules, current
 
@@ -95,6 +96,11 @@ def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = No
         step = min(step, common_step(low)) if (low == high).all() else 0.0
     roundings = count + (plus is not None and count > 0)
     result = _accumulated(a, total, least, greatest, magnitude, roundings, step, products=count)
+    if bits := current().rules.accumulator_bits:
+        reach = (magnitude + abs(total)) / 2 + contract(_raised(x, a), abs(y)) + contract(abs(x), _raised(y, b))
+        # Each term is cut where the greatest partial sum ends, and a product may be too long to begin with.
+        error = np.where(reach < step * 2.0 ** (bits + 1), 0, 2.0**-bits * (roundings * reach + magnitude))
+        result = result.widened(lambda _: error)
     if all(_is_finite(part) for part in (a, b, plus) if part is not None):
         return result
 
@@ -130,6 +136,22 @@ def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = No
     down, up, nan = must
     result.value = np.where(nan | (up & down), np.nan, np.where(up, np.inf, np.where(down, -np.inf, total)))
     return _with_specials(result, may, must)
+
+
+def logaddexp_error(work: Precision, terms: Array, totals: Array, axis: int) -> Array:
+    """Of the running totals, by logaddexp in any order or by a running maximum and sum.
+
+    Joining two parts rounds the result once, and errs in an exponential and a logarithm. The errors of the parts
+    carry over with weights that add up to one.
+    """
+    sums, joins = work.sums, np.maximum(np.cumsum(terms != -np.inf, axis) - 1, 0)
+    functions = 2 * sum(accuracy.ulps(name, sums) for name in ("exp", "log", "log1p")) + 2
+    return np.asarray(joins * (sums.unit + sums.wide_unit) * (abs(totals) + functions))
+
+
+def _raised(values: Array, like: Real) -> Array:
+    """A tensor core aligns a subnormal as if it were the least normal number. This is what that adds to each."""
+    return np.asarray(np.maximum(float(finfo(like.dtype).smallest_normal) - abs(values), 0) * (values != 0))
 
 
 def _or_tf32(x: Real) -> Real:

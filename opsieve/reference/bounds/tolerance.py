@@ -17,7 +17,7 @@ def tolerant(expected: Expected, tolerance: tuple[float, float] | None) -> Expec
     room = np.nan_to_num(tolerance[1] + tolerance[0] * abs(cast(value, FLOAT64)), posinf=0)
 
     def moved(end: Array, step: Array) -> Array:
-        return comparable(np.asarray(cast(end, FLOAT64) + step).astype(value.dtype))
+        return comparable(cast(cast(end, FLOAT64) + step, value.dtype))
 
     if isinstance(expected, Between):
         return replace(

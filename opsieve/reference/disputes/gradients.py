@@ -68,7 +68,13 @@ def _skips_a_channels_last_input(op: Op, args: Args) -> bool:
     return "input" not in args[REQUIRES_GRAD] and args["input"].ndim in (4, 5) and is_channels_last(args["input"])
 
 
-_SUMMING = "as_strided embedding embedding_bag index index_select interpolate layer_norm pad"
+def _has_channels_last_gradient(op: Op, args: Args) -> bool:
+    (gradient,) = args[GRAD_OUTPUTS]
+    is_one = op.name == "instance_norm" or len(gradient) == 1
+    return is_one and gradient.ndim in (4, 5) and gradient.itemsize in gradient.strides[:2]
+
+
+_SUMMING = "as_strided embedding embedding_bag index index_select interpolate layer_norm pad repeat_interleave"
 
 listed(
     _backward(
@@ -117,6 +123,25 @@ listed(
         _scales_to_the_same_size,
     ),
     _backward(
+        "a float32 slope in float64",
+        ["hardsigmoid"],
+        "torch's backward pass multiplies by 1/6 as a float32.",
+        lambda op, args: args["input"].dtype == FLOAT64,
+    ),
+    _backward(
+        "a channels-last gradient of one image",
+        ["batch_norm", "instance_norm"],
+        "For a batch of one, torch may read an incoming gradient whose channels are innermost as if they were not. "
+        "An instance norm is a batch norm of such a batch.",
+        _has_channels_last_gradient,
+    ),
+    _backward(
+        "gradient of channels-last classes",
+        ["nll_loss"],
+        "For an input of four axes that is not contiguous, torch's backward pass may raise.",
+        lambda op, args: args["input"].ndim == 4 and not args["input"].flags.c_contiguous,
+    ),
+    _backward(
         "gradient of an empty group",
         ["group_norm"],
         "For an input with no elements, torch gives the weight a gradient of NaN instead of zero.",
@@ -136,7 +161,7 @@ listed(
     ),
     _backward(
         "16-bit steps of a derivative",
-        ["addcdiv", "batch_norm", "cumprod", "fmod", "remainder", "sigmoid"],
+        ["addcdiv", "batch_norm", "cumprod", "fmod", "glu", "mse_loss", "remainder", "sigmoid"],
         "torch's backward kernel rounds its steps to float16 or bfloat16. For fmod and remainder that moves the "
         "quotient past an integer.",
         in_16_bits,

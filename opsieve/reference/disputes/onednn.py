@@ -6,7 +6,7 @@ import numpy as np
 
 from opsieve.case.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, comparable, is_float
 from opsieve.reference.disputes.table import BAD_ACCESS, Dispute, in_16_bits, listed
-from opsieve.reference.op import Op
+from opsieve.reference.op import GRAD_OUTPUTS, REQUIRES_GRAD, Op
 from opsieve.reference.ops.windows import per_axis, slide
 from opsieve.reference.sampler import Args
 
@@ -86,7 +86,38 @@ def _has_loose_unit_axis(op: Op, args: Args) -> bool:
     return any(weight.strides[axis] != weight[(0,) * (axis + 1)].nbytes for axis in range(1, weight.ndim - 1))
 
 
+def _strides_a_single_tap(op: Op, args: Args) -> bool:
+    input, weight = args["input"], args["weight"]
+    is_wanted = args["output_mask"][1] if op.name == "convolution_backward" else "weight" in args.get(REQUIRES_GRAD, ())
+    is_strided = math.prod(weight.shape[2:]) == 1 and max(per_axis(args["stride"], weight.ndim - 2)) > 1
+    is_large = math.prod(input.shape[2 - weight.ndim :]) >= _LARGE_IMAGE
+    return bool(is_wanted and is_strided and is_large and _may_be_channels_last(args))
+
+
+def _has_idle_layer_of_taps(op: Op, args: Args) -> bool:
+    input, weight, (gradient,) = args["input"], args["weight"], args[GRAD_OUTPUTS]
+    stride, padding, dilation = (per_axis(args[name], 3)[0] for name in ("stride", "padding", "dilation"))
+    places = np.arange(input.shape[-3])[:, None] * stride + np.arange(weight.shape[2]) * dilation - padding
+    is_idle = not ((places >= 0) & (places < gradient.shape[-3])).any(0).all()
+    return is_idle and input.dtype == BFLOAT16 and "weight" in args[REQUIRES_GRAD] and _may_be_channels_last(args)
+
+
 listed(
+    Dispute(
+        "gradient of a strided 1 by 1 convolution",
+        [*_CONVOLUTIONS, "convolution_backward"],
+        "With AVX-512, channels last and a large image, oneDNN may corrupt the heap in the weight's gradient.",
+        _strides_a_single_tap,
+        dies_of=BAD_ACCESS,
+    ),
+    Dispute(
+        "gradient of taps that meet only padding",
+        ["conv_transpose3d"],
+        "With AVX-512, channels last and bfloat16, oneDNN leaves the weight's gradient unwritten at such a depth.",
+        _has_idle_layer_of_taps,
+        strays=True,
+        is_backward=True,
+    ),
     Dispute(
         "convolution by one row",
         ["conv2d", "conv3d"],

@@ -64,6 +64,13 @@ listed(
         lambda op, args: in_16_bits(op, args) and _is_along_last_axis(args),
     ),
     Dispute(
+        "16-bit losses",
+        ["cross_entropy", "nll_loss", "smooth_l1_loss"],
+        "torch adds up the rows of a class loss in float16 or bfloat16, and its cross entropy also has the 16-bit "
+        "logarithm of log_softmax. It rounds each step of a smooth L1 loss to float16.",
+        in_16_bits,
+    ),
+    Dispute(
         "16-bit stages",
         ["logsumexp"],
         "torch rounds the differences, their exponentials, the sum and its logarithm to float16 or bfloat16.",
@@ -71,7 +78,7 @@ listed(
     ),
     Dispute(
         "16-bit batch statistics",
-        ["batch_norm"],
+        ["batch_norm", "instance_norm"],
         "Without float32 parameters, torch holds each channel's statistics in float16 or bfloat16: the mean, the "
         "count, the sum of squares and the steps to the inverse deviation. If a tensor is not contiguous, it also "
         "rounds each step of applying them.",

@@ -17,7 +17,7 @@ from opsieve.reference.examples.contents import Contents
 from opsieve.reference.examples.function import Function, as_torch
 from opsieve.reference.examples.inference import family_of
 from opsieve.reference.examples.reference import TorchReference, raising_is_invalid
-from opsieve.reference.op import CATALOGUE, IN_PLACE, Op, checked_name
+from opsieve.reference.op import CATALOGUE, IN_PLACE, Is, Op, checked_name
 from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 
 
@@ -91,10 +91,10 @@ def op_of(name: str, reference: TorchReference, example: Args) -> Op:
     tensors = {key: tensors[0] for key, value in example.items() if (tensors := _tensors({key: value}))}
     first, floats = next(iter(tensors.values())), [x.dtype for x in tensors.values() if is_float(x.dtype)]
     own: Sequence[DType] = floats[:1] or [first.dtype]
-    reference.pinned = [key for key, x in tensors.items() if x.dtype != own[0]]
-    reference.pinned += [key for key, value in example.items() if isinstance(value, np.dtype)]
+    pinned = [key for key, x in tensors.items() if x.dtype != own[0]]
+    pinned += [key for key, value in example.items() if isinstance(value, np.dtype)]
     reference.dtypes = own
-    indices = [key for key in reference.pinned if key in tensors and not is_float(tensors[key].dtype)]
+    indices = [key for key in pinned if key in tensors and not is_float(tensors[key].dtype)]
     return Op(
         name,
         reference,
@@ -104,7 +104,9 @@ def op_of(name: str, reference: TorchReference, example: Args) -> Op:
         indices,
         None,
         list(tensors)[:1],
+        Is.FLOAT8 if floats else Is.PLAIN,
         traced=reference,
+        pinned=pinned,
     )
 
 

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from opsieve.case import Array, Storage, Tensor, mapped
-from opsieve.case.dtypes import BFLOAT16, INT16
+from opsieve.case.dtypes import AS_BITS
 from opsieve.errors import UsageError
 from opsieve.reference.capture import plain_arguments
 from opsieve.reference.examples import calling
 from opsieve.reference.sampler import Args
+from opsieve.reference.traced.rounding import numpy_dtype
 
 _REQUIRED = inspect.Parameter.empty
 _LEAVING = {torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__}
@@ -129,15 +130,15 @@ def as_torch(args: Mapping[str, Any]) -> Args:
         if not isinstance(leaf, Tensor):
             return getattr(torch, leaf.name) if isinstance(leaf, np.dtype) else leaf
         if (storage := leaf.storage) not in flats:
-            data = storage.data.view(INT16) if leaf.dtype == BFLOAT16 else storage.data
+            data = storage.data.view(AS_BITS.get(leaf.dtype, leaf.dtype))
             flat = torch.from_numpy(data.copy()) if data.size else torch.tensor(data)
-            flats[storage] = flat.view(torch.bfloat16) if leaf.dtype == BFLOAT16 else flat
+            flats[storage] = flat.view(getattr(torch, leaf.dtype.name)) if leaf.dtype in AS_BITS else flat
         return flats[storage].as_strided(leaf.shape, leaf.strides, leaf.offset)
 
     return {name: mapped(native, value) for name, value in args.items()}
 
 
 def as_numpy(tensor: torch.Tensor) -> Array:
-    if tensor.dtype == torch.bfloat16:
-        return as_numpy(tensor.detach().view(torch.int16)).view(BFLOAT16)
+    if (dtype := numpy_dtype(tensor.dtype)) in AS_BITS:
+        return as_numpy(tensor.detach().view(getattr(torch, AS_BITS[dtype].name))).view(dtype)
     return tensor.numpy(force=True)

@@ -47,7 +47,6 @@ class TorchReference:
     function: Function
     families: Sequence[Calls]
     examples: Sequence[Args] = ()
-    pinned: Sequence[str] = ()
     destroyed: Sequence[str] = ()
     advice: str = ""
     dtypes: Sequence[DType] = ()

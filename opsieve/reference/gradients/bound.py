@@ -9,7 +9,7 @@ import torch
 
 from opsieve.case import Array, Shape
 from opsieve.case.dtypes import FLOAT64, cast
-from opsieve.reference.bounds.expected import Limit
+from opsieve.reference.bounds.expected import Limit, Range
 from opsieve.reference.gradients.noise import GradientNoise
 from opsieve.reference.traced.analysis import Analysis, Estimate
 from opsieve.reference.traced.bound import SURELY_OUT, Derived
@@ -77,9 +77,15 @@ class GradientAnalysis(Analysis):
 
 @dataclass(slots=True)
 class Gradient(Derived):
+    # A kernel may scale a finished gradient by a loss's own. If that is not finite, even a zero becomes NaN.
+    may_be_nan: bool = False
+
+    def ranges(self, index: Shape) -> list[Range]:
+        return Derived.ranges(self, index) + [(np.nan, np.nan)] * self.may_be_nan
+
     @np.errstate(all="ignore")
     def accepts(self, got: Array, outputs: Sequence[Array]) -> Array:
-        right = Derived.accepts(self, got, outputs)
+        right = Derived.accepts(self, np.where(got != got, self.value, got) if self.may_be_nan else got, outputs)
         if not right.all() or not (limit := self.broken_limit(outputs)):
             return right
         return np.asarray(limit.weights[len(outputs) - len(self.analysis.estimates) + self.output] == 0)

@@ -58,6 +58,7 @@ class Tie:
         # An infinite gradient may go to any of them, and no sum can be taken then.
         is_lost = np.logical_or.reduceat(~np.isfinite(gradient.ravel()[order]), starts)
         self.is_open = self._unsorted((is_lost & (np.diff(starts, append=len(x)) > 1))[self._groups])
+        self.is_open |= self.size == np.inf  # two gradients may differ by more than float64 holds
 
     def _unsorted(self, values: Array) -> Array:
         placed = np.empty_like(values)

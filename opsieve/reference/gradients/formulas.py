@@ -169,6 +169,22 @@ def _pairwise_distances_backward(gradient: Tensor, x: Tensor, p: float, distance
     return torch.zeros_like(x).index_add(0, torch.cat([first, second]), torch.cat([slopes, -slopes]))
 
 
+def _per_element(gradient: Tensor, x: Tensor, reduction: int) -> Tensor:
+    """ATen's reductions are 0 for none, 1 for the mean and 2 for the sum."""
+    return gradient / x.numel() if reduction == 1 else gradient
+
+
+@formula("mse_loss_backward")
+def _squared_error_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return 2 * (x - target) * _per_element(gradient, x, reduction)
+
+
+@formula("smooth_l1_loss_backward")
+def _smooth_l1_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+    slopes = ((x - target) / beta).clamp(-1, 1) if beta else (x - target).sign()
+    return slopes * _per_element(gradient, x, reduction)
+
+
 @formula("masked_scatter_backward")
 def _masked_scatter_backward(gradient: Tensor, mask: Tensor, shape: list[int]) -> Tensor:
     taken = gradient.masked_select(mask)

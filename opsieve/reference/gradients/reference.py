@@ -96,4 +96,6 @@ def expected(call: Call, rules: Rules) -> Sequence[Expected]:
     if not ops.named(call.op).traced:  # torch's own kernel is under test, so its answer must not pass unseen
         with np.errstate(all="ignore"), contextlib.suppress(RuntimeError, IndexError, Invalid):
             values = [cast(x.numpy(), own.dtype) for x, own in zip(replay(tape), values, strict=True)]
-    return [Gradient(value, analysis, place) for place, value in enumerate(values)]
+    given = [x.array for x in incoming(call) if x]
+    is_lost = len(given) == 1 and not given[0].ndim and not np.isfinite(given[0])
+    return [Gradient(value, analysis, place, is_lost) for place, value in enumerate(values)]

@@ -17,7 +17,7 @@ from opsieve.reference.large.parts import PART, Place, blocks, row_axes
 from opsieve.reference.op import Is
 from opsieve.reference.oracle import Answers, Oracle
 
-_EXTREMES: dict[str, Callable[[Array], Any]] = {"max": np.argmax, "min": np.argmin, "any": np.argmax}
+_EXTREMES: dict[str, Callable[[Array], Any]] = {"max": np.argmax, "min": np.argmin, "any": np.argmax, "all": np.argmin}
 
 
 def is_long_row(call: Call, room: int = PART) -> bool:
@@ -39,10 +39,12 @@ def along_row(call: Call, rules: Rules, room: int = PART) -> Iterator[tuple[Plac
     find, winners = _EXTREMES[op.fold], []
     for cut in cuts:
         piece = row.array[cut]
-        index = np.unravel_index(find(cast(piece, BOOL) if op.fold == "any" else comparable(piece)), piece.shape)
+        index = np.unravel_index(
+            find(cast(piece, BOOL) if op.fold in ("any", "all") else comparable(piece)), piece.shape
+        )
         winners.append(tuple(part.start + int(at) for part, at in zip(cut, index, strict=True)))
     values = np.array([row.array[index] for index in winners], row.dtype)
-    best = winners[find(cast(values, BOOL) if op.fold == "any" else comparable(values))]
+    best = winners[find(cast(values, BOOL) if op.fold in ("any", "all") else comparable(values))]
     oracle = _one_element(call, best, rules)
     expected = list(oracle.expected)
     if op.has(Is.POSITION) or oracle.context.several:

@@ -39,7 +39,7 @@ def row_axes(call: Call) -> Shape | None:
     if not (op := ops.named(call.op)).has(Is.ALONG_DIM | Is.REDUCTION) or call.args.get("other") is not None:
         return None
     dim = (op.defaults | dict(call.args))["dim"]
-    return None if (op.fold, dim) == ("any", ()) else axes(dim, call.args["input"].ndim)
+    return None if op.fold in ("any", "all") and dim == () else axes(dim, call.args["input"].ndim)
 
 
 def free_axes(call: Call) -> list[FreeAxis]:

@@ -10,13 +10,17 @@ from opsieve.case import Array, DType, Scalar
 from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, INT8, NUMBERS, UINT8, floating, is_float, limits, promote
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
+from opsieve.reference.bounds.expected import Between
+from opsieve.reference.bounds.overflow import or_overflowed
 from opsieve.reference.bounds.real import Real, after_roundings, choose, converted, factor, real
 from opsieve.reference.op import Is, op
 from opsieve.reference.ops.elementwise import unary
 from opsieve.reference.ops.functions import FUNCTIONS, special
 from opsieve.reference.sampler import Args, Sampler
+from opsieve.reference.shapes import axis
 
 PI = 4 * np.arctan(np.longdouble(1))
+SELU = "1.0507009873554804934193349852946", "1.6732632423543772848170429916717"  # its scale and alpha
 CUBIC = 0.044715  # the coefficient in gelu's approximation
 # This near to 1, even a float64 library's erf and tanh give exactly that. Their ULPs there, times a huge x, would
 # allow any result.
@@ -117,27 +121,108 @@ def logistic(x: Real) -> Real:
     return choose(x.high < 0, plain.hull(e.times_reciprocal(1 + e)), plain)
 
 
-@op(unary, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE, destinations=FLOATS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE | Is.UNSIGNED, destinations=FLOATS)
 def sigmoid(input: Array) -> Real:
     return logistic(real(input, floating(input.dtype)))
 
 
 @op(unary, Is.POINTWISE, dtypes=FLOATS, aten=[], home="F")
 def silu(input: Array) -> Real:
+    return _gated(x := _floats(input), x)
+
+
+def _gated(x: Real, gate: Real) -> Real:
     """As one quotient, or as a product with a sigmoid that may come from a kernel of its own."""
-    x = _floats(input)
-    return (x / (1 + (-x).exp())).hull(x * logistic(x).or_stored())
+    return (x / (1 + (-gate).exp())).hull(x * logistic(gate).or_stored())
 
 
 @op(_sampling("beta", "threshold"), Is.POINTWISE, dtypes=FLOATS, aten=[], home="F")
 def softplus(input: Array, beta: Scalar = 1.0, threshold: Scalar = 20.0) -> Real:
     x = _floats(input)
     scale, limit = _parameter(beta, x), _parameter(threshold, x)
-    z, log1p = x * scale, FUNCTIONS["log1p"]
-    # As logaddexp does it, or as written, wherever that does not overflow.
-    stable, plain = z.map(lambda v: np.maximum(v, 0)) + log1p((-abs(z)).exp()), log1p(z.exp())
-    smooth = choose(plain.high < np.inf, stable.hull(plain), stable)
-    return _branches(z.high > limit.low, x, z.nan | ~(z.low > limit.high), smooth.times_reciprocal(scale))
+    z = x * scale
+    return _branches(z.high > limit.low, x, z.nan | ~(z.low > limit.high), soft_ramp(z).times_reciprocal(scale))
+
+
+def soft_ramp(x: Real) -> Real:
+    """log(1 + exp(x)), as logaddexp does it, or as written wherever that does not overflow."""
+    log1p = FUNCTIONS["log1p"]
+    stable, plain = x.map(lambda v: np.maximum(v, 0)) + log1p((-abs(x)).exp()), log1p(x.exp())
+    return choose(plain.high < np.inf, stable.hull(plain), stable)
+
+
+@op(unary, Is.POINTWISE | Is.MONOTONE, dtypes=FLOATS, aten=[], home="F")
+def logsigmoid(input: Array) -> Real:
+    return -soft_ramp(-_floats(input))
+
+
+@op(unary, Is.POINTWISE, dtypes=FLOATS, aten=[], home="F")
+def mish(input: Array) -> Real:
+    """x tanh(softplus(x)). With e = exp(x) and n = e (e + 2), the factor is also n / (n + 2)."""
+    x = _floats(input)
+    n = (e := x.exp()) * (e + 2)
+    gate = FUNCTIONS["tanh"](soft_ramp(x))
+    return x * choose(x.high < 20, gate.hull(n / (n + 2)), gate).or_stored()
+
+
+@op(unary, Is.POINTWISE | Is.MONOTONE, dtypes=FLOATS, aten=[], home="F")
+def hardsigmoid(input: Array) -> Real:
+    return _hard_gate(_floats(input))
+
+
+def _hard_gate(x: Real) -> Real:
+    """As relu6(x + 3) / 6, or as x / 6 + 1 / 2 between its corners."""
+    line = (x.times_reciprocal(6) + 0.5).map(lambda v: np.clip(v, 0, 1))
+    return (x + 3).map(lambda v: np.clip(v, 0, 6)).times_reciprocal(6).hull(line)
+
+
+@op(unary, Is.POINTWISE, dtypes=FLOATS, aten=[], home="F")
+def hardswish(input: Array) -> Real | Between:
+    """torch multiplies before it divides by 6, which may overflow. -inf gives NaN there, and 0 by the definition."""
+
+    def formula(x: Real) -> Real:
+        product = (x * (x + 3).map(lambda v: np.clip(v, 0, 6))).times_reciprocal(6).hull(x * _hard_gate(x).or_stored())
+        return choose(x.high <= -3, product.hull(x.constant(0)), product)
+
+    return or_overflowed(formula, _floats(input))
+
+
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE, dtypes=FLOATS, aten=[], home="F")
+def selu(input: Array) -> Real:
+    x = _floats(input)
+    scale, alpha = (x.constant(np.array(digits, np.longdouble)) for digits in SELU)
+    bend = FUNCTIONS["expm1"](x)
+    return _branches(x.high >= 0, x * scale, ~(x.low > 0), (bend * alpha * scale).hull(bend * (alpha * scale)))
+
+
+def sample_prelu(g: Sampler) -> Args:
+    input = g.tensor(g.shape(), g.dtype())
+    shape = input.shape[1:2] if input.ndim > 1 and not g.rarely() else g.choice([(1,), ()])
+    return {"input": input, "weight": g.tensor(shape, input.dtype)}
+
+
+@op(sample_prelu, dtypes=FLOATS, aten=[], home="F")
+def prelu(input: Array, weight: Array) -> Real:
+    """The weight has one slope, or one for each channel."""
+    require(weight.dtype == input.dtype and weight.ndim < 2, "the weight must be a vector of the input's dtype")
+    require(weight.size == 1 or weight.shape == input.shape[1:2], "there must be one weight, or one for each channel")
+    slopes = weight.reshape(() if weight.size == 1 else (weight.size, *[1] * (input.ndim - 2)))
+    x = _floats(input)
+    return _rectified(x, x * x.operand(slopes))
+
+
+def sample_glu(g: Sampler) -> Args:
+    shape = list(g.shape(1, beside=2))
+    options = g.options(dim=lambda: g.dim(len(shape)))
+    shape[options.get("dim", -1)] *= 2
+    return {"input": g.tensor(tuple(shape), g.dtype()), **options}
+
+
+@op(sample_glu, Is.ALONG_DIM, dtypes=FLOATS, aten=[], home="F")
+def glu(input: Array, dim: int = -1) -> Real:
+    """The first half along `dim`, times the sigmoid of the second."""
+    require(input.ndim and not input.shape[axis(dim, input.ndim)] % 2, "the axis must have an even length")
+    return _gated(*map(_floats, np.split(input, 2, dim)))
 
 
 def sample_gelu(g: Sampler) -> Args:

@@ -31,7 +31,7 @@ from opsieve.reference.shapes import broadcast
 _SHORTCUTS = (2.0, 0.5, 3.0, -1.0, -0.5, -2.0, 1.0, 0.0)  # exponents that kernels treat apart
 
 
-@op(tensors, Is.POINTWISE | Is.SIGN_SENSITIVE | Is.WRITING, destinations=FLOATS)
+@op(tensors, Is.POINTWISE | Is.SIGN_SENSITIVE | Is.WRITING | Is.UNSIGNED, destinations=FLOATS)
 def atan2(input: Array, other: Array) -> Real:
     require(isinstance(other, np.ndarray), "other must be a tensor")
     broadcast(input, other)
@@ -40,7 +40,7 @@ def atan2(input: Array, other: Array) -> Real:
     return real(input, dtype).corners(np.arctan2, real(other, dtype)).rounded("atan2").with_signed_zero()
 
 
-@op(binary, Is.POINTWISE | Is.SIGN_SENSITIVE | Is.WRITING, aten=[], destinations=FLOATS)
+@op(binary, Is.POINTWISE | Is.SIGN_SENSITIVE | Is.WRITING | Is.UNSIGNED, aten=[], destinations=FLOATS)
 def copysign(input: Array, other: Operand) -> Real | OneOf:
     """Converting a NaN to another format may lose its sign, as torch's conversion to bfloat16 does."""
     broadcast(input, other)

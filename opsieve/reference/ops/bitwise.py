@@ -24,17 +24,17 @@ def _promoted(input: Operand, other: Operand) -> tuple[Array, Array]:
     return cast(input, dtype), cast(other, dtype)
 
 
-@op(sample_bits, Is.POINTWISE | Is.WRITING, dtypes=_BITS)
+@op(sample_bits, Is.POINTWISE | Is.WRITING | Is.UNSIGNED, dtypes=_BITS)
 def bitwise_and(input: Operand, other: Operand) -> Array:
     return np.bitwise_and(*_promoted(input, other))
 
 
-@op(sample_bits, Is.POINTWISE | Is.WRITING, dtypes=_BITS)
+@op(sample_bits, Is.POINTWISE | Is.WRITING | Is.UNSIGNED, dtypes=_BITS)
 def bitwise_or(input: Operand, other: Operand) -> Array:
     return np.bitwise_or(*_promoted(input, other))
 
 
-@op(sample_bits, Is.POINTWISE | Is.WRITING, dtypes=_BITS)
+@op(sample_bits, Is.POINTWISE | Is.WRITING | Is.UNSIGNED, dtypes=_BITS)
 def bitwise_xor(input: Operand, other: Operand) -> Array:
     return np.bitwise_xor(*_promoted(input, other))
 

@@ -44,8 +44,8 @@ def _any_of(outcomes: Sequence[Array]) -> Expected:
     return Between(usual, np.asarray(np.all(outcomes, axis=0)), np.asarray(np.any(outcomes, axis=0)))
 
 
-def _declare_comparison(name: str, relation: np.ufunc, order: Is = Is.MONOTONE) -> None:
-    @op(sample_comparison, Is.POINTWISE | Is.WRITING | order, name=name)
+def _declare_comparison(name: str, relation: np.ufunc, properties: Is = Is.MONOTONE) -> None:
+    @op(sample_comparison, Is.POINTWISE | Is.WRITING | properties, name=name)
     def compare(input: Array, other: Operand) -> Expected:
         require(isinstance(input, np.ndarray), "input must be a tensor")
         broadcast(input, other)
@@ -62,8 +62,8 @@ def _declare_connective(connective: np.ufunc) -> None:
         return _any_of([connective(a, b) for a, b in itertools.product(*truths)])
 
 
-_declare_comparison("eq", np.equal, Is.PLAIN)
-_declare_comparison("ne", np.not_equal, Is.PLAIN)
+_declare_comparison("eq", np.equal, Is.RARE)
+_declare_comparison("ne", np.not_equal, Is.RARE)
 _declare_comparison("lt", np.less)
 _declare_comparison("le", np.less_equal)
 _declare_comparison("gt", np.greater)

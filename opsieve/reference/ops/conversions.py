@@ -3,7 +3,7 @@
 import numpy as np
 
 from opsieve.case import dtypes
-from opsieve.case.dtypes import BOOL, FLOAT64, INTEGERS, Array, DType, cast, finfo, is_float, limits
+from opsieve.case.dtypes import BOOL, FLOAT8S, FLOAT64, Array, DType, cast, finfo, is_float, is_integer, limits
 from opsieve.errors import require
 from opsieve.reference.bounds.expected import Between
 from opsieve.reference.bounds.precision import precision
@@ -15,7 +15,9 @@ from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 
 def sample_to(g: Sampler) -> Args:
     source, target = g.dtype(), g.choice(g.allowed(dtypes.ALL))
-    in_range = is_float(source) and target in INTEGERS and not g.rarely()
+    if is_float(source) and (source in FLOAT8S or target in FLOAT8S) and not is_integer(target) and g.flag():
+        return {"input": g.holding(_telling_float8(g, source, target)), "dtype": target}
+    in_range = is_float(source) and is_integer(target) and not g.rarely()
     domain = Domain(limits(target)) if in_range else ANY
     if is_float(target) and target.itemsize < source.itemsize and g.flag() and g.flag():
         start = 2 ** (finfo(target).nmant + 1)  # from here, each odd number is a tie for the target
@@ -23,7 +25,19 @@ def sample_to(g: Sampler) -> Args:
     return {"input": g.tensor(g.shape(), source, domain), "dtype": target}
 
 
-@op(sample_to, Is.POINTWISE | Is.MONOTONE | Is.PICKING | Is.VIEW, aten=["_to_copy"], home="torch.Tensor")
+def _telling_float8(g: Sampler, source: DType, target: DType) -> Array:
+    """A run out of all 256 values. Toward float8, also out of the ties between them and the numbers beside those."""
+    values = np.arange(256, dtype=np.uint8).view(source if source in FLOAT8S else target)
+    if source not in FLOAT8S:
+        held = cast(values[np.isfinite(values)], FLOAT64)
+        steps = np.ldexp(0.5, np.maximum(np.frexp(held)[1] - 1, finfo(target).minexp) - finfo(target).nmant)
+        ties = held + np.copysign(np.where(held == 0, float(finfo(target).smallest_subnormal) / 2, steps), held)
+        slips = (1, 1 + float(finfo(source).eps), 1 - float(finfo(source).eps))
+        values = np.concatenate([values.astype(FLOAT64), *(ties * slip for slip in slips)])
+    return cast(np.resize(np.roll(values, g.integer(0, values.size - 1)), g.shape(least=1)), source)
+
+
+@op(sample_to, Is.POINTWISE | Is.MONOTONE | Is.PICKING | Is.VIEW | Is.RARE, aten=["_to_copy"], home="torch.Tensor")
 def to(input: Array, dtype: DType | Array, non_blocking: bool = False, copy: bool = False) -> Array | Real | Between:
     """`dtype` may be a tensor, whose dtype is then meant. The flags change no value."""
     target = dtype.dtype if isinstance(dtype, np.ndarray) else dtype

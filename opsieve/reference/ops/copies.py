@@ -31,7 +31,7 @@ def sample_clone(g: Sampler) -> Args:
     return {"input": g.tensor(g.shape(), g.dtype())}
 
 
-@op(sample_clone, Is.POINTWISE | Is.MONOTONE)
+@op(sample_clone, Is.POINTWISE | Is.MONOTONE | Is.RARE)
 def clone(input: Array) -> Array:
     return input
 
@@ -50,7 +50,7 @@ def torch_copy(torch: Any, input: Any, src: Any) -> Any:
     return input.clone().copy_(src)
 
 
-@op(sample_copy, Is.PICKING | Is.IN_PLACE, composed=torch_copy)
+@op(sample_copy, Is.PICKING | Is.IN_PLACE | Is.RARE, composed=torch_copy)
 def copy(input: Array, src: Array) -> Array | Real:
     """copy(input, src) is a new tensor with the input's shape and dtype, and the values of `src`."""
     return moved(np.asarray, input.dtype, stretch(src, input.shape))
@@ -75,7 +75,7 @@ def sample_select_scatter(g: Sampler) -> Args:
     return {**args, "src": _sample_source(g, tuple(shape), args["input"].dtype)}
 
 
-@op(sample_select_scatter, Is.PICKING)
+@op(sample_select_scatter, Is.PICKING | Is.RARE)
 def select_scatter(input: Array, src: Array, dim: int, index: int) -> Array | Real:
     return _replaced(input, src, lambda x: select(x, dim, index))
 
@@ -86,7 +86,7 @@ def sample_slice_scatter(g: Sampler) -> Args:
     return {"input": input, "src": _sample_source(g, sliced(input.array, **options).shape, input.dtype), **options}
 
 
-@op(sample_slice_scatter, Is.PICKING)
+@op(sample_slice_scatter, Is.PICKING | Is.RARE)
 def slice_scatter(
     input: Array, src: Array, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Array | Real:
@@ -115,7 +115,7 @@ def _sample_tensors(g: Sampler, shapes: Sequence[Shape]) -> tuple[Tensor, ...]:
     return tuple(g.tensor(shape, g.dtype() if mixed else dtype) for shape in shapes)
 
 
-@op(sample_cat, Is.PICKING | Is.WITH_OUT)
+@op(sample_cat, Is.PICKING | Is.WITH_OUT | Is.RARE)
 def cat(tensors: Sequence[Array], dim: int = 0) -> Array | Real:
     require(isinstance(tensors, tuple) and tensors, "tensors must be a list of at least one")
     parts = [tensor for tensor in tensors if tensor.shape != (0,)]  # these fit anywhere, yet count in the dtype
@@ -134,7 +134,7 @@ def sample_stack(g: Sampler) -> Args:
     return {"tensors": _sample_tensors(g, [shape] * count), **g.options(dim=lambda: g.dim(len(shape) + 1))}
 
 
-@op(sample_stack, Is.PICKING | Is.WITH_OUT, aten=[])
+@op(sample_stack, Is.PICKING | Is.WITH_OUT | Is.RARE, aten=[])
 def stack(tensors: Sequence[Array], dim: int = 0) -> Array | Real:
     require(isinstance(tensors, tuple) and len({t.shape for t in tensors}) == 1, "tensors must be a list of one shape")
     along = axis(dim, tensors[0].ndim + 1)
@@ -146,7 +146,7 @@ def sample_flip(g: Sampler) -> Args:
     return {"input": input, "dims": sample_dims(g, input.ndim, 0 if g.rarely() else g.integer(1, input.ndim or 1))}
 
 
-@op(sample_flip, Is.PICKING)
+@op(sample_flip, Is.PICKING | Is.RARE)
 def flip(input: Array, dims: Shape) -> Array:
     require(isinstance(dims, tuple), "dims must be a list")
     return np.flip(input, distinct_axes(dims, input.ndim))
@@ -168,7 +168,7 @@ def sample_roll(g: Sampler) -> Args:
     return {"input": input, "shifts": shift(input.size if dims is None else input.shape[dims]), **options}
 
 
-@op(sample_roll, Is.PICKING, aten=[])
+@op(sample_roll, Is.PICKING | Is.RARE, aten=[])
 def roll(input: Array, shifts: int | Shape, dims: Dims = None) -> Array:
     amounts = (shifts,) if isinstance(shifts, int) else shifts
     along = [own_axis(input, dim) for dim in ([dims] if isinstance(dims, int) else dims or ())]
@@ -184,7 +184,7 @@ def sample_repeat(g: Sampler) -> Args:
     return {"input": g.tensor(shape, g.dtype()), "repeats": repeats}
 
 
-@op(sample_repeat, Is.PICKING, home="torch.Tensor")
+@op(sample_repeat, Is.PICKING | Is.RARE, home="torch.Tensor")
 def repeat(input: Array, repeats: Shape) -> Array:
     require(len(repeats) >= input.ndim, "there must be a count for each axis")
     require(min(repeats, default=0) >= 0, "a count is negative")

@@ -48,8 +48,10 @@ def norm(difference: Real, p: float) -> Real:
         return _total(size)
     if p == 2:
         return _total(size * size).sqrt()
-    if p == math.inf:
-        return size.select(lambda v: np.max(v, -1, initial=0))
+    if abs(p) == math.inf:
+        extreme = size.map(lambda v: np.max(v, -1, initial=0) if p > 0 else np.min(v, -1))
+        extreme.nan = np.broadcast_to(size.nan, size.value.shape).any(-1)
+        return extreme
     return _power(_total(_power(size, size.constant(p))), 1 / size.constant(p))
 
 

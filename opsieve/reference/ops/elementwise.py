@@ -46,7 +46,7 @@ def add(input: Array, other: Operand, alpha: Scalar = 1) -> Array | Real:
     return real(input, dtype) + (real(alpha, dtype) * real(other, dtype)).or_stored()
 
 
-@op(binary, Is.POINTWISE | Is.MONOTONE | Is.WRITING)
+@op(binary, Is.POINTWISE | Is.MONOTONE | Is.WRITING | Is.RARE)
 def mul(input: Array, other: Operand) -> Array | Real:
     broadcast(input, other)
     dtype = result_type(input, other)
@@ -63,7 +63,7 @@ def sample_div(g: Sampler) -> Args:
     return (with_divisor(g, args) if options.get("rounding_mode") else args) | options
 
 
-@op(sample_div, Is.POINTWISE | Is.MONOTONE | Is.SIGN_SENSITIVE | Is.WRITING, destinations=NUMBERS)
+@op(sample_div, Is.POINTWISE | Is.MONOTONE | Is.SIGN_SENSITIVE | Is.WRITING | Is.UNSIGNED, destinations=NUMBERS)
 def div(input: Array, other: Operand, rounding_mode: Literal["floor", "trunc"] | None = None) -> Array | Real:
     require(rounding_mode in ("floor", "trunc", None), "rounding_mode must be 'floor', 'trunc' or None")
     if rounding_mode:
@@ -109,7 +109,7 @@ def _exact_trunc(a: Array, b: Array) -> Array:
     return np.where(np.isfinite(quotient), np.copysign(abs(a) // abs(b), quotient), quotient)
 
 
-@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, destinations=FLOATS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING | Is.UNSIGNED, destinations=FLOATS)
 def exp(input: Array) -> Real:
     return real(input, floating(input.dtype)).exp()
 
@@ -125,7 +125,7 @@ def sample_where(g: Sampler) -> Args:
     return {"condition": condition, "input": input, "other": other}
 
 
-@op(sample_where, Is.POINTWISE | Is.MONOTONE, auxiliary=["condition"])
+@op(sample_where, Is.POINTWISE | Is.MONOTONE | Is.RARE, auxiliary=["condition"])
 def where(condition: Array, input: Operand, other: Operand) -> Array | Real:
     require(condition.dtype == BOOL, "the condition must be a bool tensor")
     broadcast(condition, input, other)

@@ -8,7 +8,7 @@ import numpy as np
 from opsieve.case.dtypes import FLOATS, INDICES, Array, DType
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, real
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.moves import Reduction, combined
 from opsieve.reference.ops.scattering import require_positions, sample_positions
 from opsieve.reference.sampler import Args, Sampler
@@ -35,7 +35,7 @@ def sample_embedding(g: Sampler) -> Args:
     return _sample_lookup(g, g.dtype(), 0, 4)
 
 
-@op(sample_embedding, auxiliary=["input"], home="F", batch=lambda args: args["input"].ndim)
+@op(sample_embedding, Is.RARE, auxiliary=["input"], home="F", batch=lambda args: args["input"].ndim)
 def embedding(
     input: Array,
     weight: Array,

@@ -40,7 +40,7 @@ def sample_full(g: Sampler) -> Args:
     return {"size": g.shape(), "fill_value": number_for(g, dtype) if options else g.scalar(dtype)} | options
 
 
-@op(sample_full)
+@op(sample_full, Is.RARE)
 def full(size: Sequence[int], fill_value: Scalar, dtype: DType | None = None) -> Array | Real:
     require(all(type(extent) is int and extent >= 0 for extent in size), "an extent is negative, or no int")
     dtype = result_type(fill_value) if dtype is None else dtype
@@ -53,7 +53,7 @@ def sample_full_like(g: Sampler) -> Args:
     return {"input": input, "fill_value": number_for(g, options.get("dtype", input.dtype))} | options
 
 
-@op(sample_full_like, Is.POINTWISE | Is.MONOTONE)
+@op(sample_full_like, Is.POINTWISE | Is.MONOTONE | Is.RARE)
 def full_like(input: Array, fill_value: Scalar, dtype: DType | None = None) -> Array | Real:
     return full(input.shape, fill_value, input.dtype if dtype is None else dtype)
 
@@ -63,7 +63,7 @@ def sample_scalar_tensor(g: Sampler) -> Args:
     return {"s": number_for(g, dtype)} | options
 
 
-@op(sample_scalar_tensor)
+@op(sample_scalar_tensor, Is.RARE)
 def scalar_tensor(s: Scalar, dtype: DType | None = None) -> Array | Real:
     """float32 by default, even for an int or a bool."""
     return full((), s, FLOAT32 if dtype is None else dtype)
@@ -74,7 +74,7 @@ def sample_fill(g: Sampler) -> Args:
     return {"input": input, "value": _value_for(g, input.dtype)}
 
 
-@op(sample_fill, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE)
+@op(sample_fill, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE | Is.RARE)
 def fill(input: Array, value: Operand) -> Array | Real:
     """A tensor value is converted unchecked, which is undefined only for a float outside an integer dtype."""
     number = _number(value)

@@ -62,7 +62,7 @@ def _sample_near_zero(g: Sampler) -> Args:
 
 
 def _declare(name: str, function: Callable[[Real], Real]) -> None:
-    properties = Is.POINTWISE | (Is.IN_PLACE if name == "tanh" else Is.WRITING)
+    properties = Is.POINTWISE | Is.UNSIGNED | (Is.IN_PLACE if name == "tanh" else Is.WRITING)
     properties |= Is.PLAIN if name in ("cos", "sin", "tan") else Is.MONOTONE
     properties |= Is.SIGN_SENSITIVE if name in ("reciprocal", "rsqrt") else Is.PLAIN
     sample = _sample_near_zero if name in ("acos", "asin", "atanh") else unary

@@ -63,7 +63,7 @@ def _positions(shape: Shape, indices: Sequence[Array]) -> Array:
     return np.asarray(np.arange(math.prod(shape)).reshape(shape)[tuple(lists)])
 
 
-@op(sample_index_put, Is.IN_PLACE, auxiliary=["indices"])
+@op(sample_index_put, Is.IN_PLACE | Is.FLOAT8, auxiliary=["indices"])
 def index_put(
     input: Array, indices: Sequence[Array], values: Array, accumulate: bool = False
 ) -> Array | Real | AnyWrite:
@@ -110,7 +110,7 @@ def torch_index(torch: Any, input: Any, indices: Any) -> Any:
     return input[tuple(slice(None) if item is None else item for item in indices)]
 
 
-@op(sample_index, Is.PICKING | Is.VIEW, auxiliary=["indices"], composed=torch_index)
+@op(sample_index, Is.PICKING | Is.VIEW | Is.RARE, auxiliary=["indices"], composed=torch_index)
 def index(input: Array, indices: Sequence[Array | int | None]) -> Array:
     """index(input, indices) is `input[indices]`, where None stands for a whole axis, as `:` does.
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opsieve.case import Array, DType, Scalar, Shape
-from opsieve.case.dtypes import INT64, NUMBERS, cast, is_float, is_narrow, limits, widened
+from opsieve.case.dtypes import BOOL, INT64, NUMBERS, cast, is_float, is_narrow, limits, widened
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, factor, real
 from opsieve.reference.bounds.sums import Bilinear, dot
@@ -18,7 +18,7 @@ MAX_PRODUCTS = 2**31
 
 def shared_dtype(*tensors: Array | None) -> DType:
     dtype, *others = {tensor.dtype for tensor in tensors if tensor is not None}
-    require(not others and dtype in NUMBERS, "the operands must have one dtype, other than bool")
+    require(not others and dtype != BOOL, "the operands must have one dtype, other than bool")
     return dtype
 
 
@@ -45,7 +45,7 @@ def _biased(contract: Bilinear, a: Real, b: Real, count: int, bias: Real | None)
     return fused.hull(dot(contract, a, b, count).or_stored() + bias)  # a second kernel may add the bias
 
 
-def _draw_product(g: Sampler, min_rank: int, max_rank: int) -> tuple[Shape, int, int, int]:
+def draw_product(g: Sampler, min_rank: int, max_rank: int) -> tuple[Shape, int, int, int]:
     """The batch axes, rows, inner extent and columns."""
     *batch, rows, inner = g.shape(min_rank, max_rank)
     # The other operand and the result must fit, and the work must stay within 128 tensors' worth.
@@ -56,7 +56,7 @@ def _draw_product(g: Sampler, min_rank: int, max_rank: int) -> tuple[Shape, int,
 
 
 def sample_matmul(g: Sampler) -> Args:
-    batch, rows, inner, columns = _draw_product(g, 2, 6)
+    batch, rows, inner, columns = draw_product(g, 2, 6)
     left = (inner,) if g.rarely() else (*g.broadcastable(batch), rows, inner)
     right = (inner,) if g.rarely() else (*g.broadcastable(batch), inner, columns)
     dtype = g.dtype()
@@ -76,26 +76,28 @@ def matmul(input: Array, other: Array) -> Array | Real:
 
 
 def _sample_matrices(g: Sampler, rank: int) -> Args:
-    batch, rows, inner, columns = _draw_product(g, rank, rank)
+    batch, rows, inner, columns = draw_product(g, rank, rank)
     dtype = g.dtype()
     return {"input": g.tensor((*batch, rows, inner), dtype), "mat2": g.tensor((*batch, inner, columns), dtype)}
 
 
-def _product_shape(a: Array, b: Array, rank: int) -> Shape:
+def product_shape(a: Array, b: Array, rank: int) -> Shape:
     require(a.ndim == b.ndim == rank, f"both factors must have {rank} axes")
     require(b.shape[:-1] == a.shape[:-2] + a.shape[-1:], "the batch or inner extents differ")
     return affordable(a.shape[:-1] + b.shape[-1:], a.shape[-1])
 
 
-@op(lambda g: _sample_matrices(g, 2), Is.WITH_OUT, dtypes=NUMBERS, batch=lambda args: args["input"].ndim - 1)
+@op(
+    lambda g: _sample_matrices(g, 2), Is.WITH_OUT | Is.FLOAT8, dtypes=NUMBERS, batch=lambda args: args["input"].ndim - 1
+)
 def mm(input: Array, mat2: Array) -> Array | Real:
-    _product_shape(input, mat2, 2)
+    product_shape(input, mat2, 2)
     return products(np.matmul, input, mat2, input.shape[-1])
 
 
 @op(lambda g: _sample_matrices(g, 3), Is.WITH_OUT, dtypes=NUMBERS)
 def bmm(input: Array, mat2: Array) -> Array | Real:
-    _product_shape(input, mat2, 3)
+    product_shape(input, mat2, 3)
     return products(np.matmul, input, mat2, input.shape[-1])
 
 
@@ -113,7 +115,7 @@ def sample_addmm(g: Sampler) -> Args:
 @op(sample_addmm, Is.WRITING, dtypes=NUMBERS)
 def addmm(input: Array, mat1: Array, mat2: Array, beta: Scalar = 1, alpha: Scalar = 1) -> Array | Real:
     dtype, inner = shared_dtype(input, mat1, mat2), mat1.shape[-1]
-    input = stretch(input, _product_shape(mat1, mat2, 2))
+    input = stretch(input, product_shape(mat1, mat2, 2))
     held = widened(dtype)
     low, high = limits(held)
     for scale in (beta, alpha):

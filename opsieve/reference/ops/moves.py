@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opsieve.case import Array, DType, Operand, Scalar, Shape
-from opsieve.case.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT8, cast, finfo, is_float, is_narrow, limits
+from opsieve.case.dtypes import BOOL, FLOAT64, INT64, cast, finfo, is_float, is_integer, is_narrow, limits
 from opsieve.errors import require
 from opsieve.reference.bounds.precision import precision
 from opsieve.reference.bounds.real import Real, choose, converted, real
@@ -20,7 +20,7 @@ Reduction = Literal["sum", "prod", "mean", "amax", "amin"]
 def convertible(source: DType, target: DType) -> Domain:
     """Floats are undefined outside an integer dtype's range. Half of the range leaves them room to round."""
     low, high = limits(target)
-    return Domain((low // 2, high // 2)) if is_float(source) and target in INTEGERS else ANY
+    return Domain((low // 2, high // 2)) if is_float(source) and is_integer(target) else ANY
 
 
 def sample_fill(g: Sampler, dtype: DType) -> Scalar:
@@ -29,10 +29,10 @@ def sample_fill(g: Sampler, dtype: DType) -> Scalar:
 
 
 def require_fits(number: Scalar, dtype: DType) -> None:
-    """torch refuses a Python number that overflows the dtype, except that uint8 wraps negative integers."""
+    """torch refuses a Python number that overflows the dtype, except that an unsigned one wraps negative integers."""
     require(isinstance(number, int | float), "expected a Python number")
     low, high = limits(dtype)
-    low = -high if dtype == UINT8 and isinstance(number, int) else low
+    low = -high if not low and isinstance(number, int) else low
     special = is_float(dtype) and not math.isfinite(number)
     require(dtype == BOOL or special or low <= number <= high, f"{number} overflows {dtype}")
 
@@ -50,7 +50,7 @@ def moved(arrange: Callable[..., Array], dtype: DType, *operands: Operand) -> Ar
     """Converts the operands to `dtype`, and lets `arrange` move their elements."""
     foreign = [array for array in map(np.asarray, operands) if array.dtype != dtype]
     for array in foreign:
-        if is_float(array.dtype) and dtype in INTEGERS:
+        if is_float(array.dtype) and is_integer(dtype):
             (low, high), whole = limits(dtype), np.trunc(cast(array, FLOAT64))
             require(((low <= whole) & (whole < high + 1)).all(), f"a value is outside the range of {dtype}")
     # A conversion has one answer, unless it may round twice or flush.

@@ -255,3 +255,43 @@ def batch_norm(
     if not mean or not variance:
         raise Invalid("evaluation needs running statistics")
     return normalized(x, mean, _inverse_deviation(variance, eps), gain, offset)
+
+
+def sample_instance_norm(g: Sampler) -> Args:
+    shape, dtype = g.shape(3, 5), g.dtype()
+    shape = _several(g, (shape[0], shape[1] or 1, *shape[2:]), range(2, len(shape)))
+    channels = shape[1:2]
+    # Where the input's own statistics are used, torch writes to the running ones.
+    running = g.options(
+        running_mean=lambda: g.tensor(channels, dtype),
+        running_var=lambda: g.tensor(channels, dtype, Domain((0, limits(dtype)[1]))),
+        use_input_stats=lambda: False,
+    )
+    if len(running) < 3 or running["use_input_stats"]:
+        running, shape = {}, (*shape[:-1], 2) if math.prod(shape[2:]) == 1 else shape
+    options = _options(g, channels, dtype if running else _parameter_dtype(g, dtype), "weight", "bias", zero=False)
+    shape = (shape[0] or int(bool(running or options)), *shape[1:])
+    return {"input": _input(g, shape, dtype), **running, **options}
+
+
+@op(sample_instance_norm, dtypes=FLOATS, aten=[], home="F", batch=lambda args: 1)
+def instance_norm(
+    input: Array,
+    running_mean: Array | None = None,
+    running_var: Array | None = None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Real | Between:
+    """With the input's own statistics the running ones must be None, since torch would update them in place."""
+    require(input.ndim >= 2 and input.shape[1], "the input needs an axis with at least one channel")
+    require(len(input) or all(x is None for x in (running_mean, weight, bias)), "parameters need a batch")
+    if not use_input_stats:
+        require(running_mean is not None and running_mean.dtype == input.dtype, "it needs statistics of its dtype")
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    require(running_mean is None and running_var is None, "updating running statistics in place is not supported")
+    require(math.prod(input.shape[2:]) != 1, "an instance needs more than one element")
+    gain, offset = parameters(input, input.shape[1:2], (input.shape[1], *[1] * (input.ndim - 2)), weight, bias)
+    return _standardized(real(input, input.dtype), tuple(range(2, input.ndim)), eps, gain, offset, input.shape)

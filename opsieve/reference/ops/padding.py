@@ -5,7 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from opsieve.case import Shape
-from opsieve.case.dtypes import BOOL, UINT8, Array, Scalar
+from opsieve.case.dtypes import BOOL, Array, Scalar
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real
 from opsieve.reference.op import Is, op
@@ -75,7 +75,7 @@ def _sources(mode: Mode, extent: int, before: int, after: int) -> Array:
 
 @op(
     sample_pad,
-    Is.PICKING,
+    Is.PICKING | Is.RARE,
     aten=[
         "constant_pad_nd",
         "reflection_pad1d",
@@ -115,5 +115,5 @@ def pad(input: Array, pad: Shape, mode: Mode = "constant", value: Scalar | None 
 
     if value is None:
         return arrange(input, np.zeros((), input.dtype))
-    require_fits(float(value) if input.dtype == UINT8 else value, input.dtype)  # here uint8 does not wrap
+    require_fits(float(value) if input.dtype.kind == "u" else value, input.dtype)  # here nothing wraps
     return moved(arrange, input.dtype, input, value)

@@ -1,7 +1,9 @@
 """Ops that add or multiply elements along axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,11 +34,11 @@ def sample_dims(g: Sampler, rank: int) -> Dims:
 
 def _input_and_dtype(g: Sampler, shape: Shape, among: Sequence[DType]) -> tuple[Tensor, Args]:
     """An input, and perhaps a `dtype` keyword that it can be converted to."""
-    source, targets = g.dtype(), g.allowed(among)
+    source, targets = g.dtype(), [dtype for dtype in g.allowed(among) if dtype in among]
     options = g.options(dtype=lambda: g.choice(targets)) if targets else {}
     target = options.get("dtype", source)
     domain = ANY
-    if is_float(source) and target in dtypes.INTEGERS:  # undefined out of range; half of it leaves room to round
+    if is_float(source) and dtypes.is_integer(target):  # undefined out of range; half of it leaves room to round
         low, high = dtypes.limits(target)
         domain = Domain((low // 2, high // 2))
     return g.tensor(shape, source, domain), options
@@ -54,6 +56,7 @@ def _converted(input: Array, dtype: DType) -> Array | Real:
 
 
 def _result_dtype(input: Array, dtype: DType | None) -> DType:
+    require(dtype not in dtypes.RARE, f"torch does not add or multiply in {dtype}")
     return dtype if dtype is not None else input.dtype if is_float(input.dtype) else INT64
 
 
@@ -91,7 +94,7 @@ def sample_sum(g: Sampler) -> Args:
     return {"input": input, **sample_axes(g, input.ndim), **dtype}
 
 
-@op(sample_sum, Is.REDUCTION | Is.ADDING, fold="sum")
+@op(sample_sum, Is.REDUCTION | Is.ADDING | Is.UNSIGNED, fold="sum")
 def sum(input: Array, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Array | Real:
     over = axes(dim, input.ndim)
     return _added(lambda x: np.sum(x, over, keepdims=keepdim), input, dtype)
@@ -102,7 +105,7 @@ def sample_cumsum(g: Sampler) -> Args:
     return {"input": input, "dim": g.dim(input.ndim), **dtype}
 
 
-@op(sample_cumsum, Is.ALONG_DIM | Is.ADDING | Is.WRITING, destinations=NUMBERS, fold="cumsum")
+@op(sample_cumsum, Is.ALONG_DIM | Is.ADDING | Is.WRITING | Is.UNSIGNED, destinations=NUMBERS, fold="cumsum")
 def cumsum(input: Array, dim: int, dtype: DType | None = None) -> Array | Real:
     along = axis(dim, input.ndim)
     require(dtype is None or dtype != BOOL, "cumsum cannot give bools")
@@ -145,7 +148,7 @@ def sample_prod(g: Sampler) -> Args:
     return _factors(g, shape, options.get("dim"), dtypes.ALL) | options
 
 
-@op(sample_prod, Is.REDUCTION)
+@op(sample_prod, Is.REDUCTION | Is.UNSIGNED)
 def prod(input: Array, dim: int | None = None, keepdim: bool = False, dtype: DType | None = None) -> Array | Real:
     require(dim is not None or not keepdim, "keepdim needs a dim")
     over = one_or_all(dim, input.ndim)
@@ -158,26 +161,31 @@ def sample_cumprod(g: Sampler) -> Args:
     return _factors(g, shape, dim, dtypes.NUMBERS) | {"dim": dim}
 
 
-@op(sample_cumprod, Is.ALONG_DIM | Is.WRITING, aten=[], destinations=NUMBERS)
+@op(sample_cumprod, Is.ALONG_DIM | Is.WRITING | Is.UNSIGNED, aten=[], destinations=NUMBERS)
 def cumprod(input: Array, dim: int, dtype: DType | None = None) -> Array | Real:
     along = axis(dim, input.ndim)
     require(dtype is None or dtype != BOOL, "cumprod cannot give bools")
     return _multiplied(lambda f, x: f.accumulate(np.atleast_1d(x), along).reshape(input.shape), input, dtype)
 
 
-def sample_any(g: Sampler) -> Args:
+def _sample_truths(usual: bool, g: Sampler) -> Args:
     shape, dtype = g.shape(), g.dtype()
     options = g.options(dim=lambda: None if g.rarely() else sample_dims(g, len(shape)), keepdim=g.flag)
     if g.flag() or 0 in shape:
         return {"input": g.tensor(shape, dtype), **options}
-    # Among free values nearly every row has a non-zero, so that missing one would not show.
-    sparse = np.zeros(shape, dtype)
-    sparse.flat[g.integer(0, sparse.size - 1)] = g.tensor((), dtype).array
-    return {"input": g.holding(sparse), **options}
+    # Among free values nearly every row has both truths, so that missing one element would not show.
+    values = g.tensor(shape, dtype, Domain(nonzero=True)).array.copy() if usual else np.zeros(shape, dtype)
+    values.flat[g.integer(0, values.size - 1)] = 0 if usual else g.tensor((), dtype).array
+    return {"input": g.holding(values), **options}
 
 
-@op(sample_any, Is.REDUCTION, name="any", fold="any")
-def any_of(input: Array, dim: Dims = None, keepdim: bool = False) -> Array:
-    """Unlike in other reductions, an empty list of dims means none. uint8 gives uint8."""
-    over = () if dim == () else axes(dim, input.ndim)
-    return cast(np.any(cast(input, BOOL), over, keepdims=keepdim), UINT8 if input.dtype == UINT8 else BOOL)
+def _declare_truth(name: Literal["any", "all"], fold: Callable[..., Array], **details: Any) -> None:
+    @op(partial(_sample_truths, name == "all"), Is.REDUCTION | Is.RARE, name=name, fold=name, **details)
+    def truth(input: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+        """Unlike in other reductions, an empty list of dims means none. uint8 gives uint8."""
+        over = () if dim == () else axes(dim, input.ndim)
+        return cast(fold(cast(input, BOOL), over, keepdims=keepdim), UINT8 if input.dtype == UINT8 else BOOL)
+
+
+_declare_truth("any", np.any)
+_declare_truth("all", np.all, aten=[])

@@ -21,7 +21,7 @@ def _whole(input: Array, function: Callable[[Array], Array]) -> Array | Real:
     return _numeric(input, lambda x: x.map(function), np.copy)
 
 
-@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS, name="abs")
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING | Is.FLOAT8, dtypes=NUMBERS, name="abs")
 def absolute(input: Array) -> Array | Real:
     """The least integer wraps to itself."""
     return _numeric(input, abs, np.abs)
@@ -40,17 +40,17 @@ def sign(input: Array) -> Array | Real:
     return real(np.where(isnan(input), np.zeros_like(input), input), input.dtype).map(np.sign)
 
 
-@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING | Is.UNSIGNED, dtypes=NUMBERS)
 def ceil(input: Array) -> Array | Real:
     return _whole(input, np.ceil)
 
 
-@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING | Is.UNSIGNED, dtypes=NUMBERS)
 def floor(input: Array) -> Array | Real:
     return _whole(input, np.floor)
 
 
-@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.WRITING | Is.UNSIGNED, dtypes=NUMBERS)
 def trunc(input: Array) -> Array | Real:
     return _whole(input, np.trunc)
 
@@ -69,7 +69,7 @@ def sample_round(g: Sampler) -> Args:
     return args | g.options(decimals=lambda: g.integer(-12, 12) if g.rarely() else g.choice([1, 2, -1, 0, 3, -2]))
 
 
-@op(sample_round, Is.POINTWISE | Is.MONOTONE | Is.WRITING, dtypes=NUMBERS, name="round")
+@op(sample_round, Is.POINTWISE | Is.MONOTONE | Is.WRITING | Is.UNSIGNED, dtypes=NUMBERS, name="round")
 def nearest(input: Array, decimals: int = _NO_DECIMALS) -> Array | Real:
     """Ties go to the even neighbour. With `decimals`, that is a tie of the scaled value, which may be rounded."""
     if decimals is not _NO_DECIMALS:
@@ -84,12 +84,12 @@ def nearest(input: Array, decimals: int = _NO_DECIMALS) -> Array | Real:
     return (whole / up).hull(whole * down)
 
 
-@op(unary, Is.POINTWISE | Is.MONOTONE)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.RARE)
 def isnan(input: Array) -> Array:
     return np.asarray(np.isnan(comparable(input)))
 
 
-@op(unary, Is.POINTWISE | Is.MONOTONE)
+@op(unary, Is.POINTWISE | Is.MONOTONE | Is.RARE)
 def isinf(input: Array) -> Array:
     return np.asarray(np.isinf(comparable(input)))
 

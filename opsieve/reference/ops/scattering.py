@@ -156,7 +156,7 @@ def sample_index_select(g: Sampler) -> Args:
     return {"input": input, "dim": dim, "index": index}
 
 
-@op(sample_index_select, Is.PICKING | Is.WITH_OUT, auxiliary=["index"])
+@op(sample_index_select, Is.PICKING | Is.WITH_OUT | Is.RARE, auxiliary=["index"])
 def index_select(input: Array, dim: int, index: Array) -> Array:
     along = axis(dim, input.ndim)
     require(index.ndim <= 1, "the index must have at most one axis")

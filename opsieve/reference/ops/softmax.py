@@ -3,15 +3,17 @@
 import numpy as np
 
 from opsieve.case import Shape, Tensor, dtypes
-from opsieve.case.dtypes import FLOATS, Array, DType, floating, is_float
+from opsieve.case.dtypes import FLOATS, Array, DType, floating, is_float, result_type
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
-from opsieve.reference.bounds.real import Real, choose, converted
-from opsieve.reference.bounds.sums import summed
+from opsieve.reference.bounds.real import Real, choose, converted, real
+from opsieve.reference.bounds.sums import logaddexp_error, summed
 from opsieve.reference.op import Is, op
+from opsieve.reference.ops.functions import FUNCTIONS
+from opsieve.reference.ops.operands import tensors
 from opsieve.reference.ops.reductions import sample_dims
 from opsieve.reference.sampler import Args, Sampler
-from opsieve.reference.shapes import Dims, axes, axis
+from opsieve.reference.shapes import Dims, axes, axis, broadcast
 
 MOST_MASKED = 4096  # elements
 
@@ -36,7 +38,7 @@ def with_masked_run(g: Sampler, scores: Tensor, dim: int) -> Tensor:
 def softmax(input: Array, dim: int, dtype: DType | None = None) -> Real:
     x, along = _rows(input, dim, dtype)
     if x.value.size:
-        weights, total = _exponentials(x, along)
+        weights, total = exponentials(x, along)
         x = weights.times_reciprocal(total)
     return x.select(lambda v: v.reshape(input.shape))
 
@@ -46,7 +48,7 @@ def log_softmax(input: Array, dim: int, dtype: DType | None = None) -> Real:
     """The maximum is subtracted first: x - logsumexp(x) cancels, and gives 0 for two equal huge values."""
     x, along = _rows(input, dim, dtype)
     if x.value.size:
-        x = x - peak(x, along) - _exponentials(x, along)[1].log()
+        x = x - peak(x, along) - exponentials(x, along)[1].log()
     return x.select(lambda v: v.reshape(input.shape))
 
 
@@ -57,7 +59,7 @@ def sample_logsumexp(g: Sampler) -> Args:
     return {"input": input, "dim": dim if dim != () or options.get("keepdim") else tuple(range(input.ndim)), **options}
 
 
-@op(sample_logsumexp, Is.REDUCTION, aten=[])
+@op(sample_logsumexp, Is.REDUCTION | Is.UNSIGNED, aten=[])
 def logsumexp(input: Array, dim: Dims, keepdim: bool = False) -> Real:
     require(dim is not None, "logsumexp needs a dim")
     require(dim != () or keepdim or not input.ndim or not input.size, "an empty list of dims needs keepdim")
@@ -65,8 +67,37 @@ def logsumexp(input: Array, dim: Dims, keepdim: bool = False) -> Real:
     x = converted(input, floating(input.dtype))
     result = top = peak(x, over)
     if input.size:
-        result = choose(np.isinf(top.value), top, top + _exponentials(x, over)[1].log())
+        result = choose(np.isinf(top.value), top, top + exponentials(x, over)[1].log())
     return result if keepdim else result.select(lambda v: np.squeeze(v, over))
+
+
+@op(lambda g: tensors(g, among=FLOATS), Is.POINTWISE | Is.MONOTONE | Is.WITH_OUT, dtypes=FLOATS, aten=[])
+def logaddexp(input: Array, other: Array) -> Real:
+    """The greater, plus log1p(exp(-gap))."""
+    broadcast(input, other)
+    dtype = result_type(input, other)
+    require(isinstance(other, np.ndarray) and is_float(dtype), "logaddexp needs float tensors")
+    a, b = real(input, dtype), real(other, dtype)
+    top = a.corners(np.maximum, b)
+    result = top + FUNCTIONS["log1p"]((-abs(a - b)).exp())
+    # Promotion may round an operand to an infinity, and two of those have no gap.
+    result = choose(np.isinf(top.low) | np.isinf(top.high), result.hull(top), result)
+    result.nan = top.nan
+    return result
+
+
+def sample_logcumsumexp(g: Sampler) -> Args:
+    input = g.tensor(g.shape(), g.dtype())
+    dim = g.dim(input.ndim)
+    return {"input": with_masked_run(g, input, dim), "dim": dim}
+
+
+@op(sample_logcumsumexp, Is.ALONG_DIM, dtypes=FLOATS, aten=[])
+def logcumsumexp(input: Array, dim: int) -> Real:
+    x, (along,) = _rows(input, dim, None)
+    value, low, high = (np.logaddexp.accumulate(part, along) for part in (x.value, x.low, x.high))
+    result = x.within(value, low, high, np.isnan(value)).widened(lambda v: logaddexp_error(x.work, x.value, v, along))
+    return result.rounded().select(lambda v: v.reshape(input.shape))
 
 
 def _rows(input: Array, dim: int, dtype: DType | None) -> tuple[Real, Shape]:
@@ -81,7 +112,7 @@ def peak(x: Real, over: Shape) -> Real:
     return top
 
 
-def _exponentials(x: Real, over: Shape) -> tuple[Real, Real]:
+def exponentials(x: Real, over: Shape) -> tuple[Real, Real]:
     """exp(x - max(x)), and its sums."""
     # A kernel may subtract a running maximum and rescale whenever that rises, so its roundings
     # are not ours: allow their worst case, and one rescaling per distinct value in the row.

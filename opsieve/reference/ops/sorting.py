@@ -37,12 +37,12 @@ def sample_sort(g: Sampler) -> Args:
     return {"input": input, **g.options(dim=lambda: g.dim(input.ndim), descending=g.flag, stable=g.flag)}
 
 
-@op(sample_sort, Is.ALONG_DIM)
+@op(sample_sort, Is.ALONG_DIM | Is.UNSIGNED)
 def sort(input: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> Ranking:
     return _ranking(input, dim, descending, stable=stable)
 
 
-@op(sample_sort, Is.ALONG_DIM, aten=[])
+@op(sample_sort, Is.ALONG_DIM | Is.UNSIGNED, aten=[])
 def argsort(input: Array, dim: int = -1, descending: bool = False, stable: bool = False) -> Array | Expected:
     return sort(input, dim, descending, stable)[1]
 

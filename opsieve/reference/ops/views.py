@@ -60,7 +60,7 @@ def sample_as_strided(g: Sampler) -> Args:
     return {"input": input, "size": tuple(size), "stride": tuple(stride), **options}
 
 
-@op(sample_as_strided, Is.BY_STRIDES)
+@op(sample_as_strided, Is.BY_STRIDES | Is.RARE)
 def as_strided(input: Array, size: Shape, stride: Shape, storage_offset: int | None = None) -> Array:
     """Strides and offset count elements of the input's whole storage, so the result may reach outside the input."""
     flat, offset = _storage(input)
@@ -91,7 +91,7 @@ def sample_offset(g: Sampler, rows: int, columns: int) -> int:
     return -g.integer(0, max(rows + beyond, 0)) if g.flag() else g.integer(0, max(columns + beyond, 0))
 
 
-@op(sample_diagonal, Is.PICKING | Is.VIEW)
+@op(sample_diagonal, Is.PICKING | Is.VIEW | Is.RARE)
 def diagonal(input: Array, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Array:
     return np.diagonal(input, offset, *distinct_axes((own_axis(input, dim1), dim2), input.ndim))
 
@@ -104,7 +104,7 @@ def sample_expand(g: Sampler) -> Args:
     return {"input": g.tensor(shape, g.dtype()), "size": size}
 
 
-@op(sample_expand, Is.PICKING | Is.VIEW, home="torch.Tensor")
+@op(sample_expand, Is.PICKING | Is.VIEW | Is.RARE, home="torch.Tensor")
 def expand(input: Array, size: Shape) -> Array:
     require(len(size) >= input.ndim, "size has fewer axes than the input")
     kept = (-1,) * (len(size) - input.ndim) + input.shape
@@ -118,7 +118,7 @@ def sample_permute(g: Sampler) -> Args:
     return {"input": input, "dims": sample_dims(g, input.ndim, input.ndim)}
 
 
-@op(sample_permute, Is.PICKING | Is.VIEW)
+@op(sample_permute, Is.PICKING | Is.VIEW | Is.RARE)
 def permute(input: Array, dims: Shape) -> Array:
     require(len(dims) == input.ndim, "there must be a dim for each axis")
     return input.transpose(distinct_axes(dims, input.ndim))
@@ -149,7 +149,7 @@ def torch_slice(torch: Any, input: Any, dim: int = 0, start: Any = None, end: An
     return torch.ops.aten.slice.Tensor(input, dim, start, end, step)
 
 
-@op(sample_slice, Is.PICKING | Is.VIEW, name="slice", composed=torch_slice)
+@op(sample_slice, Is.PICKING | Is.VIEW | Is.RARE, name="slice", composed=torch_slice)
 def sliced(input: Array, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Array:
     """slice(input, dim=0, start=None, end=None, step=1) is `start:end:step` along one axis."""
     require(step > 0, "the step must be positive")
@@ -169,7 +169,7 @@ def sample_narrow(g: Sampler) -> Args:
     return {"input": input, "dim": dim, "start": start, "length": length}
 
 
-@op(sample_narrow, Is.PICKING | Is.VIEW, aten=[], auxiliary=["start"])
+@op(sample_narrow, Is.PICKING | Is.VIEW | Is.RARE, aten=[], auxiliary=["start"])
 def narrow(input: Array, dim: int, start: int | Array, length: int) -> Array:
     extent = input.shape[own_axis(input, dim)]
     require(np.ndim(start) == 0 and np.asarray(start).dtype in INTEGERS, "start must be one integer")
@@ -186,7 +186,7 @@ def sample_select(g: Sampler) -> Args:
     return {"input": input, "dim": dim, "index": g.integer(0, extent - 1) - extent * g.flag()}
 
 
-@op(sample_select, Is.PICKING | Is.VIEW)
+@op(sample_select, Is.PICKING | Is.VIEW | Is.RARE)
 def select(input: Array, dim: int, index: int) -> Array:
     along = own_axis(input, dim)
     require(type(index) is int and -input.shape[along] <= index < input.shape[along], "the index is out of range")
@@ -205,7 +205,7 @@ def sample_split(g: Sampler) -> Args:
     return {"tensor": tensor, "split_size_or_sections": sizes, **dim}
 
 
-@op(sample_split, Is.PICKING | Is.VIEW, aten=["split_with_sizes"])
+@op(sample_split, Is.PICKING | Is.VIEW | Is.RARE, aten=["split_with_sizes"])
 def split(tensor: Array, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Array, ...]:
     extent, sizes = tensor.shape[own_axis(tensor, dim)], split_size_or_sections
     if isinstance(sizes, int):
@@ -224,7 +224,7 @@ def sample_squeeze(g: Sampler) -> Args:
     return {"input": g.tensor(shape, g.dtype()), **dim}
 
 
-@op(sample_squeeze, Is.PICKING | Is.VIEW)
+@op(sample_squeeze, Is.PICKING | Is.VIEW | Is.RARE)
 def squeeze(input: Array, dim: Dims = None) -> Array:
     chosen = range(input.ndim) if dim is None else distinct_axes(dim, input.ndim)
     return input.squeeze(tuple(place for place in chosen if input.shape[place] == 1))
@@ -235,7 +235,7 @@ def sample_unsqueeze(g: Sampler) -> Args:
     return {"input": input, "dim": g.dim(input.ndim + 1)}
 
 
-@op(sample_unsqueeze, Is.PICKING | Is.VIEW)
+@op(sample_unsqueeze, Is.PICKING | Is.VIEW | Is.RARE)
 def unsqueeze(input: Array, dim: int) -> Array:
     return np.expand_dims(input, axis(dim, input.ndim + 1))
 
@@ -279,7 +279,7 @@ def sample_view(g: Sampler) -> Args:
     return {"input": input, "size": g.choice(fitting)}
 
 
-@op(sample_view, Is.BY_STRIDES, home="torch.Tensor")
+@op(sample_view, Is.BY_STRIDES | Is.RARE, home="torch.Tensor")
 def view(input: Array, size: Shape | DType) -> Array:
     """The same elements in another shape or, given a dtype, the same bytes as other elements."""
     if isinstance(size, np.dtype):

@@ -14,6 +14,7 @@ from opsieve.errors import Invalid
 from opsieve.reference.bounds.expected import same
 from opsieve.reference.bounds.extremes import is_extreme
 from opsieve.reference.context import Rules
+from opsieve.reference.traced import float8
 from opsieve.reference.traced.noise import RADIUS, Noise
 from opsieve.reference.traced.replay import Sensitivity, replay
 from opsieve.reference.traced.rounding import Arithmetic
@@ -61,7 +62,8 @@ class Estimate(NamedTuple):
 
 class Analysis:
     def __init__(self, tape: Tape, recorder: Recorder, rules: Rules, runs: int = _FEW_RUNS) -> None:
-        self.tape, self.recorder, self.rules, self._runs = tape, recorder, rules, runs
+        self.tape, self.rules, self._runs = float8.by_convention(tape, rules), rules, runs
+        self.recorder: Recorder = lambda forced: float8.by_convention(recorder(forced), rules)
         floats = {
             form.dtype for slot in tape.given if (form := tape.forms[slot]).dtype.is_floating_point and form.shape
         }
@@ -165,6 +167,10 @@ class Analysis:
         if noise.is_exact(slot):
             return Estimate(exact, exact, np.zeros(exact.shape), special & noise.is_computed(slot))
         spread, dtype = noise.spread(slot), noise.tape.forms[slot].dtype
+        if dtype.itemsize == 1:  # like an integer, a float8 is one of those that rounding can tip it to
+            values = np.array([run[slot].numpy() for run in noise.runs])
+            low, high = (np.where(exact == exact, pick.reduce(values), exact) for pick in (np.fmin, np.fmax))
+            return Estimate(low, high, np.where(spread == np.inf, spread, 0), special)
         last = np.where(
             np.isfinite(exact) & (spread > 0), self._arithmetic.storing(exact, self._arithmetic.stored(dtype)), 0
         )

@@ -143,6 +143,12 @@ def _product_plus(plus: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: fl
     return _with_bias(product, plus if beta == 1 else beta * plus, a.shape[-1]) if beta else product
 
 
+@formula("_scaled_mm")
+def _scaled_product(a: Tensor, b: Tensor, left: Tensor, right: Tensor, bias: Any = None, *_: Any, **__: Any) -> Tensor:
+    product = a @ b * left * right
+    return product if bias is None else _with_bias(product, bias, a.shape[-1])
+
+
 @formula("convolution")
 def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
     if bias is None:

@@ -17,6 +17,7 @@ class Kind(Enum):
     FUNCTION = auto()  # of the math library
     SUM = auto()  # linear in its float operands, with coefficients of 0 and 1
     RESUM = auto()  # the identity, with the error of another sum that gives the same
+    LOG_SUM = auto()  # a running logaddexp
     BLEND = auto()  # linear in its float operand, with other coefficients
     DOT = auto()
     PRODUCT = auto()
@@ -61,6 +62,7 @@ _NAMES = {
         avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward avg_pool3d_backward
         _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward
     """,
+    Kind.LOG_SUM: "logcumsumexp",
     Kind.DOT: "mm bmm convolution",
     Kind.PRODUCT: "prod cumprod",
     Kind.SELECT: "abs relu hardtanh clamp clamp_min clamp_max maximum minimum fmax fmin amax amin scatter_reduce",

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from opsieve.case import Array
-from opsieve.reference.traced import tipping
+from opsieve.reference.traced import float8, tipping
 from opsieve.reference.traced.kinds import PRODUCTS, UNDEFINING, Kind
 from opsieve.reference.traced.rounding import ROUNDING, Arithmetic, Local
 from opsieve.reference.traced.tape import Slot, Step, Tape
@@ -101,6 +101,8 @@ class Noise:
             others = [[x] for x in self._between(made[0], low, high)]
             if not is_float and not np.array_equal(low, high):
                 self.doubts[place] = made[0].numpy().copy(), low, high
+            if step.name == float8.STEP and (mask := float8.may_be_nan(step, exact, self._radii(step))).any():
+                self.fragile[place] = mask
             if is_float:
                 self.errors[place] = np.nan_to_num(np.maximum(high - made[0].numpy(), made[0].numpy() - low), nan=0)
             is_exact = is_exact and all(other[0] is made[0] or torch.equal(other[0], made[0]) for other in others[:2])

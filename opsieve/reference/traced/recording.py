@@ -10,8 +10,9 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opsieve.errors import TooLarge, UsageError
+from opsieve.reference.traced import float8
 from opsieve.reference.traced.decompositions import FORMULAS
-from opsieve.reference.traced.kinds import KINDS, Kind
+from opsieve.reference.traced.kinds import KINDS, PRODUCTS, Kind
 from opsieve.reference.traced.tape import Form, Slot, Step, Tape
 
 MOST_STEPS = 20_000
@@ -64,6 +65,16 @@ def tensors(value: Any) -> list[Tensor]:
 
 def _widened(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.is_floating_point() and value.itemsize < 4 else value
+
+
+def _is_float8(x: Tensor) -> bool:
+    return x.itemsize == 1 and x.is_floating_point()
+
+
+def _makes_new_values(kind: Kind, args: Any, output: Tensor) -> bool:
+    if kind == Kind.CAST:
+        return [x.dtype for x in tensors(args)] != [output.dtype]
+    return kind in PRODUCTS or any(type(x) is float for x in args)
 
 
 def copied(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -289,6 +300,9 @@ class Recorder(TorchDispatchMode):
         return slot
 
     def _add(self, kind: Kind, name: str, function: Any, args: Any, kwargs: Any, outputs: Sequence[Tensor]) -> Step:
+        if outputs and _is_float8(outputs[0]) and _makes_new_values(kind, args, outputs[0]):
+            self._add(kind, name, function, args, kwargs, [wide := outputs[0].float()])
+            return self._add(Kind.JUMP, float8.STEP, float8.quantized, [wide, outputs[0].dtype], {}, outputs)
         inputs: list[Slot] = []
 
         def marked(value: Any) -> Any:

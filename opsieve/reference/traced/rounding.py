@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from opsieve.case import Array, DType
-from opsieve.case.dtypes import BFLOAT16, BY_NAME, FLOAT32, FLOAT64, finfo, is_narrow, widened
+from opsieve.case.dtypes import BFLOAT16, FLOAT32, FLOAT64, finfo, is_narrow, widened
 from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.precision import Precision, precision
-from opsieve.reference.bounds.sums import common_step
+from opsieve.reference.bounds.sums import common_step, logaddexp_error
 from opsieve.reference.context import Rules
+from opsieve.reference.op import named_dtype
 from opsieve.reference.traced.kinds import PRODUCTS, Kind
 from opsieve.reference.traced.tape import Slot, Step
 
@@ -44,13 +45,14 @@ class Arithmetic:
     @classmethod
     def of(cls, dtypes: set[torch.dtype], rules: Rules) -> "Arithmetic":
         """For a call with float inputs of these dtypes. A reference may compute in a wider one, but no kernel must."""
-        given = sorted(map(numpy_dtype, dtypes), key=lambda dtype: finfo(dtype).nmant) or [FLOAT32]
+        computing = (numpy_dtype(dtype) for dtype in dtypes if dtype.itemsize > 1)  # nothing computes in float8
+        given = sorted(computing, key=lambda dtype: finfo(dtype).nmant) or [FLOAT32]
         work = precision(given[0] if is_narrow(given[0]) else widened(given[-1]), rules)
         return cls(rules, work, given[0] if is_narrow(given[0]) else None)
 
     def stored(self, dtype: torch.dtype) -> DType:
         """The narrowest format that a value may be held in, where the reference has it in `dtype`."""
-        own = numpy_dtype(dtype)
+        own = numpy_dtype(dtype) if dtype.itemsize > 1 else FLOAT32  # a step of its own rounds to float8
         return own if finfo(own).nmant < self.work.digits else self.work.dtype
 
     def storing(self, value: Array, dtype: DType) -> Array:
@@ -78,6 +80,8 @@ class Arithmetic:
             and not _holds(np.array(float(step.args[1])), stored)
         ):
             error = error + self.storing(np.array(float(step.args[1])), stored)
+        if step.kind == Kind.DOT and (bits := self.rules.accumulator_bits):
+            return _cut_short(bits, step, values, Local(error + self.storing(value, stored), is_exact, reach))
         if stored == FLOAT64:  # the reference's own errors are then as large as a kernel's
             error = 2 * error
         return Local(error + self.storing(value, stored), lambda: is_exact() and _holds(value, stored), reach)
@@ -110,7 +114,7 @@ def _format(dtype: DType) -> tuple[float, float, float]:
 
 @functools.cache
 def numpy_dtype(dtype: torch.dtype) -> DType:
-    return BY_NAME[str(dtype).removeprefix("torch.")]
+    return named_dtype(str(dtype).removeprefix("torch."))
 
 
 def _holds(value: Array, dtype: DType) -> bool:
@@ -193,6 +197,11 @@ def _sum(work: Precision, step: Step, values: Values, value: Array) -> Local:
     return Local(error, lambda: _fits(work.sums, size, min(_steps(step, values))), size)
 
 
+def _log_sum(work: Precision, step: Step, values: Values, value: Array) -> Local:
+    terms = values[step.inputs[0]].numpy()
+    return Local(logaddexp_error(work, np.atleast_1d(terms), np.atleast_1d(value), step.args[1]).reshape(value.shape))
+
+
 def _blend(work: Precision, step: Step, values: Values, value: Array) -> Local:
     """An average over windows, which is a sum until its last step."""
     source, size = values[step.inputs[0]], _magnitude(step, values)
@@ -205,12 +214,23 @@ def _blend(work: Precision, step: Step, values: Values, value: Array) -> Local:
     return Local((terms * work.sums.unit + 6 * work.unit) * size + terms * work.tiny * (size != 0), reach=size * terms)
 
 
-def _dot(work: Precision, step: Step, values: Values, value: Array) -> Local:
-    (a, b), size = (values[slot] for slot in step.inputs), _magnitude(step, values)
+def _terms(step: Step, values: Values, shape: tuple[int, ...]) -> int:
+    a, b = (values[slot] for slot in step.inputs)
     if step.name == "convolution_weight":
-        terms = max(x.numel() // max(x.shape[1], 1) for x in (a, b))
-    else:
-        terms = b.numel() // max(value.shape[1], 1) if step.name.startswith("convolution") else a.shape[-1]
+        return max(x.numel() // max(x.shape[1], 1) for x in (a, b))
+    return b.numel() // max(shape[1], 1) if step.name.startswith("convolution") else a.shape[-1]
+
+
+def _cut_short(bits: int, step: Step, values: Values, usual: Local) -> Local:
+    """A tensor core cuts each term to so many bits of a partial sum. Twice that allows for subnormal factors."""
+    size = np.asarray(usual.reach)
+    error = usual.error + 2 * _terms(step, values, size.shape) * 2.0**-bits * size
+    return Local(error, lambda: False, size)
+
+
+def _dot(work: Precision, step: Step, values: Values, value: Array) -> Local:
+    size = _magnitude(step, values)
+    terms = _terms(step, values, size.shape)
     relative = (terms + 1) * work.sums.unit + work.unit * (work is not work.sums)
     error = relative * size + terms * work.tiny * (size != 0)
     return Local(error, lambda: _fits(work, size, math.prod(_steps(step, values))), size)
@@ -232,6 +252,7 @@ _RULES = {
     Kind.DIVIDE: _divide,
     Kind.FUNCTION: _function,
     Kind.SUM: _sum,
+    Kind.LOG_SUM: _log_sum,
     Kind.BLEND: _blend,
     Kind.DOT: _dot,
     Kind.PRODUCT: _product,

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from opsieve.case import Storage
-from opsieve.case.dtypes import FLOAT64, Array, cast
+from opsieve.case.dtypes import AS_BITS, FLOAT64, Array, cast
 from opsieve.corpus.contents import MAX_LISTED
 
 
@@ -23,7 +23,7 @@ def storage_text(storage: Storage) -> str:
     with np.errstate(all="ignore"):
         values = data.tolist()
         readable = (
-            data.dtype.kind != "V"
+            data.dtype not in AS_BITS
             and np.array([np.nan if x != x else x for x in values], data.dtype).tobytes() == data.tobytes()
         )
     if readable:

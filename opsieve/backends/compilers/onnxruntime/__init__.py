@@ -4,6 +4,7 @@ from functools import partial
 
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.contract import Contract
+from opsieve.case.dtypes import ALL
 from opsieve.reference.op import CATALOGUE
 from opsieve.reference.ops import BACKWARD
 
@@ -32,7 +33,7 @@ def routes(variant: str) -> list[Route]:
     return [
         Route(
             steps.VERSION,
-            Contract().taking(contiguous=True).calling(route=name, symbolic=symbolic),
+            Contract().asked_for(ALL).taking(contiguous=True).calling(route=name, symbolic=symbolic),
             TORCH,
             [
                 ("export", partial(exporting.export, symbolic=symbolic)),

@@ -4,6 +4,7 @@ from opsieve.backends.compilers.program import Dialect
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.compilers.tinygrad.conventions import CONVENTIONS, EMULATED_HALF
 from opsieve.backends.contract import Contract
+from opsieve.case.dtypes import ALL
 
 _METHODS = """
     abs acos acosh add asin asinh atan atanh bitwise_not ceil clone copysign cos cosh diagonal div elu eq erf exp expand
@@ -62,7 +63,10 @@ def routes(variant: str) -> list[Route]:
     return [
         Route(
             steps.start(),
-            Contract().taking(absent=frozenset(_ABSENT.split()), contiguous=True).calling(route="static shapes"),
+            Contract()
+            .asked_for(ALL)
+            .taking(absent=frozenset(_ABSENT.split()), contiguous=True)
+            .calling(route="static shapes"),
             Dialect(ops.__name__, {op: f"strong({spelling})" for op, spelling in OFFERED.items()}),
             [("import", steps.trace), ("compile", steps.build)],
             _DECLINES,

@@ -55,7 +55,7 @@ def routes(variant: str) -> list[Route]:
     device = steps.VERSION + _device(variant)
     declines = rf"\A(?!.*({_OWN_DOING}))(?s:.*?)({exporting.DECLINES}|{_DECLINES}|{_TOO_WIDE})"
     route = partial(Route, device, declines=declines, runs=variant != "cuda")
-    contract = _CONTRACTS.get(variant, Contract()).taking(contiguous=True)
+    contract = _CONTRACTS.get(variant, Contract()).taking(contiguous=True, unasked=frozenset())
     dtypes_in_relax = contract.takes.dtypes - _NOT_IN_RELAX
     in_relax = contract.taking(dtypes=dtypes_in_relax, absent=relax_ops.ABSENT, mixed_dtypes=False)
     exported = [

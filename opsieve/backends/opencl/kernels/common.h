@@ -1,7 +1,8 @@
-// Shared by the built-in programs. T is the type that one computes in: long, float or double.
+// Shared by the built-in programs. T is the type that one computes in: long, ulong, float or double.
 //
 // Elements are converted as they are loaded and stored, by a switch that all lanes take alike.
-// That makes three builds a file, instead of one for every combination of dtypes.
+// That makes a few builds a file, instead of one for every combination of dtypes. Only a build
+// with RARE has float8 and the wider unsigned integers, which would slow every other one down.
 
 #ifndef COMMON_H
 #define COMMON_H
@@ -34,6 +35,11 @@
 // Whether a sorts before b, with NaN last.
 static inline bool less(T a, T b) { return a < b || (b != b && a == a); }
 
+#if IS_FLOAT
+// Two equal infinities have no gap.
+static inline T log_add_exp(T a, T b) { return a == b && isinf(a) ? a : fmax(a, b) + log1p(exp(-fabs(a - b))); }
+#endif
+
 static inline ushort to_bfloat16(float x) {
     uint bits = as_uint(x);
     return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
@@ -41,9 +47,32 @@ static inline ushort to_bfloat16(float x) {
 
 static inline float from_bfloat16(ushort bits) { return as_float((uint)bits << 16); }
 
+#if RARE
+#define FRACTION_BITS(dtype) (dtype == FLOAT8_E4M3FN ? 3 : 2)
+#define LEAST_EXPONENT(dtype) (dtype == FLOAT8_E4M3FN ? -6 : -14)
+
+static inline float from_float8(uchar bits, int dtype) {
+    int size = bits & 0x7f, digits = FRACTION_BITS(dtype), field = size >> digits;
+    float x = ldexp((float)(size - (max(field - 1, 0) << digits)), max(field - 1, 0) + LEAST_EXPONENT(dtype) - digits);
+    if (dtype == FLOAT8_E4M3FN ? size == 0x7f : size >= 0x7c) x = size == 0x7c ? INFINITY : NAN;
+    return bits & 0x80 ? -x : x;
+}
+
+// A fraction that rounds up carries into the exponent. As in torch, E4M3 saturates and E5M2 overflows.
+static inline uchar to_float8(float x, int dtype) {
+    float size = fmin(fabs(x), 65536.0f);
+    int digits = FRACTION_BITS(dtype), exponent = max((int)(as_uint(size) >> 23) - 127, LEAST_EXPONENT(dtype));
+    int bits = ((exponent - LEAST_EXPONENT(dtype)) << digits) + (int)rint(ldexp(size, digits - exponent));
+    return (as_uint(x) >> 24 & 0x80) | (x != x ? 0x7f : min(bits, dtype == FLOAT8_E4M3FN ? 0x7e : 0x7c));
+}
+#endif
+
 // Rounds or wraps x to what `dtype` can hold.
 static inline T narrow(T x, int dtype) {
 #if IS_FLOAT
+#if RARE
+    if (dtype == FLOAT8_E4M3FN || dtype == FLOAT8_E5M2) return from_float8(to_float8(x, dtype), dtype);
+#endif
     if (dtype == FLOAT16) {
         ushort bits;
         vstore_half_rte((float)x, 0, (half *)&bits);
@@ -56,6 +85,10 @@ static inline T narrow(T x, int dtype) {
         case INT8: return as_char((uchar)x);
         case INT16: return as_short((ushort)x);
         case INT32: return as_int((uint)x);
+#if RARE
+        case UINT16: return (ushort)x;
+        case UINT32: return (uint)x;
+#endif
         default: return x;
     }
 #endif
@@ -75,6 +108,13 @@ static inline T load(global const uchar *p, int dtype, long at, int as) {
 #ifdef cl_khr_fp64
         case FLOAT64: CONVERT(((global const double *)p)[at]);
 #endif
+#if RARE
+        case UINT16: CONVERT(((global const ushort *)p)[at]);
+        case UINT32: CONVERT(((global const uint *)p)[at]);
+        case UINT64: CONVERT(((global const ulong *)p)[at]);
+        case FLOAT8_E4M3FN:
+        case FLOAT8_E5M2: CONVERT(from_float8(p[at], dtype));
+#endif
         default: CONVERT(p[at]);
     }
 }
@@ -93,12 +133,18 @@ static inline void store(global uchar *p, int dtype, long at, T x) {
 #if IS_FLOAT
         case FLOAT16: vstore_half_rte((float)x, at, (global half *)p); break;
         case BFLOAT16: ((global ushort *)p)[at] = to_bfloat16(x); break;
+#if RARE
+        case FLOAT8_E4M3FN:
+        case FLOAT8_E5M2: p[at] = to_float8(x, dtype); break;
+#endif
         default: ((global T *)p)[at] = x;
 #else
         case BOOL: p[at] = x != 0; break;
         case UINT8:
         case INT8: p[at] = (uchar)x; break;
+        case UINT16:
         case INT16: ((global ushort *)p)[at] = (ushort)x; break;
+        case UINT32: ((global uint *)p)[at] = (uint)x; break;
         default: store_index(p, dtype, at, x);
 #endif
     }

@@ -29,6 +29,9 @@ static inline Entry combine(long fold, Entry a, Entry b) {
         WHEN(greatest) WHEN(least) return extreme(a, b, fold == IS_greatest, false);
         WHEN(last_greatest) WHEN(last_least) return extreme(a, b, fold == IS_last_greatest, true);
         WHEN(product) return entry(MUL(a.value, b.value), 0);
+#if IS_FLOAT
+        WHEN(logaddexp) return entry(log_add_exp(a.value, b.value), 0);
+#endif
         WHEN(sum) default: return entry(ADD(a.value, b.value), 0);
     }
 }

@@ -16,6 +16,11 @@ static inline T exponential(T x) { return x > 709.75f ? exp(x - 1) * exp((T)1) :
 // PoCL's double sinh and cosh give NaN just short of overflow, where both are exp(|x|) / 2 in size.
 static inline T half_exponential(T x) { return exp(fabs(x) - 1) * CONSTANT(1.35914091422952261768); }
 
+static inline T soft_ramp(T x) { return (x < 0 ? 0 : x) + log1p(exp(-fabs(x))); }
+
+// Unlike clamp, this keeps NaN.
+static inline T hard_gate(T x) { return x <= -3 ? 0 : x >= 3 ? 1 : (x + 3) / 6; }
+
 static inline T of_one(int function, T x, T a, T b) {
     const T root_half = CONSTANT(0.70710678118654752440), root_8_over_pi = CONSTANT(1.5957691216057307118);
     switch (function) {
@@ -43,7 +48,12 @@ static inline T of_one(int function, T x, T a, T b) {
         WHEN(elu) return x > 0 ? x : a * expm1(x);
         WHEN(sigmoid) return 1 / (1 + exponential(-x));
         WHEN(silu) return x / (1 + exponential(-x));
-        WHEN(softplus) return a * x > b ? x : (fmax(a * x, 0) + log1p(exp(-fabs(a * x)))) / a;
+        WHEN(softplus) return a * x > b ? x : soft_ramp(a * x) / a;
+        WHEN(logsigmoid) return -soft_ramp(-x);
+        WHEN(mish) return x * tanh(soft_ramp(x));
+        WHEN(hardsigmoid) return hard_gate(x);
+        WHEN(hardswish) return x * hard_gate(x);
+        WHEN(selu) return CONSTANT(1.05070098735548049342) * (x > 0 ? x : CONSTANT(1.67326324235437728482) * expm1(x));
         // 1 + erf and 1 + tanh would cancel for negative x.
         WHEN(gelu_none) return x * (erfc(-x * root_half) / 2);
         WHEN(gelu_tanh) return x * (1 / (1 + exponential(-root_8_over_pi * (x + CONSTANT(0.044715) * x * x * x))));
@@ -80,8 +90,9 @@ static inline T power(T x, T y) {
 }
 
 // Dividing by zero, or LONG_MIN by -1, would trap.
-static inline T truncated_rest(T x, T y) { return y == 0 || y == -1 ? 0 : x % y; }
-static inline T truncated_quotient(T x, T y, T rest) { return y == 0 || y == -1 ? MUL(x, y) : x / y; }
+static inline bool may_trap(T y) { return y == 0 || (y < 0 && y == -1); }
+static inline T truncated_rest(T x, T y) { return may_trap(y) ? 0 : x % y; }
+static inline T truncated_quotient(T x, T y, T rest) { return may_trap(y) ? MUL(x, y) : x / y; }
 
 #endif
 
@@ -96,10 +107,17 @@ static inline T divided(int function, T x, T y) {
     }
 }
 
-static inline T of_two(int function, T x, T y) {
+static inline T of_two(int function, T x, T y, T a) {
     switch (function) {
 #if IS_FLOAT
         WHEN(atan2) return atan2(x, y);
+        WHEN(logaddexp) return log_add_exp(x, y);
+        WHEN(glu) return x / (1 + exponential(-y));
+        WHEN(prelu) return x > 0 ? x : x * y;
+        WHEN(squared_error) return (x - y) * (x - y);
+        WHEN(smooth_l1) return fabs(x - y) < a ? (x - y) * (x - y) / 2 / a : fabs(x - y) - a / 2;
+        WHEN(divergence) return y == 0 ? 0 : y * (log(y) - x);
+        WHEN(log_divergence) return exponential(y) * (y - x);
 #endif
         WHEN(pow) return power(x, y);
         default: return divided(function, x, y);
@@ -107,5 +125,5 @@ static inline T of_two(int function, T x, T y) {
 }
 
 MAP(binary, TENSOR(x), TENSOR(y)) {
-    if (ITEM < count) STORE(out, ITEM, of_two(function, OPERAND(x), OPERAND(y)));
+    if (ITEM < count) STORE(out, ITEM, of_two(function, OPERAND(x), OPERAND(y), a));
 }

@@ -98,14 +98,23 @@ kernel void arange(long first_group, long count, T start, T step, TENSOR(out)) {
 }
 
 #if !IS_FLOAT
-// Saturates, since a cast of NaN, or of a float that no long holds, has no defined value.
-static inline long truncated(global const uchar *p, int dtype, long at) {
-#ifdef cl_khr_fp64
-    if (dtype == FLOAT64) return convert_long_sat(((global const double *)p)[at]);
+// Saturates, since a cast of NaN, or of a float that T does not hold, has no defined value.
+#if WORK == UINT64
+#define WHOLE convert_ulong_sat
+#else
+#define WHOLE convert_long_sat
 #endif
-    if (dtype == FLOAT16) return convert_long_sat(vload_half(at, (global const half *)p));
-    if (dtype == BFLOAT16) return convert_long_sat(from_bfloat16(((global const ushort *)p)[at]));
-    return convert_long_sat(((global const float *)p)[at]);
+
+static inline T truncated(global const uchar *p, int dtype, long at) {
+#ifdef cl_khr_fp64
+    if (dtype == FLOAT64) return WHOLE(((global const double *)p)[at]);
+#endif
+#if RARE
+    if (dtype == FLOAT8_E4M3FN || dtype == FLOAT8_E5M2) return WHOLE(from_float8(p[at], dtype));
+#endif
+    if (dtype == FLOAT16) return WHOLE(vload_half(at, (global const half *)p));
+    if (dtype == BFLOAT16) return WHOLE(from_bfloat16(((global const ushort *)p)[at]));
+    return WHOLE(((global const float *)p)[at]);
 }
 
 kernel void to_integer(long first_group, long count, TENSOR(out), TENSOR(x)) {

@@ -11,7 +11,7 @@ from opsieve.case import DType
 
 def scalar(value: float, dtype: DType) -> Any:
     """The argument for a parameter of type T."""
-    if type(value) is int and abs(value) < 2**24:  # the usual case, which every type holds
+    if type(value) is int and 0 <= value < 2**24:  # the usual case, which every type holds
         return working(dtype).type(fitted(value, dtype))
     with np.errstate(over="ignore"):
         return np.array(fitted(value, dtype)).astype(working(dtype))[()]

@@ -7,7 +7,7 @@ from opsieve.backends.opencl.ops.views import clone, inserted, listed, reshaped,
 from opsieve.backends.opencl.plan import described, promoted
 from opsieve.backends.opencl.tensor import MAX_RANK, Tensor, empty
 from opsieve.case import dense_strides
-from opsieve.case.dtypes import INT64
+from opsieve.case.dtypes import INT64, cast
 
 
 def copy(input: Tensor, src: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 def _extended(input: Tensor, shape: Sequence[int], shifts: Sequence[int], mode: str, value: float = 0) -> Tensor:
     out, x = empty(shape, input.dtype), as_bits(input)
-    fill = int(np.array(value).astype(input.dtype).view(x.dtype))
+    fill = int(cast(value, input.dtype).view(x.dtype))
     along = np.array([*shifts, *[0] * (MAX_RANK - len(shifts))], INT64).tobytes()
     REMAP.run("extend", INT64, out.size, out.size, *described(as_bits(out), x), along, REMAP.codes[mode], fill)
     return out

@@ -3,24 +3,15 @@ from collections.abc import Callable
 import numpy as np
 
 from opsieve.backends.opencl.ops.maps import Operand, assign, compared, mapped
+from opsieve.backends.opencl.ops.views import sliced
 from opsieve.backends.opencl.plan import promoted, working
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, DType
-
-__all__ = [
-    "abs", "acos", "acosh", "add", "addcdiv", "addcmul", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
-    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clamp",
-    "copysign", "cos", "cosh", "div", "elu", "eq", "erf", "exp", "expm1", "floor", "floor_divide", "fmod", "ge", "gelu",
-    "gelu_backward", "gt", "hardtanh", "isinf", "isnan", "le", "leaky_relu", "lerp", "log", "log1p", "log2", "log10",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "maximum", "minimum", "mul", "ne", "neg", "pow",
-    "reciprocal", "relu", "remainder", "round", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh", "softplus", "sqrt",
-    "sub", "tan", "tanh", "to", "trunc", "where",
-]  # fmt: skip
+from opsieve.case.dtypes import BOOL, FLOAT32, DType, is_float
 
 
 def _floating(*operands: Operand) -> DType:
     dtype = promoted(*operands)
-    return dtype if dtype in FLOATS else FLOAT32
+    return dtype if is_float(dtype) else FLOAT32
 
 
 def _unary(function: str, dtype: Callable[[Tensor], DType] = promoted) -> Callable[[Tensor], Tensor]:
@@ -46,9 +37,11 @@ log, log2, log10, log1p = (_unary(name, _floating) for name in ("log", "log2", "
 sqrt, rsqrt, reciprocal = (_unary(name, _floating) for name in ("sqrt", "rsqrt", "reciprocal"))
 exp, expm1, erf, sigmoid, silu = (_unary(name, _floating) for name in ("exp", "expm1", "erf", "sigmoid", "silu"))
 
+hardsigmoid, hardswish, logsigmoid, mish, selu = map(_unary, ("hardsigmoid", "hardswish", "logsigmoid", "mish", "selu"))
+
 mul, maximum, minimum = map(_binary, ("mul", "maximum", "minimum"))
 floor_divide, fmod, remainder = map(_binary, ("div_floor", "fmod", "remainder"))
-atan2, copysign = (_binary(name, _floating) for name in ("atan2", "copysign"))
+atan2, copysign, logaddexp = (_binary(name, _floating) for name in ("atan2", "copysign", "logaddexp"))
 bitwise_and, bitwise_or, bitwise_xor = map(_binary, ("and", "or", "xor"))
 bitwise_left_shift, bitwise_right_shift = map(_binary, ("left_shift", "right_shift"))
 logical_and, logical_or, logical_xor = (_binary(name, lambda *_: BOOL) for name in ("and", "or", "xor"))
@@ -124,6 +117,18 @@ def elu(input: Tensor, alpha: float = 1.0) -> Tensor:
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     return mapped("softplus", input.dtype, input, a=beta, b=threshold)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    shape = () if weight.size == 1 else (weight.size, *[1] * (input.ndim - 2))
+    return mapped(
+        "prelu", input.dtype, input, weight.view(shape, weight.strides[: len(shape)] * len(shape), weight.offset)
+    )
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    half = input.shape[dim] // 2
+    return mapped("glu", input.dtype, sliced(input, dim, 0, half), sliced(input, dim, half, None))
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:

@@ -12,7 +12,7 @@ from opsieve.backends.opencl.ops.views import selected
 from opsieve.backends.opencl.plan import Kernels, described, need, on_device, working
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case import Shape
-from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, INT64, UINT8, DType
+from opsieve.case.dtypes import BOOL, FLOAT32, INT64, UINT8, DType, is_float
 
 _POSITIONS, _GATHER, _SCATTER = Kernels("positions.cl"), Kernels("gather.cl"), Kernels("scatter.cl")
 _PER_LANE = 32  # elements of a mask that share one count
@@ -181,7 +181,7 @@ def scatter_reduce(
     out = _scattered(input, dim, index, src, "sum" if reduce == "mean" else reduce, include_self)
     if reduce == "mean":
         counts = _scattered(filled(input.shape, 1, INT64), dim, index, 1, "sum", include_self)
-        out = div(out, counts, None if input.dtype in FLOATS else "floor")
+        out = div(out, counts, None if is_float(input.dtype) else "floor")
     return converted(out, input.dtype)
 
 

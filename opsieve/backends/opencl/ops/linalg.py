@@ -21,9 +21,9 @@ def _broadcast(a: Tensor, b: Tensor) -> tuple[Shape, Tensor, Tensor]:
     return batch, a.expand(batch + a.shape[-2:]), b.expand(batch + b.shape[-2:])
 
 
-def _tiled(kernel: str, out: Tensor, a: Tensor, b: Tensor, *rest: Any) -> Tensor:
-    """`a` and `b` hold equally many matrices."""
-    (*batch, rows, inner), columns, tile = a.shape, b.shape[-1], math.isqrt(group_size())
+def _tiled(kernel: str, out: Tensor, a: Tensor, b: Tensor, *rest: Any, sizes: Shape = ()) -> Tensor:
+    """`a` and `b` hold equally many matrices. `sizes` are given where their rows or columns span several axes."""
+    (*batch, rows, inner, columns), tile = sizes or (*a.shape, b.shape[-1]), math.isqrt(group_size())
     groups = math.prod(batch) * -(-rows // tile) * -(-columns // tile)
     args = rows, inner, columns, tile, *described(out, a, b), *rest
     _KERNELS.run(kernel, out.dtype, groups * tile**2, *args, lanes=tile**2)
@@ -31,11 +31,11 @@ def _tiled(kernel: str, out: Tensor, a: Tensor, b: Tensor, *rest: Any) -> Tensor
 
 
 def multiply_into(
-    out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1, beta: float = 1
+    out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1, beta: float = 1, sizes: Shape = ()
 ) -> Tensor:
     """Writes alpha * (a @ b) + beta * bias, where `a` and `b` hold equally many matrices."""
     factors = scalar(alpha, out.dtype), scalar(0 if bias is None else beta, out.dtype)
-    return _tiled("matmul", out, a, b, *optional(bias, out), *factors)
+    return _tiled("matmul", out, a, b, *optional(bias, out), *factors, sizes=sizes)
 
 
 def _product(input: Tensor, other: Tensor, bias: Tensor | None = None, alpha: float = 1, beta: float = 1) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from opsieve.backends.opencl.ops.arguments import scalar
 from opsieve.backends.opencl.plan import Kernels, described, on_device, promoted
 from opsieve.backends.opencl.tensor import DTYPE_CODES, Tensor, empty
-from opsieve.case.dtypes import BOOL, FLOATS, INT64, INTEGERS, DType
+from opsieve.case.dtypes import BOOL, INTEGERS, DType, is_float, is_integer
 
 Operand = Tensor | float
 
@@ -78,8 +78,8 @@ def assign(out: Tensor, source: Operand) -> Tensor:
     x = _broadcast(out.dtype, source)[0].expand(out.shape)
     if x.dtype == out.dtype:
         _launch("copy", as_bits(out), as_bits(x))
-    elif x.dtype in FLOATS and out.dtype in INTEGERS:
-        MAP.run("to_integer", INT64, out.size, out.size, *flat(out, x))
+    elif is_float(x.dtype) and is_integer(out.dtype):
+        MAP.run("to_integer", out.dtype, out.size, out.size, *flat(out, x))
     else:
         _launch("copy", out, x)
     return out

@@ -75,3 +75,18 @@ def batch_norm(
     statistics = [given and copied(given, working(input.dtype)) for given in (running_mean, running_var)]
     _normalize(along(out, over), x, math.prod(x.shape[1:]), weight, bias, eps, statistics)
     return out
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if use_input_stats:
+        return group_norm(input, input.shape[1], weight, bias, eps)
+    return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)

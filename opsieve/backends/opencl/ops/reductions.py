@@ -1,7 +1,10 @@
+import math
+
 from opsieve.backends.opencl.ops.folds import Dims, axes, reduce_into, reduced_shape, row_length, scan_into
+from opsieve.backends.opencl.ops.maps import compared, mapped
 from opsieve.backends.opencl.plan import along, working
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.case.dtypes import BOOL, FLOAT32, FLOATS, INT64, UINT8, DType
+from opsieve.case.dtypes import BOOL, FLOAT32, INT64, UINT8, DType, is_float
 
 
 def _reduce(
@@ -17,7 +20,7 @@ def _reduce(
 def _total_dtype(input: Tensor, dtype: DType | None) -> DType:
     if dtype is not None:
         return dtype
-    return input.dtype if input.dtype in FLOATS else INT64
+    return input.dtype if is_float(input.dtype) else INT64
 
 
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
@@ -32,11 +35,37 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | 
     return _reduce("mean", input, dim, keepdim, _total_dtype(input, dtype))
 
 
-def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def _truth(fold: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     over = [] if dim in ((), []) else axes(input, dim)
     out = empty(reduced_shape(input, over, keepdim), UINT8 if input.dtype == UINT8 else BOOL)
-    reduce_into((out, None), "greatest", input, over, BOOL)
+    reduce_into((out, None), fold, input, over, BOOL)
     return out
+
+
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _truth("greatest", input, dim, keepdim)
+
+
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _truth("product", input, dim, keepdim)
+
+
+def vector_norm(
+    input: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    dtype = input.dtype if dtype is None else dtype
+    work = working(dtype)
+    sizes = mapped("abs", work, input) if ord else compared("ne", input, 0)
+    if fold := {0: "sum", 1: "sum", math.inf: "greatest", -math.inf: "least"}.get(ord):
+        return mapped("copy", dtype, _reduce(fold, sizes, dim, keepdim, work))
+    if ord == 2:
+        return mapped("sqrt", dtype, sum(mapped("mul", work, sizes, sizes), dim, keepdim))
+    return mapped("pow", dtype, sum(mapped("pow", work, sizes, ord), dim, keepdim), 1 / ord)
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    norms = vector_norm(input, p, dim, True, working(input.dtype))
+    return mapped("div", input.dtype, input, mapped("maximum", norms.dtype, norms, eps))
 
 
 def _spread(fold: str, input: Tensor, dim: Dims, unbiased: bool, keepdim: bool, correction: float | None) -> Tensor:
@@ -57,7 +86,7 @@ def std(
 
 
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    dtype = input.dtype if input.dtype in FLOATS else FLOAT32
+    dtype = input.dtype if is_float(input.dtype) else FLOAT32
     peaks = _reduce("greatest", input, dim, keepdim, working(dtype))
     return _reduce("logsumexp", input, dim, keepdim, dtype, peaks)
 
@@ -79,3 +108,7 @@ def cumsum(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 
 def cumprod(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     return _cumulative("product", input, dim, dtype)
+
+
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    return _cumulative("logaddexp", input, dim, None)

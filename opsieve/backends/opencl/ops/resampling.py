@@ -8,7 +8,7 @@ import numpy as np
 from opsieve.backends.opencl.ops.windows import adaptive_avg_pool, volumes
 from opsieve.backends.opencl.plan import Kernels, along, described, working
 from opsieve.backends.opencl.tensor import Tensor, empty
-from opsieve.case.dtypes import FLOAT32, FLOATS
+from opsieve.case.dtypes import FLOAT32, is_float
 
 _KERNELS = Kernels("resample.cl")
 _RADII = {"nearest": 0, "nearest-exact": 0, "linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2, "lanczos": 3}
@@ -34,7 +34,7 @@ def interpolate(
     else:
         is_copy = mode == "nearest" and (sizes == extents).all()
         steps = extents / sizes if size or recompute_scale_factor or is_copy else 1 / factors
-    work, radius = working(input.dtype) if input.dtype in FLOATS else FLOAT32, _RADII[mode]
+    work, radius = working(input.dtype) if is_float(input.dtype) else FLOAT32, _RADII[mode]
     centred = mode != "nearest" and (antialias or not align_corners)
     x, order = input, np.argsort(sizes / extents).tolist()
     for axis in order:

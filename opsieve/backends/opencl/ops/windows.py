@@ -14,7 +14,7 @@ from opsieve.backends.opencl.ops.indexing import Selection, converted, filled, w
 from opsieve.backends.opencl.plan import Kernels, described, working
 from opsieve.backends.opencl.tensor import Tensor, empty
 from opsieve.case import Shape
-from opsieve.case.dtypes import FLOATS, INT64
+from opsieve.case.dtypes import INT64, is_float
 
 _KERNELS = Kernels("windows.cl")
 
@@ -164,7 +164,7 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     axes = pool_axes(rank, input, kernel_size, stride, padding, dilation, ceil_mode)
-    out, least = _pooled(input, axes), -math.inf if input.dtype in FLOATS else np.iinfo(input.dtype).min
+    out, least = _pooled(input, axes), -math.inf if is_float(input.dtype) else np.iinfo(input.dtype).min
     places = empty(out.shape if return_indices else (0,), INT64)
     slide("max_pool", axes, (working(out.dtype).type(least), return_indices, places), out, input)
     return (out, places) if return_indices else out

@@ -15,6 +15,7 @@ from opsieve.fuzz.triage import variations
 from opsieve.fuzz.triage.causes import Symptom
 from opsieve.fuzz.triage.survey import PASSED, Surveyed
 from opsieve.reference import ops
+from opsieve.reference.context import HOPPER_BITS
 from opsieve.reference.op import Op
 
 Keywords = dict[str, Any]
@@ -22,6 +23,7 @@ Keywords = dict[str, Any]
 _FAST: list[Keywords] = [{"accuracy": "cuda"}, {"accuracy": "relaxed"}]
 _NARROW: list[Keywords] = [{"tf32": True}, {"arithmetic": "input"}, {"accumulate": "input"}]
 _COMPUTING = [_FAST[0], *_NARROW, _FAST[1], *(narrow | fast for fast in _FAST for narrow in _NARROW)]
+_OF_FLOAT8: list[Keywords] = [{"saturate": True}, {"accumulate": HOPPER_BITS}]
 _DECADES = [float(f"1e-{digits}") for digits in range(14, 0, -1)]
 _TOLERANCES = [pair for size in _DECADES for pair in ((size, 0), (0, size), (size, size))]
 _MOST_TRIED = 60  # of the survey's failures
@@ -42,7 +44,14 @@ def declaration(
         if failure.kind == "value":
             found = _first_passing(executor, settings, cases[:1], [{"subnormals": False}, *_COMPUTING])
         found = found or _best_limit(symptom, alike, taken)
+    if failure.kind == "value" and _has_float8(symptom):  # these conventions say more than a tolerance or a limit does
+        found = _first_passing(executor, settings, cases[:1], _OF_FLOAT8) or found
     return ", ".join(f"{key}={value!r}".replace("'", '"') for key, value in (found or {}).items())
+
+
+def _has_float8(symptom: Symptom) -> bool:
+    result = symptom.failure.wrong and dtypes.BY_NAME[symptom.failure.wrong.dtype]
+    return any(dtype in dtypes.FLOAT8S for dtype in (result, *(tensor.dtype for tensor in symptom.case.tensors)))
 
 
 def _first_passing(
@@ -91,7 +100,7 @@ def _limits(op: Op, call: Call, passing: Sequence[Call], failure: Failure) -> It
     yield from ({flag: value} for flag, value in (("contiguous", True), ("broadcast", False), ("mixed_dtypes", False)))
     yield from ({"absent" if name in call.args else "present": [name]} for name in op.defaults)
     taken = {dtype for each in passing for dtype in op.data_dtypes(each)}
-    yield {"dtypes": [dtype.name for dtype in dtypes.ALL if dtype in taken]}
+    yield {"dtypes": [dtype.name for dtype in dtypes.KNOWN if dtype in taken]}
     shapes = [t.shape for each in passing if (t := variations.subject(Case((each,))))]
     yield {"ranks": sorted({len(shape) for shape in shapes})}
     for name in op.signature.parameters:

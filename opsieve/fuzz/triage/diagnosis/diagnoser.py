@@ -58,7 +58,7 @@ class Diagnosis(Symptom):
 @functools.cache
 def _given(op: str, contracts: tuple[Contract, ...]) -> Features:
     """The features that a declaration forces on every case, and which therefore tell nothing."""
-    contracts = tuple(contract for contract in contracts if not contract.takes.dtypes.isdisjoint(ops.named(op).dtypes))
+    contracts = tuple(contract for contract in contracts if contract.takes.suits(ops.named(op)))
     is_free = any(dtypes.FLOAT32 in contract.takes.dtypes and not contract.takes.is_narrow for contract in contracts)
     if is_free and not ops.named(op).traced:
         return frozenset()
