@@ -11,7 +11,7 @@ from opsieve.backends.compilers.tinygrad import conventions as tinygrad
 from opsieve.backends.compilers.tvm.conventions import SAMPLING
 from opsieve.cli.ops import LISTING, described
 from opsieve.reference.disputes.table import DISPUTES, Dispute
-from opsieve.reference.op import Op, is_catalogued
+from opsieve.reference.op import Is, Op, is_catalogued
 from opsieve.reference.ops import IN_PLACE, OPS
 
 _COMPILERS = Path(__file__).with_name("compilers.md")
@@ -26,15 +26,21 @@ def _writes(op: Op) -> str:
     return ", ".join([f"`{op.name}_`"] * (f"{op.name}_" in IN_PLACE) + ["`out=`"] * op.takes_out)
 
 
+def _on_request(op: Op) -> str:
+    return ", ".join(["float8"] * op.has(Is.FLOAT8) + ["unsigned"] * op.has(Is.UNSIGNED))
+
+
 def ops_page() -> str:
     listed = [op for _, op in sorted(OPS.items())]
-    rows = (row(f"`{op.usage}`", op.dtypes_in_words, _writes(op), ", ".join(op.aten)) for op in listed)
+    rows = (row(f"`{op.usage}`", op.dtypes_in_words, _on_request(op), _writes(op), ", ".join(op.aten)) for op in listed)
     return (
         f"# Ops\n\n{_GENERATED} An op has the name and signature of `torch.nn.functional.<op>` where that\n"
         "exists, else of `torch.<op>`, else of the `Tensor` method. Every op runs on `opencl` and on `torch`.\n"
         "A backward op has those of `torch.ops.aten.<op>`, less a leading underscore and with `input` for `self`.\n"
+        "`vector_norm` is in `torch.linalg`, and torch writes `scaled_mm` and `int_mm` with a leading underscore.\n"
+        "float8 and the wider unsigned integers are drawn [on request](quantized.md#dtypes).\n"
         "[Writes](chains.md#in-place-ops-and-out) names the forms that an op also has.\n\n"
-        f"| op | dtypes | writes | ATen |\n|---|---|---|---|\n{''.join(rows)}\n"
+        f"| op | dtypes | on request | writes | ATen |\n|---|---|---|---|---|\n{''.join(rows)}\n"
         f"## Ops with a signature of their own\n\n{''.join(_described(op) for op in listed if op.composed)}"
     ).rstrip() + "\n"
 

@@ -59,9 +59,14 @@ def test_reference_that_raises_is_the_declarations_fault(here):
     assert run.refused("the declaration of rotary is at fault", "IndexError", "rope.py, line") and not run.findings
 
 
-def test_built_in_op_cannot_be_declared_again(here):
-    source = (EXAMPLES / "own_op.py").read_text().replace("def rotary(", "def softmax(")
-    assert here.run("fuzz", "--backend", here.write("k.py", source)).refused("softmax is a built-in op")
+def test_op_of_ones_own_takes_the_place_of_a_built_in_one(here):
+    source = (EXAMPLES / "own_op.py").read_text().replace("rotary", "cross_entropy")
+    kernel = here.write("k.py", source.replace("b * cos + a * sin", "b * cos - a * sin"))
+    (finding,) = here.fuzz(kernel, cases=30).findings
+    assert "cross_entropy(input=input" in here.run("corpus", "show", finding["id"]).out
+    assert here.run("corpus", "accept", finding["id"], "--reason", "known").status == 0
+    assert here.run("replay", "--backend", "torch").report["ops"]["cross_entropy"]["unsupported"] == 1
+    assert here.run("replay", "opsieve-corpus", "--backend", here.write("k.py", source)).report["now_passing"]
 
 
 def test_installed_package_adds_an_op_and_a_backend(here):

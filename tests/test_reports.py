@@ -178,7 +178,7 @@ def crowded(ran, count, message):
     wrong = Wrong(0, "float32", (2, 3), [(0, 1), (0, 2)], {}, np.array([[1, 0, 1], [0, 1, 1]], bool))
     report.findings = [Reported(each, NAME, Failure("value", message, wrong=wrong)) for each in stored[:1] * count]
     for op in every_op():
-        for dtype, outcome in zip(matrix.DTYPES, OUTCOMES, strict=False):
+        for dtype, outcome in zip(matrix.columns(report), OUTCOMES, strict=False):
             report.tally(NAME, op.name).dtypes[dtype][outcome] = 123_456
         report.tally(NAME, op.name).bound_used = 1.0
     return replace(report, problems=[f"{number} {message}" for number in range(count)])

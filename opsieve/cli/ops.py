@@ -22,6 +22,7 @@ def described() -> list[dict[str, Any]]:
             "name": name,
             "aten": list(op.aten),
             "dtypes": [dtype.name for dtype in op.dtypes],
+            "dtypes_on_request": [dtype.name for dtype in op.every_dtype if dtype not in op.dtypes],
             "backends": ["opencl"] * op.is_built_in
             + ["torch"] * op.is_in_torch
             + [compiler for compiler in COMPILERS if op.is_built_in and name in compilers.named(compiler).OFFERED],

@@ -14,7 +14,7 @@ from opsieve.corpus.migrations import migrated
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
 from opsieve.reference import ops
-from opsieve.reference.op import checked_name, is_catalogued, named_dtype
+from opsieve.reference.op import OwnName, checked_name, is_catalogued, named_dtype
 from opsieve.reference.shapes import MAX_ELEMENTS, bounded
 from opsieve.schema import Record, checked, within
 
@@ -144,6 +144,7 @@ def _read_case(given: _Document) -> Case:
         if call.declared:
             for name in (op, *args):
                 checked_name(name)
+            op = OwnName(op)
         else:
             args = ops.named(op).ordered(args)
         calls.append(Call(op, {k: _read_argument(v, f"argument {k!r}", storages, place) for k, v in args.items()}))

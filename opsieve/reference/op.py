@@ -33,7 +33,7 @@ _PARAMETERS = (
 OF_BACKWARD = REQUIRES_GRAD, GRAD_OUTPUTS = "requires_grad", "grad_outputs"
 
 OPS: dict[str, "Op"] = {}
-CATALOGUE: set[str] = set()  # the names of the built-in ones
+CATALOGUE: dict[str, "Op"] = {}  # the built-in ones. In OPS, a user's own may have taken the place of one
 IN_PLACE: dict[str, "Op"] = {}  # such as add_
 
 
@@ -125,7 +125,7 @@ class Op:
 
     @property
     def plain(self) -> "Op":
-        return OPS[self.in_place_of] if self.in_place_of else self
+        return CATALOGUE[self.in_place_of] if self.in_place_of else self
 
     @cached_property
     def every_dtype(self) -> tuple[DType, ...]:
@@ -139,7 +139,7 @@ class Op:
 
     @property
     def is_built_in(self) -> bool:
-        return (self.in_place_of or self.name) in CATALOGUE
+        return bool(self.in_place_of) or (self.name in CATALOGUE and CATALOGUE[self.name].reference is self.reference)
 
     @property
     def is_in_torch(self) -> bool:
@@ -304,8 +304,6 @@ def op(
 
     def declare(reference: F) -> F:
         called = checked_name(name or reference.__name__)
-        if called in CATALOGUE:
-            raise UsageError(f"{called} is a built-in op; give yours another name")
         details = {"aten": () if CATALOGUE else (called,), "auxiliary": auxiliary, "composed": composed, **internal}
         OPS[called] = Op(called, reference, sample, listed_dtypes(dtypes), properties=properties, **details)
         return reference
@@ -325,8 +323,12 @@ def listed_dtypes(given: Iterable[Any]) -> tuple[DType, ...]:
     return tuple(named_dtype(getattr(item, "__name__", str(item)).removeprefix("torch.")) for item in items)
 
 
+class OwnName(str):
+    """That of a user's op in a case file. A built-in op may have the same, and is not meant."""
+
+
 def is_catalogued(name: str) -> bool:
-    return name in CATALOGUE or (name in IN_PLACE and name not in OPS)
+    return not isinstance(name, OwnName) and (OPS[name].is_built_in if name in OPS else name in IN_PLACE)
 
 
 def checked_name(name: str) -> str:

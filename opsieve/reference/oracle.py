@@ -12,6 +12,7 @@ from opsieve.reference.bounds.expected import Between, Expected, Range, has_same
 from opsieve.reference.bounds.tolerance import tolerant
 from opsieve.reference.context import Context, Rules
 from opsieve.reference.gradients.calls import differentiated, forward, has_backward
+from opsieve.reference.op import is_catalogued
 from opsieve.reference.state import State
 from opsieve.reference.writing import check_overlap, stored
 
@@ -94,10 +95,13 @@ class Oracle(Answers):
 
 def is_known(case: Case) -> bool:
     """Whether each op is declared. A user's is only once its backend has started."""
-    names = {call.op for call in case.calls} - ops.IN_PLACE.keys()
-    if not names <= ops.OPS.keys():
+
+    def is_declared(name: str) -> bool:
+        return is_catalogued(name) or (name in ops.OPS and not ops.OPS[name].is_built_in)
+
+    if not all(is_declared(call.op) for call in case.calls):
         ops.load_plugins()
-    return names <= ops.OPS.keys()
+    return all(is_declared(call.op) for call in case.calls)
 
 
 def invalidity(case: Case) -> str:

@@ -121,6 +121,24 @@ def test_float64_leaves_open_only_the_elements_that_pass_its_range():
     assert [passes(oracle, answer) for answer in answers] == [True, False] and oracle.unjudged() == 2
 
 
+def test_kernel_may_scale_a_finished_gradient_by_the_infinite_one_of_a_loss():
+    oracles = (oracle_of(lambda x: x[:0].sum(), torch.ones(1), tensor(incoming)) for incoming in (INF, 2.0))
+    assert [[passes(each, [answer]) for answer in (0, NAN, 1)] for each in oracles] == [[1, 1, 0], [1, 0, 0]]
+
+
+def test_tied_gradients_that_differ_by_more_than_float64_holds_leave_only_their_tie_open():
+    x, incoming = tensor([[1, 1, 2], [1.5e308, -1.5e308, 3]], dtype=torch.float64)
+    oracle = oracle_of(lambda x: x.sort().values, x, incoming)
+    assert [passes(oracle, [-1.5e308, 1.5e308, last]) for last in (3, 4)] == [True, False]
+
+
+def test_group_norm_may_lose_what_underflows_before_the_weight_and_no_more():
+    x, weight = tensor([[[0.0, 1.0, 3.0]]]), tensor([2.0**40])
+    for size, may_be_lost in (2.0**-130, True), (2.0**-100, False):
+        oracle = oracle_of(lambda x: F.group_norm(x, 1, weight), x, tensor([[[size, 0, 0]]]))
+        assert passes(oracle, torch.zeros(1, 1, 3)) == may_be_lost
+
+
 def test_kernel_may_multiply_an_infinite_gradient_by_a_mask():
     oracle = oracle_of(torch.relu, tensor([-1.0, -1.0]), tensor([INF, 1.0]))
     assert [passes(oracle, answer) for answer in ([0, 0], [NAN, 0], [1, 0], [0, NAN])] == [True, True, False, False]

@@ -80,7 +80,8 @@ class Replayer(ExitStack):
             self.executor(backend)  # which may declare its op
             validate(stored)
         executor = self.executor(backend)
-        if lacking := [call.op for call in entry.case.calls if call.op not in executor.contracts]:
+        calls = entry.case.calls
+        if lacking := [call.op for call in calls if call.op not in executor.contracts or not is_known(Case((call,)))]:
             return Verdict("unsupported", reason=f"{backend} does not offer {lacking[0]}", out_of_scope=True)
         if finding and Trait.STATE in finding.cause.needs:
             executor.stop()

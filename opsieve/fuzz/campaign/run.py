@@ -184,7 +184,7 @@ class Campaign:
         for examiner in examiners:
             backend, contracts = examiner.backend, examiner.contracts
             if is_built_in(backend) and not plan.ops:
-                self.report.not_offered[backend] = sorted(CATALOGUE - contracts.keys())
+                self.report.not_offered[backend] = sorted(CATALOGUE.keys() - contracts.keys())
             for name in plan.ops or (() if plan.dtypes or is_built_in(backend) else contracts):
                 if (backend, name) in self.report.tallies:
                     continue

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsieve.case.dtypes import FLOAT64, Array, cast, finfo, is_float, is_narrow
+from opsieve.case.dtypes import FLOAT8S, FLOAT64, Array, cast, finfo, is_float, is_narrow
 from opsieve.corpus.entry import Error
 from opsieve.errors import Invalid
 from opsieve.fuzz.judge.verdict import Nature
 from opsieve.reference.bounds.expected import scale_of
-from opsieve.reference.context import Rules
+from opsieve.reference.context import HOPPER_BITS, Rules
 from opsieve.reference.oracle import Answers
 from opsieve.reference.programs.spans import Opaque
 
@@ -21,6 +21,7 @@ _OF_ELEMENT, _OF_OUTPUT = 2.0**-6, 2.0**-10  # the shares that an approximation 
 _SLIGHT, _SLIGHT_POINTWISE = 2.0**-16, 2.0**-10
 _COARSE = Rules("relaxed", coarse=True)
 _NARROW = Rules("relaxed", narrow_steps=True, narrow_sums=True)
+_TENSOR_CORE = Rules(accumulator_bits=HOPPER_BITS)
 
 
 @np.errstate(all="ignore")
@@ -73,8 +74,9 @@ def _is_sloppy(oracle: Answers, outputs: Sequence[Array], output: int, mask: Arr
     """Where a kernel could give this by computing in 16 bits with fast math. An error may then be all of the value."""
     coarse = oracle.under(_COARSE).expected[output]
     is_sloppy = coarse.accepts(outputs[output], outputs)[mask] & np.isfinite(got) & ~coarse.is_open()[mask]
-    if is_narrow(coarse.value.dtype):
-        # The range of a long sum in 16 bits takes in zero and garbage too, though such a sum only stalls or overflows.
+    has_float8 = any(tensor.dtype in FLOAT8S for tensor in oracle.call.tensors)
+    for rules in [_NARROW] * is_narrow(coarse.value.dtype) + [_TENSOR_CORE] * has_float8:
+        # The range of a long sum in few bits takes in zero and garbage too, though such a sum only stalls or overflows.
         is_stalled = (got / right > 0) & ((got / right <= 2) | np.isinf(got))
-        is_sloppy |= is_stalled & oracle.under(_NARROW).expected[output].accepts(outputs[output], outputs)[mask]
+        is_sloppy |= is_stalled & oracle.under(rules).expected[output].accepts(outputs[output], outputs)[mask]
     return np.asarray(is_sloppy)

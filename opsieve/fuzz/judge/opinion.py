@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from opsieve.backends import eager
@@ -31,6 +32,8 @@ def torch_kernel(op: str, device: str = "") -> Kernel:
 def opinion(oracle: Answers, call: Call) -> Opinion:
     """That of torch on the CPU, which checks the reference."""
     kernel, wrong, how = torch_kernel(call.op), None, ""
+    if (rules := oracle.context.rules).saturate is not None:  # torch keeps to its own convention
+        oracle = oracle.under(replace(rules, saturate=None))
     try:
         outputs = kernel.run([call], DeviceBuffers(kernel.arrays))
     except Exception as error:

@@ -31,9 +31,11 @@ def applying(calls: Iterable[Call], *, has_answer: bool) -> list[Dispute]:
     found: list[Dispute] = []
     for call in calls:
         op = named(call.op).plain
-        if candidates := [
-            each for each in _about(op.name, has_answer, REQUIRES_GRAD in call.args) if each not in found
-        ]:
+        if op.is_built_in and (
+            candidates := [
+                each for each in _about(op.name, has_answer, REQUIRES_GRAD in call.args) if each not in found
+            ]
+        ):
             with np.errstate(all="ignore"):
                 args = op.defaults | call.arrays
                 found += [dispute for dispute in candidates if dispute.applies(op, args)]

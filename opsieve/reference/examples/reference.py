@@ -113,7 +113,7 @@ class TorchReference:
         usual = None
         for name, unread in self._without_slope(args).items():
             (values := args[name].array.copy())[unread] = math.nan
-            other = args | {name: g.holding(values)}
+            self._family(other := args | {name: g.holding(values)})  # a declared range has no NaN
             usual = usual or self.function.run(as_torch(args))
             args = other if are_close(usual, self.function.run(as_torch(other))) else args
         return args

@@ -32,9 +32,9 @@ def _telling_float8(g: Sampler, source: DType, target: DType) -> Array:
         held = cast(values[np.isfinite(values)], FLOAT64)
         steps = np.ldexp(0.5, np.maximum(np.frexp(held)[1] - 1, finfo(target).minexp) - finfo(target).nmant)
         ties = held + np.copysign(np.where(held == 0, float(finfo(target).smallest_subnormal) / 2, steps), held)
-        slips = (1, 1 + float(finfo(source).eps), 1 - float(finfo(source).eps))
-        values = np.concatenate([values.astype(FLOAT64), *(ties * slip for slip in slips)])
-    return cast(np.resize(np.roll(values, g.integer(0, values.size - 1)), g.shape(least=1)), source)
+        bits = cast(ties, source).view(f"u{source.itemsize}")
+        values = np.concatenate([cast(values, source), *(each.view(source) for each in (bits, bits - 1, bits + 1))])
+    return np.resize(np.roll(values, g.integer(0, values.size - 1)), g.shape(least=1))
 
 
 @op(sample_to, Is.POINTWISE | Is.MONOTONE | Is.PICKING | Is.VIEW | Is.RARE, aten=["_to_copy"], home="torch.Tensor")

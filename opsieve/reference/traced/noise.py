@@ -12,7 +12,7 @@ from torch import Tensor
 from opsieve.case import Array
 from opsieve.reference.traced import float8, tipping
 from opsieve.reference.traced.kinds import PRODUCTS, UNDEFINING, Kind
-from opsieve.reference.traced.rounding import ROUNDING, Arithmetic, Local
+from opsieve.reference.traced.rounding import ROUNDING, Arithmetic, Local, is_small_whole
 from opsieve.reference.traced.tape import Slot, Step, Tape
 from opsieve.reference.traced.variants import Reach, fragile, void
 
@@ -21,6 +21,8 @@ RADIUS = 2.5  # times the furthest that any run strayed
 _BENDING = (Kind.MULTIPLY, Kind.DIVIDE, Kind.FUNCTION, Kind.SELECT, Kind.RANK)
 _PLACING = (Kind.MOVE, Kind.SCATTER, Kind.SELECT)
 _DISTRIBUTING = (Kind.ADD, Kind.MULTIPLY, Kind.CAST, Kind.VIEW)
+_ROUNDING_OFF = ("round", "floor", "ceil", "trunc")
+_KEEPING_WHOLE = (Kind.VIEW, Kind.WRITE, Kind.MOVE, Kind.CAST, Kind.SELECT, Kind.ADD)
 _KEEPING_ORDER = ("cast", "_to_copy", "clone", "alias", "view", "squeeze", "unsqueeze")
 _SIZE = 2**16 + 1
 # Fixed, so that a verdict is the same on every run. No two sizes are alike, so that errors hardly ever cancel.
@@ -45,6 +47,7 @@ class Noise:
         self.makes_nan, self._has_chain = False, sum(step.kind in PRODUCTS for step in tape.steps) > 1
         self._additions: dict[Slot, int] = {}  # in the longest chain that led to a value
         self._computed: set[int] = set()  # the memories that hold more than moved inputs
+        self._rounded: set[int] = set()  # those that hold what `round` or its kin gave, moved, clamped or shifted
         self._exact = {memory(x): True for x in first.values()}
         for place, step in enumerate(tape.steps):
             try:
@@ -94,8 +97,11 @@ class Noise:
         is_shared = not tape.writes and all(exact[slot] is self.runs[1][slot] for slot in step.inputs)
         if step.kind == Kind.WRITE:
             self._exact[memory(made[0])] = is_exact
-        is_float = bool(step.outputs) and made[0].is_floating_point()
+        is_float, is_whole = bool(step.outputs) and made[0].is_floating_point(), self._keeps_whole(step)
         local = self._local(place, step, made[0]) if is_float and step.kind in ROUNDING else None
+        if local and is_whole:
+            dtype = self._arithmetic.stored(tape.forms[step.outputs[0]].dtype)
+            local = local._replace(error=np.where(is_small_whole(made[0].numpy(), dtype), 0, local.error))
         if step.kind in (Kind.COMPARE, Kind.JUMP) or (step.kind == Kind.CAST and not is_float):
             low, high = self._ends(step, made[0].numpy())
             others = [[x] for x in self._between(made[0], low, high)]
@@ -120,10 +126,23 @@ class Noise:
             self._computed.update(map(memory, made))
         elif step.kind not in (Kind.VIEW, Kind.WRITE):
             self._computed.difference_update(map(memory, made))
+        if is_whole or step.name in _ROUNDING_OFF:
+            self._rounded.update(map(memory, made) if step.kind != Kind.WRITE else ())
+        elif step.kind != Kind.VIEW:
+            self._rounded.difference_update(map(memory, made))
         for run, outputs in zip(self.runs, [made, *others], strict=True):
             run.update(zip(step.outputs, outputs, strict=False))
         if step.kind not in (Kind.VIEW, Kind.WRITE):
             self._exact.update(dict.fromkeys(map(memory, made), is_exact))
+
+    def _keeps_whole(self, step: Step) -> bool:
+        """Whether it moves, clamps or adds numbers that were rounded off, which rounds nothing while they are small."""
+        if not self._rounded or step.kind not in _KEEPING_WHOLE:
+            return False
+        others = [slot for slot in step.inputs if memory(self.runs[0][slot]) not in self._rounded]
+        return len(others) < len(step.inputs) and all(
+            self.is_exact(slot) or not self.tape.forms[slot].dtype.is_floating_point for slot in others
+        )
 
     def _local(self, place: int, step: Step, output: Tensor) -> Local | None:
         dtype, arithmetic = self.tape.forms[step.outputs[0]].dtype, self._arithmetic
@@ -178,7 +197,8 @@ class Noise:
         if step.kind in _PLACING and made[0].is_floating_point():
             slip = self._arithmetic.of_constants(step, value, self.tape.forms[step.outputs[0]].dtype)
             error, is_exact = error + slip, is_exact and not _any(slip)
-        radii = self._radii(step, loosely=step.kind != Kind.RANK) if step.kind in _BENDING else {}
+        bends = step.kind in _BENDING and not self._keeps_whole(step)  # the runs have both ends of a whole number
+        radii = self._radii(step, loosely=step.kind != Kind.RANK) if bends else {}
         if made[0].is_floating_point() and (floats := {s: r for s, r in radii.items() if exact[s].is_floating_point()}):
             error = error + tipping.bend(step, exact, floats, value)
         is_open, jumped = self._by_discrete_operands(step, made)
@@ -240,7 +260,16 @@ class Noise:
                 return value & ~doubt, value | doubt
             is_whole = (others == np.rint(others)).all(0)  # it was rounded already, and the runs have its ends
             radii = {slot: np.where(is_whole, radius / RADIUS, radius) for slot, radius in radii.items()}
-        low, high = tipping.jump(step, exact, radii, value)
+            low, high = tipping.jump(step, exact, radii, value)
+            low, high = (
+                np.where(is_whole, pick(others, 0).astype(value.dtype), x)
+                for pick, x in ((np.min, low), (np.max, high))
+            )
+        else:
+            if step.name in _ROUNDING_OFF:  # a kernel may add the zero point of a byte first
+                shift = 256 * self._arithmetic.work.library.unit
+                radii = {slot: radius + (radius > 0) * shift for slot, radius in radii.items()}
+            low, high = tipping.jump(step, exact, radii, value)
         is_open: Any = False
         if step.name == "view":
             is_open = bool(radii)

@@ -121,6 +121,11 @@ def _holds(value: Array, dtype: DType) -> bool:
     return bool(((value.astype(dtype).astype(FLOAT64) == value) | (value != value)).all())
 
 
+def is_small_whole(value: Array, dtype: DType) -> Array:
+    """Where it is a whole number that the dtype holds, as it does the next ones."""
+    return np.asarray((value == np.rint(value)) & (abs(value) < 2 ** (finfo(dtype).nmant + 1)))
+
+
 def _operands(step: Step, values: Values) -> list[Array]:
     given = (values[x].numpy() if type(x) is Slot else x for x in step.args[:2])
     return [np.asarray(x, FLOAT64) for x in given]

@@ -8,7 +8,7 @@ from opsieve.case.dtypes import ALL
 from opsieve.reference.op import CATALOGUE
 from opsieve.reference.ops import BACKWARD
 
-OFFERED = CATALOGUE - BACKWARD
+OFFERED = CATALOGUE.keys() - BACKWARD - {"scaled_mm"}  # it has only float8
 NEEDS = {"": {"onnxruntime": "onnxruntime", "onnxscript": "onnxscript"}}
 
 # A model that ONNX Runtime calls invalid is not declined: the exporter should not have made it.

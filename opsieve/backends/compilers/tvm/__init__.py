@@ -12,7 +12,7 @@ from opsieve.reference.context import Rules
 from opsieve.reference.op import CATALOGUE
 from opsieve.reference.ops import BACKWARD
 
-OFFERED = CATALOGUE - BACKWARD
+OFFERED = CATALOGUE.keys() - BACKWARD - {"scaled_mm"}  # it has only float8
 _TVM = {"tvm": "apache-tvm"}
 NEEDS = {"": _TVM, "opencl": _TVM, "webgpu": _TVM | {"wgpu": "wgpu"}, "cuda": _TVM}
 

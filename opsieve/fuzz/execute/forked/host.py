@@ -27,7 +27,7 @@ from opsieve.errors import CompiledOnly, TooLarge, Unsupported, UsageError
 from opsieve.fuzz.execute.forked.link import Link
 from opsieve.fuzz.execute.heartbeat import Heartbeat
 from opsieve.fuzz.judge.runner import Answer, Job, LocalRunner
-from opsieve.reference.op import CATALOGUE, OPS
+from opsieve.reference.op import OPS
 
 Question = Callable[[Backend], object]
 
@@ -81,7 +81,7 @@ def _loaded(start: Start) -> tuple[Backend, Loaded]:
 
 def _declared_ops() -> bytes:
     """Their cases are drawn, judged and minimized in processes that never import a backend."""
-    declared = {name: op for name, op in OPS.items() if name not in CATALOGUE}
+    declared = {name: op for name, op in OPS.items() if not op.is_built_in}
     try:
         return by_value(declared)
     except Exception as error:
