@@ -1,6 +1,6 @@
 """The choices, defaults and limits of a run. This imports nothing, so that `--help` need not wait for NumPy."""
 
-COMPILERS = ("inductor", "onnxruntime", "tinygrad", "tvm")
+COMPILERS = ("inductor", "jax", "mlx", "onnxruntime", "tinygrad", "tvm")
 BUILT_IN = ("opencl", "torch", *COMPILERS)
 ACCURACIES = ("strict", "cuda", "relaxed")  # each allows all that the one before does
 SEVERITIES = ("wrong", "edge", "inexact")

@@ -1,13 +1,14 @@
 """Runs a kernel's backward pass through autograd, and notes what it did."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from opsieve.backends.arrays.functional import FunctionalArrays
 from opsieve.backends.buffers import Backward, DeviceBuffers, downloaded
 from opsieve.backends.contract import Constraints
-from opsieve.case import Array, Call
+from opsieve.case import Array, Call, Tensor
 from opsieve.reference.gradients.calls import differentiated, incoming
 
 
@@ -26,9 +27,8 @@ def differentiate(call: Call, buffers: DeviceBuffers, takes: Constraints) -> lis
 
     outputs, given = _copies(buffers.returned, buffers), incoming(call)
     zeros = [np.zeros(x.shape, x.dtype) for x in differentiated(call)]
-    fits = (not g or (g.shape, g.dtype) == (y.shape, y.dtype) for g, y in zip(given, outputs, strict=True))
-    if len(outputs) != len(given) or not all(fits):
-        return outputs + zeros  # the forward result is what is wrong
+    if not _fit(given, outputs):
+        return outputs + zeros
     gradients = [x and (buffers.view(x) if x in buffers.results else buffers.native(x)) for x in given]
 
     def backward() -> list[Array]:
@@ -45,6 +45,30 @@ def differentiate(call: Call, buffers: DeviceBuffers, takes: Constraints) -> lis
             seen.again = () if _are_same(first, second := backward()) else outputs + second
     seen.stage = ""
     return outputs + first
+
+
+def pull_back(call: Call, buffers: DeviceBuffers, arrays: FunctionalArrays, run: Callable[[], Any]) -> list[Array]:
+    """The same in a library that takes gradients of functions. `run` makes the forward pass."""
+    buffers.returned, wanted = run(), list(differentiated(call))
+    outputs, given = _copies(buffers.returned, buffers), incoming(call)
+    if not _fit(given, outputs):
+        return outputs + [np.zeros(x.shape, x.dtype) for x in wanted]
+
+    def function(*tracked: Any) -> Any:
+        buffers.results.update(zip(wanted, tracked, strict=True))
+        return run()
+
+    buffers.backward = Backward("the backward pass")
+    found = arrays.gradients(function, list(map(buffers.view, wanted)), [x and buffers.view(x) for x in given])
+    outputs += _copies(tuple(found), buffers)
+    buffers.backward.stage = ""
+    return outputs
+
+
+def _fit(given: Sequence[Tensor | None], outputs: Sequence[Array]) -> bool:
+    """If not, the forward result is what is wrong."""
+    fits = (not g or (g.shape, g.dtype) == (y.shape, y.dtype) for g, y in zip(given, outputs, strict=True))
+    return len(outputs) == len(given) and all(fits)
 
 
 def _copies(result: Any, buffers: DeviceBuffers) -> list[Array]:

@@ -72,6 +72,8 @@ class DeviceBuffers:
 
     def changed(self, calls: Sequence[Call], overwritten: Sequence[Tensor] = ()) -> list[str]:
         """In words, what differs from before the calls, apart from their destinations and what is `overwritten`."""
+        if not self.arrays.can_write:
+            return []
         targets, found, seen = [*filter(None, map(destination, calls)), *overwritten], [], set()
         for tensor, array, before in self._handed:
             if (now := self.arrays.placement(array)) != before and now.layout != before.layout:

@@ -149,6 +149,7 @@ class Calling:
     has_triton: bool = False  # whether its backend has Triton kernels
     # For a compiler.
     route: str = ""  # its features, with commas between
+    is_eager: bool = False  # whether it runs a program as it stands, so that a new shape costs nothing
     symbolic: bool = False  # whether one compile serves other extents
     offloads: bool = False  # whether it is for a device, so that a call which launches nothing ran on the host
 

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from opsieve.backends.arrays import Arrays, library_named
 from opsieve.backends.contract import Calling, Constraints, Contract, Extents, all_gradients, usual_accuracy
 from opsieve.backends.torch_checks import TorchInstrumentation
-from opsieve.case.dtypes import ALL, RARE
+from opsieve.case.dtypes import ALL, RARE, DType, in_words
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError, unknown
 from opsieve.reference import ops
@@ -26,7 +26,7 @@ class Declaration(TypedDict, total=False):
     """The keywords of `implements`, `check` and `strategies.cases`. Shapes are those of the op's main tensors."""
 
     dtypes: Iterable[Any] | None  # of data, not of indices or masks
-    arrays: str  # "numpy", "torch" or "opencl"
+    arrays: str  # "numpy", "torch", "jax", "mlx" or "opencl"
     device: str  # of torch tensors
     ranks: Numbers | Mapping[str, Numbers]  # or by argument
     multiple_of: int | Sequence[int]  # of the last axis, or of the last few
@@ -107,8 +107,8 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
     optional = [*op.defaults, *["out"] * op.takes_out]
     absent, present = (_names(given.get(key, ()), optional, f"optional argument of {op.name}") for key in _PRESENCE)
     takes = Constraints(
-        dtypes=frozenset(listed_dtypes(given.get("dtypes", ALL))),
-        unasked=frozenset() if "dtypes" in given else RARE,
+        dtypes=_dtypes(given, library),
+        unasked=RARE.intersection(() if "dtypes" in given else library.dtypes()),
         absent=absent,
         present=present - {"out"} if op.takes_out else present,
         out="always" if op.takes_out and "out" in present else "",
@@ -182,6 +182,13 @@ def with_signature(contract: Contract, op: Op, function: Callable[..., Any]) -> 
     return contract.taking(absent=absent, ranks=ranks, out=out).calling(always=always, unsent=unsent, defaults=defaults)
 
 
+def _dtypes(given: Mapping[str, Any], library: type[Arrays]) -> frozenset[DType]:
+    declared = frozenset(listed_dtypes(given.get("dtypes", ALL)))
+    if "dtypes" in given and (lacking := declared.difference(library.dtypes())):
+        raise UsageError(f"arrays of {library.name} have no {in_words(lacking)}, as the library is set up")
+    return declared.intersection(library.dtypes())
+
+
 def _overwritten(op: Op, given: Mapping[str, Any]) -> frozenset[str]:
     return _names(given.get("overwrites", ()), [*op.signature.parameters, GRAD_OUTPUTS], f"argument of {op.name}")
 
@@ -190,7 +197,7 @@ def _differentiated(op: Op, grad: Any, library: type[Arrays]) -> frozenset[str] 
     if not grad:
         return None if grad is None and library.has_gradients else frozenset()
     if not library.has_gradients:
-        raise UsageError(f'arrays of {library.name} have no autograd, so grad needs arrays="torch"')
+        raise UsageError(f'arrays of {library.name} have no autograd, so grad needs arrays="torch", "jax" or "mlx"')
     if not op.is_differentiable:
         why = "it writes in place" if op.in_place_of else "it is a backward op" if op.is_built_in else "torch lacks it"
         clash = next((name for name in OF_BACKWARD if name in op.signature.parameters), None)

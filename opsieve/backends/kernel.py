@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, Unpack
 
 from opsieve.backends.arrays import Arrays, library
-from opsieve.backends.backward import differentiate, track
+from opsieve.backends.arrays.functional import FunctionalArrays
+from opsieve.backends.backward import differentiate, pull_back, track
 from opsieve.backends.buffers import DeviceBuffers, downloaded
 from opsieve.backends.contract import Contract, Convention
 from opsieve.backends.declaration import Declaration, contract_of, op_for, with_signature
@@ -33,6 +34,8 @@ class Kernel:
     def run(self, calls: Sequence[Call], buffers: DeviceBuffers) -> list[Array]:
         """Makes the one call on `buffers`'s copies of the inputs, and gives its outputs."""
         (call,) = calls
+        if has_backward(call) and isinstance(self.arrays, FunctionalArrays):
+            return pull_back(call, buffers, self.arrays, lambda: self._call(forward(call), buffers))
         if has_backward(call):
             track(call, buffers, self.contract.takes)
             buffers.returned = self._call(forward(call), buffers)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from opsieve.backends.instrumentation import Instrumentation
 from opsieve.case import Array, DType, Tensor
+from opsieve.case.dtypes import KNOWN
 from opsieve.errors import unknown
 
 
@@ -45,8 +46,9 @@ class Arrays(ABC):
 
     name: ClassVar[str]
     has_strides: ClassVar[bool] = True  # if not, its kernels get contiguous arrays only
-    can_write: ClassVar[bool] = True  # if not, it has no in-place ops
+    can_write: ClassVar[bool] = True  # if not, it has no in-place ops, and no argument can be changed
     has_gradients: ClassVar[bool] = False
+    has_narrow_integers: ClassVar[bool] = False  # whether it may give 32 bits where torch gives int64
     has_devices: ClassVar[bool] = False  # whether a declaration may choose one
     instrumentation: ClassVar[Instrumentation | None] = None
     script: ClassVar[str]  # for a reproducer: the source of `dtype`, `storage`, `view` and `host`
@@ -64,6 +66,10 @@ class Arrays(ABC):
     def best_device(cls) -> str:
         return ""
 
+    @classmethod
+    def dtypes(cls) -> Sequence[DType]:
+        return KNOWN
+
     def start(self) -> str:
         """Makes the device ready and names it. Raises UsageError if it cannot be used."""
         return "cpu"
@@ -72,7 +78,7 @@ class Arrays(ABC):
         """What to raise in its place, if the error is the machine's fault and not the kernel's."""
         return None
 
-    def dtype(self, dtype: DType) -> Any:
+    def dtype(self, dtype: DType, /) -> Any:
         return dtype
 
     def contents(self, flat: Any) -> bytes:

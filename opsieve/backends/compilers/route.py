@@ -75,7 +75,7 @@ class Route:
         for compiled in alike:
             if compiled.traced == shapes if compiled.error else self._fit(compiled, inputs):
                 return compiled
-        Route.compiles += 1
+        Route.compiles += not self.contract.called.is_eager
         try:
             made: list[Any] = []
             for name, step in self.steps:

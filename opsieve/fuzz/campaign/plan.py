@@ -55,7 +55,7 @@ class Plan:
 
     def _group(self, contracts: Sequence[Contract]) -> int:
         """A short run has small compile groups, so that it still tries several forms."""
-        if not contracts[0].called.route or self.size == "huge":
+        if not contracts[0].called.route or contracts[0].called.is_eager or self.size == "huge":
             return 1
         most = _GROUP if self.chain == 1 else _CHAIN_GROUP
         return max(min(self.cases // 10, most), 1) if self.cases else most

@@ -16,7 +16,7 @@ from opsieve.backends.buffers import LAYOUT, WrongReturn
 from opsieve.backends.instrumentation import POISONS
 from opsieve.backends.pickled import is_installed
 from opsieve.case import Array, DType, Shape
-from opsieve.case.dtypes import is_float
+from opsieve.case.dtypes import INT32, INT64, UINT32, is_float
 from opsieve.case.printer import show_value
 from opsieve.errors import DeviceFault, LaunchError, StageError
 from opsieve.fuzz.judge.measure import measured
@@ -37,6 +37,12 @@ _DTYPE_WORD = re.compile(r"^(bool|float|double|half|int|long|short|char|byte)\W*
 def compare(oracle: Answers, outputs: Sequence[Array]) -> Failure | None:
     """By the reference alone."""
     return misfit(oracle, outputs) or value_failure(oracle, outputs, oracle.wrong(outputs))
+
+
+def with_int64(oracle: Answers, outputs: Sequence[Array]) -> list[Array]:
+    """Widens the outputs that have 32 bits where torch has int64."""
+    is_wide = {place for place, value in enumerate(oracle.values) if value.dtype == INT64}
+    return [x.astype(INT64) if at in is_wide and x.dtype in (INT32, UINT32) else x for at, x in enumerate(outputs)]
 
 
 def mutation(changed: Sequence[str]) -> Failure | None:

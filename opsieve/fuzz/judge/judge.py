@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from signal import Signals
 from typing import Any
 
+from opsieve.backends.arrays import library_named
 from opsieve.backends.buffers import DeviceBuffers
 from opsieve.backends.declaration import amended
 from opsieve.backends.instrumentation import Seen, Trial
@@ -133,6 +134,8 @@ class Judge:
             self.excuse(deaths)
         answer = self.runner.run(job)
         self.enter(Side.JUDGING)
+        if library_named(offer.contract.called.arrays).has_narrow_integers:
+            answer = answer._replace(outputs=compare.with_int64(next(work.parts())[1], answer.outputs))
         verdict = Assessment(work, answer, self.enter).verdict()
         if answer.seen:
             verdict = self._with_launches(verdict, work, answer, answer.seen)

@@ -156,9 +156,9 @@ listed(
     ),
     Dispute(
         "subnormal bfloat16",
-        [*_PRODUCTS, "gelu", "gelu_backward"],
+        [*_PRODUCTS, "einsum", "gelu", "gelu_backward"],
         "The bfloat16 instructions of AVX-512 read and write subnormals as zero.",
-        lambda op, args: args["input"].dtype == BFLOAT16,
+        lambda op, args: (args["operands"][0] if op.name == "einsum" else args["input"]).dtype == BFLOAT16,
     ),
     Dispute(
         "NaN beside a bfloat16 infinity",

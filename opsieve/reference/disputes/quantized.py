@@ -34,6 +34,12 @@ listed(
         strays=True,
     ),
     Dispute(
+        "sums past 2^24 in oneDNN",
+        ["int_mm"],
+        "On a CPU with AVX-512 VNNI, torch may round a sum to float32.",
+        lambda op, args: len(args["mat2"]) > 2**24 // (255 * 128),
+    ),
+    Dispute(
         "no kernel for a rare dtype",
         ["div", "flip", "index_put", "index_select", "isinf", "mul", "pad", "repeat_interleave"],
         "torch has these ops in float8 or the wider unsigned integers only for some arguments, and raises for others.",

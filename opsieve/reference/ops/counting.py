@@ -62,7 +62,7 @@ def repeat_interleave(
 
 def sample_one_hot(g: Sampler) -> Args:
     shape = g.shape(0, 5)
-    (classes,) = g.shape(1, 1, least=1, beside=max(math.prod(shape), 1))
+    (classes,) = g.shape(1, 1, least=1, beside=math.prod(extent or 1 for extent in shape))
     options = g.options(num_classes=lambda: -1 if g.rarely() else classes)
     if options.get("num_classes", -1) == -1:
         shape = tuple(extent or 1 for extent in shape)

@@ -16,6 +16,7 @@ import numpy as np
 
 from opsieve.backends import triton
 from opsieve.backends.arrays import library_named
+from opsieve.backends.arrays.functional import FunctionalArrays
 from opsieve.backends.arrays.torch import FULL_PRECISION
 from opsieve.backends.compilers.program import Dialect, Program
 from opsieve.backends.compilers.route import Compiled
@@ -76,6 +77,7 @@ class _Script:
         ]
         self._contract = self._kernels[0][1]
         called = self._contract.called
+        self._is_functional = issubclass(library_named(called.arrays), FunctionalArrays)
         self._has_triton = called.has_triton or (_is_checked_on_torch(self._contract) and executor.ask(_has_triton))
         is_usual = self._has_triton and not called.has_accuracy and entry.settings.accuracy == "strict"
         self._rules = self._contract.rules("cuda" if is_usual else entry.settings.accuracy)
@@ -167,17 +169,23 @@ class _Script:
             return
         from opsieve.reference.gradients import autograd
 
-        self._sources.append(_source(autograd))
+        self._sources += [] if self._is_functional else [_source(autograd)]
         self._incoming = self._printer.argument(incoming(call))
         for place, tensor in enumerate(differentiated(call)):
-            is_written = ", True" * (tensor in contract.takes.overwritten(call))
-            yield f"leaf{place}, x{place} = tracked({self._printer.argument(tensor)}{is_written})"
+            text, is_written = self._printer.argument(tensor), ", True" * (tensor in contract.takes.overwritten(call))
+            yield (
+                f"x{place} = {text}" if self._is_functional else f"leaf{place}, x{place} = tracked({text}{is_written})"
+            )
             self._tracked[tensor] = f"x{place}"
 
-    def _with_gradients(self, names: list[str]) -> Iterator[str]:
+    def _with_gradients(self, names: list[str], forward_pass: str) -> Iterator[str]:
         """Runs the backward pass, and puts the names of the gradients in place of the last ones."""
         count, failure = len(self._tracked), self._failure
         names[-count:] = [f"grad{place}" for place in range(count)]
+        if self._is_functional:
+            inputs, found = ", ".join(self._tracked.values()), ", ".join(names[-count:])
+            yield f"{found}, = gradients(lambda {inputs}: {forward_pass}, [{inputs}], {self._incoming})"
+            return
         leaves = ", ".join(f"leaf{place}" for place in range(count))
         gradients = f"backward(out0, {self._incoming}, [{leaves}])"
         is_mutation = bool(failure and failure.kind == "mutation")
@@ -212,7 +220,8 @@ class _Script:
                 self._sources.append(source.replace("def program(", f"def {function}("))
                 making = f"compiled({function}, given)"
                 yield from [] if self._is_invalid else [f"{compiled[key]} = {making}"]
-            text = f"tuple({making if self._is_invalid else compiled[key]}(*given))"
+            given = self._printer.argument(tuple(program.inputs)) if self._is_functional and self._tracked else "given"
+            text = f"tuple({making if self._is_invalid else compiled[key]}(*{given}))"
             if len(part.calls) > 1:
                 yield from self._whole(start, part, text)
             else:
@@ -234,7 +243,7 @@ class _Script:
         with_values = bool(failure) or all(map(_is_exact, self._oracles[:place]))
         with_values &= not _is_disputed([self._oracles[place].call], self._failure)
         names = [self._printer.argument(Result(place, output)) for output in range(len(self._oracles[place].values))]
-        yield from self._with_gradients(names) if self._tracked else ()
+        yield from self._with_gradients(names, text) if self._tracked else ()
         yield from _checks(self._oracles[place], names, failure, with_values)
         if failure and failure.wrong and (limit := failure.wrong.limit):
             terms = [

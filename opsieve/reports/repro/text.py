@@ -52,7 +52,8 @@ declared = [(None, runpy.{runner}({target!r})["ModelNew"])]
 CHECK = '''
 def check(output, name, shape, allowed, distinct_along=None):
     """`allowed` lists, by position, the ranges that a right value lies in."""
-    if str(output.dtype).removeprefix("torch.") != name or tuple(output.shape) != shape:
+    names = [name, *globals().get("NARROW_INTEGERS", []) * (name == "int64")]
+    if str(output.dtype).rpartition(".")[2] not in names or tuple(output.shape) != shape:
         sys.exit(f"expected {name} of shape {shape}, got {output.dtype} of shape {tuple(output.shape)}")
     values = host(output)
     order = lambda x: (x, copysign(1, x))  # puts -0.0 before 0.0

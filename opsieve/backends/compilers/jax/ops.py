@@ -1,0 +1,3 @@
+"""JAX's functions under torch's signatures."""
+
+import jax.numpy as jnp  # noqa: F401 - for programs
