@@ -146,6 +146,7 @@ class Calling:
     defaults: tuple[tuple[str, Any], ...] = ()  # its own, where they differ from torch's
     instrumentation: Instrumentation | None = None
     has_accuracy: bool = False  # whether that is declared, so that a launch of Triton does not change it
+    has_narrow_integers: bool = False  # whether it may give 32 bits where torch gives int64
     has_triton: bool = False  # whether its backend has Triton kernels
     # For a compiler.
     route: str = ""  # its features, with commas between

@@ -4,9 +4,11 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypedDict
 
 from opsieve.backends.arrays import Arrays, library_named
+from opsieve.backends.arrays.functional import FunctionalArrays
 from opsieve.backends.contract import Calling, Constraints, Contract, Extents, all_gradients, usual_accuracy
 from opsieve.backends.torch_checks import TorchInstrumentation
 from opsieve.case.dtypes import ALL, RARE, DType, in_words
@@ -124,6 +126,7 @@ def contract_of(op: Op, declared: Declaration) -> Contract:
     if clash := absent & (present | fixed.keys()):
         raise UsageError(f"{min(clash)} cannot be absent and also given")
     called = Calling(library.name, device, instrumentation=instrumentation, has_accuracy="accuracy" in given)
+    called = replace(called, has_narrow_integers=issubclass(library, FunctionalArrays))
     return Contract(takes, amended(Rules(usual_accuracy(device)), given), called)
 
 

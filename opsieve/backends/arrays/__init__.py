@@ -48,7 +48,6 @@ class Arrays(ABC):
     has_strides: ClassVar[bool] = True  # if not, its kernels get contiguous arrays only
     can_write: ClassVar[bool] = True  # if not, it has no in-place ops, and no argument can be changed
     has_gradients: ClassVar[bool] = False
-    has_narrow_integers: ClassVar[bool] = False  # whether it may give 32 bits where torch gives int64
     has_devices: ClassVar[bool] = False  # whether a declaration may choose one
     instrumentation: ClassVar[Instrumentation | None] = None
     script: ClassVar[str]  # for a reproducer: the source of `dtype`, `storage`, `view` and `host`

@@ -10,7 +10,7 @@ from opsieve.backends.arrays import Arrays, Placement
 
 class FunctionalArrays(Arrays):
     can_write = False
-    has_gradients = has_narrow_integers = True
+    has_gradients = True
     place = ""
 
     def placement(self, array: Any) -> Placement:

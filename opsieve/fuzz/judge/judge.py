@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from signal import Signals
 from typing import Any
 
-from opsieve.backends.arrays import library_named
 from opsieve.backends.buffers import DeviceBuffers
 from opsieve.backends.declaration import amended
 from opsieve.backends.instrumentation import Seen, Trial
@@ -134,7 +133,7 @@ class Judge:
             self.excuse(deaths)
         answer = self.runner.run(job)
         self.enter(Side.JUDGING)
-        if library_named(offer.contract.called.arrays).has_narrow_integers:
+        if offer.contract.called.has_narrow_integers:
             answer = answer._replace(outputs=compare.with_int64(next(work.parts())[1], answer.outputs))
         verdict = Assessment(work, answer, self.enter).verdict()
         if answer.seen:

@@ -16,7 +16,9 @@ def preload() -> None:
 def routes(variant: str) -> list[Route]:
     from opsieve.backends.compilers.jax import ops, steps
 
-    contract = Contract(Constraints(contiguous=True, grad=None), called=Calling("jax", route="static shapes"))
+    contract = Contract(
+        Constraints(contiguous=True, grad=None), called=Calling("jax", route="static shapes", has_narrow_integers=True)
+    )
     return [
         Route(
             steps.start(),

@@ -22,6 +22,6 @@ def routes(variant: str) -> list[Route]:
     takes = Constraints(
         takes.dtypes.intersection(arrays.dtypes()), unasked=takes.unasked.intersection(arrays.dtypes()), grad=None
     )
-    contract = Contract(takes, called=Calling("mlx", route="eager", is_eager=True))
+    contract = Contract(takes, called=Calling("mlx", route="eager", is_eager=True, has_narrow_integers=True))
     dialect = Dialect(ops.__name__, OFFERED, "mx_dtype({!r})")
     return [Route(arrays.start(), contract, dialect, [("compile", ops.evaluated)], conventions=CONVENTIONS)]
