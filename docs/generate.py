@@ -6,7 +6,7 @@ Run: python -m docs.generate
 import json
 from pathlib import Path
 
-from docs.defects import FINDINGS_PAGE, findings_page, row, written_part
+from docs.defects import DEFECTS_PAGE, defects_page, row, written_part
 from opsieve.backends.compilers.tinygrad import conventions as tinygrad
 from opsieve.backends.compilers.tvm.conventions import SAMPLING
 from opsieve.cli.ops import LISTING, described
@@ -71,7 +71,7 @@ PAGES = {
     _COMPILERS: compilers_page,
     Path(__file__).with_name("ops.md"): ops_page,
     Path(__file__).with_name("disputes.md"): disputes_page,
-    FINDINGS_PAGE: findings_page,
+    DEFECTS_PAGE: defects_page,
     LISTING: lambda: "".join(f"{json.dumps(op)}\n" for op in described() if is_catalogued(op["name"])),
 }
 
