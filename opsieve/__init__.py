@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from opsieve.cases import Case
     from opsieve.checking import check
     from opsieve.errors import Unsupported
+    from opsieve.recording import record
 
-__all__ = ["Case", "Unsupported", "check", "compiler", "implements"]
+__all__ = ["Case", "Unsupported", "check", "compiler", "implements", "record"]
 
 _HOMES = {
     "Case": "cases",
@@ -22,6 +23,7 @@ _HOMES = {
     "check": "checking",
     "compiler": "backends.compilers.declared",
     "implements": "backends.kernel",
+    "record": "recording",
 }
 
 

@@ -91,7 +91,8 @@ def test_reducer_makes_a_case_simpler_and_its_facts_tell_the_dtype_that_a_fault_
 
     cause = Cause(op, "value", "", search.features, Severity.EDGE)
     facts = Ablation(Subject(least, failure, cause, fit, judge_by_dtype)).facts()
-    assert {variation.of for variation in facts.passes} == ({"dtype"} if least.tensors else set())
+    has_others = least.tensors and op not in ("int_mm", "one_hot", "scaled_mm")  # of the usual dtypes
+    assert {variation.of for variation in facts.passes} == ({"dtype"} if has_others else set())
 
 
 @pytest.mark.parametrize("op", sorted(name for name, op in OPS.items() if has_parts(op)))

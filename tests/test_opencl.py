@@ -104,8 +104,21 @@ def test_included_file_is_found_beside_the_program_and_named_in_errors(tmp_path)
 
 def test_argument_of_the_wrong_width_is_explained(program):
     x = opencl.empty((1,), np.float32)
-    with pytest.raises(TypeError, match=r"`count` of scale .* np\.int32\(n\)"):
+    with pytest.raises(TypeError, match="`count` of scale has the type long"):
         program.launch("scale", 1, 1, x, x, x.layout, np.int32(1), 2.0, T=x.dtype)
+
+
+def test_arguments_come_by_name_and_numbers_take_the_declared_types(tmp_path):
+    source = "kernel void k(global double *out, uchar a, int b, ulong c, double d) { *out = a + b + c + d; }"
+    (tmp_path / "k.cl").write_text(source)
+    program, out = opencl.Program(tmp_path / "k.cl"), opencl.empty((), np.float64)
+    given = {"d": 0.1, "c": 2**40, "b": -3, "a": 200, "out": out, "unused": 1}
+    program.launch("k", 1, 1, given)
+    assert out.numpy() == 2**40 + 197 + 0.1
+    with pytest.raises(TypeError, match="`a` of k has the type uchar, and does not take 256"):
+        program.launch("k", 1, 1, given | {"a": 256})
+    with pytest.raises(TypeError, match="k also takes a, b, c, d"):
+        program.launch("k", 1, 1, {"out": out})
 
 
 def test_doctor_reports_working_backends(here):

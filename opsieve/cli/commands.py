@@ -66,6 +66,7 @@ def opsieve(context: click.Context) -> None:
     type=click.Choice(SIZE_CLASSES),
     help="small: 256 elements; mixed, the default: up to 2^17; huge: to past 2^31.",
 )
+@click.option("--like", metavar="FILE", help="Draw calls at and around those that opsieve.record saved.")
 @click.option("--chain", type=click.IntRange(1, MAX_CHAIN), default=1, help="Draw programs of up to this many calls.")
 @click.option("--limits", type=click.Choice(list(PROFILES)), help="Check OpenCL launches against these limits.")
 @click.option(

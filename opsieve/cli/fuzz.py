@@ -17,6 +17,7 @@ from opsieve.cli import printing, resuming, terminal
 from opsieve.config import read_config
 from opsieve.corpus.causes import Severity
 from opsieve.corpus.entry import Settings
+from opsieve.corpus.recorded import read_calls
 from opsieve.defaults import DEFAULT_CASES, HUGE_CASES, MAX_JOBS, MAX_SHARDS
 from opsieve.errors import UsageError
 from opsieve.fuzz.campaign.checkpoint import Checkpoint
@@ -91,7 +92,12 @@ def _plan(flags: dict[str, Any], jobs: int) -> Plan:
         ops.named(name)
     if flags["size"] == "huge" and (flags["chain"] > 1 or flags["grad"]):
         raise UsageError(f"{'--grad' if flags['grad'] else '--chain'} does not go with --size huge")
+    if flags["size"] == "huge" and flags["like"]:
+        raise UsageError("--like does not go with --size huge")
+    if not (like := read_calls(Path(flags["like"])) if flags["like"] else []) and flags["like"]:
+        raise UsageError(f"{flags['like']} has no call of an op that opsieve knows")
     return Plan(
+        like=like,
         **{name: flags[name] for name in ("backends", "seed", "cases", "size", "timeout", "chain")},
         corpus=flags["corpus"].folder,
         ops=flags["op"],

@@ -17,7 +17,7 @@ from opsieve.fuzz.campaign.checkpoint import Checkpoint
 # These decide the cases and their verdicts, so they cannot change in the middle of a run.
 _FIXED = (
     *("backends", "op", "dtype", "cases", "seed", "size", "chain", "limits", "accuracy", "invalid", "sanitize"),
-    *("grad", "shard"),
+    *("grad", "shard", "like"),
 )
 _FREE = ("time", "timeout", "minimize", "fail_on")
 

@@ -92,11 +92,7 @@ def write_case(case: Case) -> dict[str, Any]:
             return {"storage": names[value.storage], "shape": shape, "strides": strides, "offset": value.offset}
         if isinstance(value, Result):
             return {"call": value.call, "output": value.output}
-        if isinstance(value, np.dtype):
-            return {"dtype": value.name}
-        if type(value) is float or (type(value) is int and write_number(value) != value):
-            return {type(value).__name__: write_number(value)}  # tagged, since tools turn 2.0 into 2
-        return value
+        return write_plain_argument(value)
 
     return {
         "calls": [
@@ -107,6 +103,14 @@ def write_case(case: Case) -> dict[str, Any]:
         ],
         "storages": {name: write_storage(storage) for storage, name in names.items()},
     }
+
+
+def write_plain_argument(value: Any) -> Any:
+    if isinstance(value, np.dtype):
+        return {"dtype": value.name}
+    if type(value) is float or (type(value) is int and write_number(value) != value):
+        return {type(value).__name__: write_number(value)}  # tagged, since tools turn 2.0 into 2
+    return value
 
 
 def read_entry(document: Any) -> Entry:
@@ -147,15 +151,15 @@ def _read_case(given: _Document) -> Case:
             op = OwnName(op)
         else:
             args = ops.named(op).ordered(args)
-        calls.append(Call(op, {k: _read_argument(v, f"argument {k!r}", storages, place) for k, v in args.items()}))
+        calls.append(Call(op, {k: read_argument(v, f"argument {k!r}", storages, place) for k, v in args.items()}))
     return Case(tuple(calls))
 
 
-def _read_argument(value: Any, where: str, storages: dict[str, Storage], call: int, depth: int = 0) -> Any:
+def read_argument(value: Any, where: str, storages: dict[str, Storage], call: int, depth: int = 0) -> Any:
     if isinstance(value, list):
         if depth == MAX_NESTING:
             raise UsageError(f"{where} is nested past the limit of {MAX_NESTING} lists")
-        return tuple(_read_argument(item, where, storages, call, depth + 1) for item in value)
+        return tuple(read_argument(item, where, storages, call, depth + 1) for item in value)
     if not isinstance(value, dict):
         return read_number(value, int, where) if type(value) is int else value
     if "storage" in value:

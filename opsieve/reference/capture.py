@@ -45,7 +45,7 @@ class _Memory:
             return value.item()
         if isinstance(value, list | tuple):
             return tuple(self.plain(item) for item in value)
-        if value is None or isinstance(value, bool | int | float | str):
+        if value is None or isinstance(value, bool | int | float | str | Tensor):
             return value
         if isinstance(value, np.ndarray):
             return self._from_numpy(value)

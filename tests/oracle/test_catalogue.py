@@ -24,7 +24,7 @@ def test_all_of_core_aten_is_covered():
 def test_torch_gives_no_finding_and_no_unlisted_dispute(op):
     tally = fuzz(TORCH, op, 150, seed=1)
     assert not tally.complaints, tally.smallest()
-    assert tally.counts["passed"] >= 135
+    assert tally.counts["passed"] >= (80 if op == "scaled_mm" else 135)  # a CPU has no scales by block
 
 
 @pytest.mark.parametrize("op", sorted(OPS))

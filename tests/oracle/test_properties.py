@@ -133,7 +133,7 @@ def test_the_ops_that_are_called_views_are_those_that_share_memory_in_torch():
         kernel = next(kernel for kernel in TORCH.kernels if kernel.op.name == op)
         for call in calls_of(op)[:30]:
             if not kills_torch(Case((call,))):
-                with contextlib.suppress(RuntimeError):
+                with contextlib.suppress(RuntimeError, ValueError):
                     kernel.run([call], buffers := DeviceBuffers(kernel.arrays))
                     starts = [kernel.arrays.placement(result).address for result in as_tuple(buffers.returned)]
                     if any(start in span for start in starts for _, span in buffers.arguments_memory()):

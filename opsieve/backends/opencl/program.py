@@ -5,7 +5,6 @@ import functools
 import math
 import os
 import re
-import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +20,7 @@ from opsieve.backends.limits import PROFILES, Limits, profile_in_use
 from opsieve.backends.opencl import pages, sanitizer
 from opsieve.backends.opencl.devices import queue
 from opsieve.backends.opencl.memory import Stray
+from opsieve.backends.opencl.parameters import Parameters
 from opsieve.backends.opencl.tensor import MAX_RANK, Tensor
 from opsieve.case import dtypes
 from opsieve.errors import DeviceFault, Unsupported, UsageError
@@ -28,7 +28,6 @@ from opsieve.errors import DeviceFault, Unsupported, UsageError
 KERNELS = Path(__file__).with_name("kernels")
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
-_LONG, _PLAIN = struct.Struct("=q"), (bytes, np.number)
 _NOTHING = contextlib.nullcontext()
 _C_TYPES = {
     dtypes.BOOL: "uchar",
@@ -86,7 +85,7 @@ class Program:
         self._options, self._lines = options, dict[str, list[str]]()
         self._source = self._read(KERNELS / "layout.h") + self._read(Path(path))
         self._programs: dict[object, cl.Program | BuildError] = {}
-        self._kernels: dict[object, tuple[cl.Kernel, int, int]] = {}  # with its parameter count and local bytes
+        self._kernels: dict[object, tuple[cl.Kernel, Parameters, int]] = {}  # with its local bytes
 
     def __getstate__(self) -> dict[str, Any]:
         """`opsieve.check` sends a function to a worker with what it uses. Builds stay behind."""
@@ -97,9 +96,9 @@ class Program:
     ) -> None:
         """Runs `groups` work-groups of `lanes` work-items; each is a number, or up to three.
 
-        A Tensor is passed as a pointer to the start of its buffer, an int as a long, a float as
-        a float, and a NumPy scalar or bytes as they are. Each keyword becomes a macro, a dtype
-        its C type.
+        The arguments come in order, or as one dict by name. A Tensor is passed as a pointer to the start of its
+        buffer, a Python number as the type that the kernel declares, and a NumPy scalar or bytes as they are. Each
+        keyword becomes a macro, a dtype its C type.
         """
         if type(groups) is int and type(lanes) is int:
             grid, group, items = [groups], [lanes], [groups * lanes]
@@ -116,12 +115,10 @@ class Program:
             built = self._kernel(kernel, build, defines)
             # Drivers differ on whether this counts the arguments, so it is asked before any is set.
             declared = built.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, line.device)
-            known = self._kernels[kernel, build] = built, built.num_args, declared
+            known = self._kernels[kernel, build] = built, Parameters(built), declared
         assert known
         built, parameters, declared = known
-        if len(args) != parameters:
-            raise TypeError(f"{kernel} takes {parameters} arguments, and was given {len(args)}")
-        tensors = _set_arguments(built, args)
+        tensors = parameters.set(args := parameters.in_order(args))
         if profile_in_use():
             limits().check_local_memory(kernel, declared + sum(x.size for x in args if isinstance(x, cl.LocalMemory)))
         arenas = [arena for tensor in tensors.values() if (arena := tensor.block.arena)]
@@ -134,14 +131,14 @@ class Program:
         if watch:
             Watch.launches += 1
             watch.most_groups = max(watch.most_groups, int(math.prod(grid)))
-            self._inspect(built, tensors, watch)
+            self._inspect(parameters, tensors, watch)
 
-    def _inspect(self, kernel: cl.Kernel, tensors: dict[int, Tensor], watch: Watch) -> None:
+    def _inspect(self, parameters: Parameters, tensors: dict[int, Tensor], watch: Watch) -> None:
         if sanitizer.is_on() and (fault := sanitizer.reported(self._quote)):
             watch.faults.append(fault)
         for place, tensor in tensors.items():
             if not watch.faults and (stray := tensor.block.stray()):
-                watch.faults.append(_fault(kernel, place, tensor, stray))
+                watch.faults.append(_fault(parameters, place, tensor, stray))
 
     def _quote(self, file: str, line: int) -> str:
         return "".join(self._lines.get(file, [])[line - 1 : line]).strip()
@@ -198,38 +195,8 @@ class Program:
             return BuildError("\n".join(lines) or str(error))
 
 
-def _set_arguments(kernel: cl.Kernel, args: Sequence[Any]) -> dict[int, Tensor]:
-    """Gives the tensors among them, by place."""
-    # `set_arg` comes to plain bytes only after three C++ exceptions, which take longer than a small launch.
-    set_bytes, tensors = getattr(kernel, "_set_arg_buf", kernel.set_arg), {}
-    try:
-        for place, arg in enumerate(args):
-            if isinstance(arg, Tensor):
-                tensors[place] = arg
-                kernel.set_arg(place, arg.block.buffer)
-            elif isinstance(arg, int):
-                set_bytes(place, _LONG.pack(arg))
-            elif isinstance(arg, _PLAIN):
-                set_bytes(place, arg)
-            else:
-                kernel.set_arg(place, np.float32(arg) if type(arg) is float else arg)
-        return tensors
-    except cl.LogicError:
-        raise TypeError(
-            f"{_name(kernel, place)} of {kernel.function_name} does not take this {type(arg).__name__}; an int is "
-            "passed as a long and a float as a float, so give other types as NumPy scalars, such as np.int32(n)"
-        ) from None
-
-
-def _name(kernel: cl.Kernel, place: int) -> str:
-    try:
-        return f"`{kernel.get_arg_info(place, cl.kernel_arg_info.NAME)}`"
-    except cl.Error:  # a driver may drop the names from a cached binary
-        return f"argument {place + 1}"
-
-
-def _fault(kernel: cl.Kernel, place: int, tensor: Tensor, stray: Stray) -> DeviceFault:
-    width, access = tensor.dtype.itemsize, f"{kernel.function_name} {'writes' if stray.written else 'reads'}"
+def _fault(parameters: Parameters, place: int, tensor: Tensor, stray: Stray) -> DeviceFault:
+    width, access = tensor.dtype.itemsize, f"{parameters.function} {'writes' if stray.written else 'reads'}"
     detail = f"{access} {'before' if stray.place < 0 else 'after'} argument {place + 1}"
-    message = f"{access} element {stray.place // width:,} of {_name(kernel, place)}"
+    message = f"{access} element {stray.place // width:,} of {parameters.name(place)}"
     return DeviceFault("memory", detail, f"{message}, a buffer of {tensor.block.size // width:,}")

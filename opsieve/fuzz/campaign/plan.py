@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opsieve.backends.contract import Contract
-from opsieve.case import DType
+from opsieve.case import Call, DType
 from opsieve.corpus.causes import Severity
 from opsieve.corpus.entry import Settings
 from opsieve.defaults import DEFAULT_TIMEOUT
@@ -35,6 +35,7 @@ class Plan:
     chain: int = 1
     shard: tuple[int, int] = (1, 1)  # which, of how many
     fail_on: Severity = Severity.INEXACT
+    like: Sequence[Call] = ()  # a model's calls, to draw at and around
     detailed: bool = False  # whether to gather what only the reports for people show
     has_default_jobs: bool = False  # whether `jobs` is only the number of this machine's cores
 
@@ -46,12 +47,24 @@ class Plan:
             cut = (c.asked_for(wanted) if wanted else c for c in offered.get(op.name, ()))
             # Equal contracts become one object, which keeps a pickled pool small.
             contracts = [shared.setdefault(each, each) for each in cut if each.takes.suits(op)]
-            if contracts and not (op.in_place_of and self.size == "huge"):
+            if self.like and not op.is_built_in:  # no call of it was recorded, but the model's lengths are known
+                contracts = [
+                    each.taking(tiles=tuple(sorted({*each.takes.tiles, *self._lengths}))) for each in contracts
+                ]
+            if contracts and self.has_calls_of(op.name) and not (op.in_place_of and self.size == "huge"):
                 pool[op.name] = contracts
         for name, contracts in pool.items():
             chains = (self.chain, pool) if self.chain > 1 else (1, {})
             group, settings = self._group(contracts), self.settings
-            yield Stream(name, contracts, self.size, self.seed, settings.invalid, group, *chains, settings.grad)
+            like = [call for call in self.like if call.op == name and ops.named(name).is_built_in]
+            yield Stream(name, contracts, self.size, self.seed, settings.invalid, group, *chains, settings.grad, like)
+
+    def has_calls_of(self, op: str) -> bool:
+        return not self.like or not ops.named(op).is_built_in or any(call.op == op for call in self.like)
+
+    @property
+    def _lengths(self) -> set[int]:
+        return {extent for call in self.like for tensor in call.tensors for extent in tensor.shape if extent >= 16}
 
     def _group(self, contracts: Sequence[Contract]) -> int:
         """A short run has small compile groups, so that it still tries several forms."""

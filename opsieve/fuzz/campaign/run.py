@@ -116,7 +116,9 @@ class Campaign:
         self._note_missing_targets(examiners)
         if not self._targets:
             reasons = dict.fromkeys(tally.reason for tally in self.report.tallies.values())
-            raise UsageError("; ".join(reasons) or "no op is offered for these dtypes")
+            raise UsageError(
+                "; ".join(reasons) or f"no op is offered for these {'calls' if self.plan.like else 'dtypes'}"
+            )
         self._planned = sum(target.end - target.done for target in self._targets.values()) or 1
         self._on_change()
         for target in self._targets.values():
@@ -184,14 +186,18 @@ class Campaign:
         for examiner in examiners:
             backend, contracts = examiner.backend, examiner.contracts
             if is_built_in(backend) and not plan.ops:
-                self.report.not_offered[backend] = sorted(CATALOGUE.keys() - contracts.keys())
+                self.report.not_offered[backend] = sorted(
+                    filter(plan.has_calls_of, CATALOGUE.keys() - contracts.keys())
+                )
             for name in plan.ops or (() if plan.dtypes or is_built_in(backend) else contracts):
                 if (backend, name) in self.report.tallies:
                     continue
                 is_too_large = ops.named(name).in_place_of and plan.size == "huge"
                 why = " at --size huge" if is_too_large else " for these dtypes"
                 reason = f"{backend} does not offer {name}{why * (name in contracts)}"
-                if name in offered or (is_too_large and not plan.ops):
+                if not plan.has_calls_of(name):
+                    reason = f"the file of --like has no call of {name}"
+                if name in offered or ((is_too_large or not plan.has_calls_of(name)) and not plan.ops):
                     self.remarks.append(reason)
                 else:
                     self._tally(backend, name).reason = reason

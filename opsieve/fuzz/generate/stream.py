@@ -17,6 +17,7 @@ from opsieve.fuzz.generate.draws import Draws, RandomDraws, WeightedChoice
 from opsieve.fuzz.generate.generator import Generator
 from opsieve.fuzz.generate.gradients import with_gradients
 from opsieve.fuzz.generate.invalid import invalidate
+from opsieve.fuzz.generate.likeness import like
 from opsieve.fuzz.generate.sequences import reseeded, sequence
 from opsieve.fuzz.generate.sizes import MOST
 from opsieve.fuzz.generate.steering import Steering, pinned_arguments
@@ -27,6 +28,7 @@ from opsieve.reference.oracle import Oracle, invalidity
 
 _ATTEMPTS = 3000
 _HUGE_SHAPE_ATTEMPTS = 100  # after which an op that has no large tensors gets an ordinary case
+_EXACT_ATTEMPTS = 8  # at a recorded call, whose indices must be guessed into range
 _SAMPLED = 3
 _RESIZINGS = 2  # tries at other extents that leave the other arguments as they are
 _WITH_OUT = WeightedChoice((False, 7), (True, 1))
@@ -49,6 +51,7 @@ class Stream:
     chain: int = 1  # the most calls in a case
     pool: Pool = field(default_factory=dict)
     grad: bool = False  # whether gradients are judged even where a kernel does not declare them
+    like: Sequence[Call] = ()  # a model's calls of the op, to draw at and around in place of its sampler
 
     @property
     def has_gradients(self) -> bool:
@@ -98,9 +101,15 @@ class Stream:
         return case
 
     def _example(self, index: int) -> Case | None:
-        """A reference's own examples come first, where a kernel takes them."""
-        op = ops.named(self.op)
-        if index >= len(op.examples) or not is_taken(call := op.examples[index], self.contracts):
+        """A reference's own examples come first, where a kernel takes them. So do a model's calls as they were."""
+        op, call = ops.named(self.op), None
+        if index < len(self.like):
+            with contextlib.suppress(Unsupported):
+                draws = self.draws(index)
+                call = self._like(draws, op, self._contract(draws).takes, {}, self.like[index])
+        elif index < len(op.examples):
+            call = op.examples[index]
+        if not call or not is_taken(call, self.contracts):
             return None
         takes = next(contract.takes for contract in self.contracts if contract.takes.holds(op, call))
         with contextlib.suppress(Invalid):
@@ -116,6 +125,8 @@ class Stream:
     def check_drawable(self) -> None:
         """Refuses a declaration that no call fits, or only those without an argument whose extents it gives."""
         try:
+            if self.like:
+                replace(self, chain=1).draw(self.draws(0))
             for contract in self.contracts:
                 if contract.takes.is_narrow or ops.named(self.op).traced:
                     Stream(self.op, [contract]).draw(Stream(self.op).draws(0))
@@ -142,7 +153,9 @@ class Stream:
         # An integer has no gradient, though a float that it meets has.
         drawn = replace(takes, dtypes=floats) if is_backward and floats and _FLOATS_ONLY(draws) else takes
         is_special = self.size == "huge" or op.in_place_of or op.traced or takes.out == "always"
-        if takes.is_narrow or is_special or _is_rare(op, takes):
+        if self.like:
+            call = self._like(draws, op, drawn, options)
+        elif takes.is_narrow or is_special or _is_rare(op, takes):
             call = self._fitting(draws, op, drawn, options)
         else:
             call = Generator(draws, op, drawn, self.size, **options).call()
@@ -164,6 +177,16 @@ class Stream:
 
     def _contract(self, draws: Draws) -> Contract:
         return self.contracts[draws.integer(0, len(self.contracts) - 1)]
+
+    def _like(
+        self, draws: Draws, op: Op, takes: Constraints, options: Mapping[str, Any], exactly: Call | None = None
+    ) -> Call:
+        for _ in range(_EXACT_ATTEMPTS if exactly else _ATTEMPTS // 10):
+            recorded = exactly or self.like[draws.integer(0, len(self.like) - 1)]
+            call = takes.with_fixed(op, like(draws, op, takes, recorded, self.size, bool(exactly), **options))
+            if not (missed := ", ".join(takes.broken(op, call)) or invalidity(Case((call,)))):
+                return call
+        raise Unsupported(f"no recorded call of {op.name} fits what the kernel declares ({missed})")
 
     def _fitting(self, draws: Draws, op: Op, takes: Constraints, options: Mapping[str, Any]) -> Call:
         """The generator steers the sampler into the constraints. A call that still misses them is redrawn."""

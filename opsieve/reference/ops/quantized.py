@@ -52,7 +52,8 @@ def has_blocks(args: Args) -> bool:
 def sample_scaled_mm(g: Sampler) -> Args:
     (_, rows, inner, columns), scaling = draw_product(g, 2, 2), g.choice(_SCALINGS)
     if scaling == "block" and inner <= BLOCK and not g.rarely():  # a single block is a row
-        rows, inner, columns = min(rows, 3), inner + BLOCK * g.integer(1, 2), min(columns, 3)
+        inner = min(inner + BLOCK * g.integer(1, 2), g.most)
+        rows, columns = (min(extent, 3, g.most // inner) for extent in (rows, columns))
         if g.rarely() and g.most > 2**16:
             rows, columns = g.choice([(rows, columns + BLOCK), (rows + BLOCK, columns)])
     shapes: dict[str, list[tuple[Shape, Shape]]] = {
