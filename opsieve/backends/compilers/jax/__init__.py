@@ -4,9 +4,64 @@ from opsieve.backends.compilers.jax.conventions import CONVENTIONS
 from opsieve.backends.compilers.program import Dialect
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.contract import Calling, Constraints, Contract
+from opsieve.reference.context import Rules
 
-OFFERED = {"exp": "jnp.exp"}
+_IN_NUMPY = """
+    abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or
+    bitwise_right_shift bitwise_xor ceil copysign cos cosh exp expm1 floor floor_divide fmod full_like isinf isnan log
+    log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor matmul maximum minimum pow reciprocal
+    remainder round sign sin sinh sqrt tan tanh trunc where
+"""
+_RENAMED = """
+    bmm=matmul clamp=clip clone=copy eq=equal fill=full_like flip=flip ge=greater_equal gt=greater le=less_equal
+    linear=inner lt=less mm=matmul mul=multiply ne=not_equal neg=negative permute=transpose repeat=tile sub=subtract
+    to=astype unsqueeze=expand_dims
+"""
+_OWN = """
+    arange argsort bucketize cat div einsum embedding expand full gather gelu group_norm index index_add index_put
+    index_select interpolate layer_norm logcumsumexp masked_fill masked_scatter median narrow one_hot pad prelu
+    repeat_interleave roll rsqrt scatter searchsorted select select_scatter slice_scatter sort split squeeze topk view
+"""
+
+OFFERED = {
+    **{op: f"jnp.{op}" for op in _IN_NUMPY.split()},
+    **{op: f"jnp.{name}" for op, name in (pair.split("=") for pair in _RENAMED.split())},
+    **{op: op for op in _OWN.split()},
+    **{op: f"nn.{op}" for op in ("elu", "leaky_relu", "log_softmax", "mish", "relu", "selu", "silu", "softmax")},
+    **{op: f"numpy_style(jnp.{op})" for op in ("argmax", "argmin", "diagonal", "stack", "tril", "triu")},
+    **{op: f"reduction(jnp.{op})" for op in ("amax", "amin", "mean")},
+    **{op: f"partial(logical, jnp.{op})" for op in ("all", "any")},
+    **{op: f"partial(total, jnp.{op})" for op in ("cumprod", "cumsum", "prod", "sum")},
+    **{op: f"partial(spread, jnp.{op})" for op in ("std", "var")},
+    **{op: f"partial(extreme, jnp.{op}, jnp.arg{op}, jnp.{op}imum)" for op in ("max", "min")},
+    **{f"{op}{n}d": f"partial({op}, {n})" for op in ("avg_pool", "max_pool") for n in (1, 2, 3)},
+    **{f"conv{n}d": "convolve" for n in (1, 2, 3)},
+    **{f"conv_transpose{n}d": "convolve_transposed" for n in (1, 2, 3)},
+    "erf": "special.erf",
+    "glu": "numpy_style(nn.glu)",
+    "hardsigmoid": "nn.hard_sigmoid",
+    "hardswish": "nn.hard_swish",
+    "hardtanh": "nn.hard_tanh",
+    "int_mm": "partial(jnp.matmul, preferred_element_type='int32')",
+    "logsigmoid": "nn.log_sigmoid",
+    "logsumexp": "reduction(special.logsumexp)",
+    "scaled_dot_product_attention": "attention",
+    "scatter_add": "partial(scatter, reduce='add')",
+    "scatter_reduce": "scatter",
+    "sigmoid": "special.expit",
+    "slice": "sliced",
+    "softplus": "nn.softplus",
+    "vector_norm": "reduction(jnp.linalg.vector_norm)",
+}
 NEEDS = {"": {"jax": "jax"}}
+
+# Keywords that no function has, so that no case is spent on them.
+_ABSENT = """
+    align_corners beta bias ceil_mode count_include_pad divisor_override dropout_p include_self max_norm max_val
+    min_val non_blocking norm_type output_padding padding_idx recompute_scale_factor return_indices scale_factor
+    scale_grad_by_freq sparse sparse_grad threshold
+"""
+_DECLINES = r"got an unexpected keyword argument|ConcretizationTypeError"
 
 
 def preload() -> None:
@@ -16,15 +71,11 @@ def preload() -> None:
 def routes(variant: str) -> list[Route]:
     from opsieve.backends.compilers.jax import ops, steps
 
+    # JAX promotes two dtypes by a lattice of its own, and rounds 16-bit floats after each primitive.
     contract = Contract(
-        Constraints(contiguous=True, grad=None), called=Calling("jax", route="static shapes", has_narrow_integers=True)
+        Constraints(absent=frozenset(_ABSENT.split()), contiguous=True, mixed_dtypes=False, grad=None),
+        Rules(narrow_steps=True),
+        Calling("jax", route="static shapes", has_narrow_integers=True),
     )
-    return [
-        Route(
-            steps.start(),
-            contract,
-            Dialect(ops.__name__, OFFERED),
-            [("compile", steps.jitted)],
-            conventions=CONVENTIONS,
-        )
-    ]
+    dialect = Dialect(ops.__name__, OFFERED)
+    return [Route(steps.start(), contract, dialect, [("compile", steps.jitted)], _DECLINES, CONVENTIONS)]
