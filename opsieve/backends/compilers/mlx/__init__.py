@@ -1,13 +1,106 @@
 """MLX on its default device."""
 
+from typing import Any
+
 from opsieve.backends.arrays import library
 from opsieve.backends.compilers.mlx.conventions import CONVENTIONS
 from opsieve.backends.compilers.program import Dialect
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.contract import Calling, Constraints, Contract
+from opsieve.case.dtypes import BOOL, FLOATS, INT32, INT64
+from opsieve.reference.context import Rules
 
-OFFERED = {"exp": "mx.exp"}
+_CORE = """
+    abs add addmm bitwise_and bitwise_or bitwise_xor ceil cos cosh erf exp expm1 flip floor floor_divide full full_like
+    isinf isnan log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor matmul maximum
+    minimum reciprocal remainder round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc where
+"""
+_CORE_AS = """
+    acos:arccos acosh:arccosh asin:arcsin asinh:arcsinh atan:arctan atan2:arctan2 atanh:arctanh
+    bitwise_left_shift:left_shift bitwise_not:bitwise_invert bitwise_right_shift:right_shift bmm:matmul clone:contiguous
+    cumprod:cumprod cumsum:cumsum eq:equal ge:greater_equal gt:greater le:less_equal logcumsumexp:logcumsumexp lt:less
+    mm:matmul mul:multiply ne:not_equal neg:negative permute:transpose pow:power repeat:tile softmax:softmax
+    sub:subtract to:array.astype unsqueeze:expand_dims
+"""
+_NN = "elu hardswish leaky_relu log_softmax mish relu selu silu softplus"
+_OWN = """
+    arange argsort as_strided batch_norm bucketize cat clamp div einsum embedding expand gather gelu group_norm index
+    index_add index_put index_select instance_norm interpolate kl_div layer_norm linear narrow pad prelu
+    repeat_interleave rms_norm roll scatter searchsorted select select_scatter slice_scatter sort split squeeze stack
+    topk vector_norm view
+"""
+_REDUCTIONS = "argmax argmin logsumexp mean median prod sum"
+
+OFFERED = {
+    **{op: f"mx.{op}" for op in _CORE.split()},
+    **{op: f"mx.{name}" for op, name in (pair.split(":") for pair in _CORE_AS.split())},
+    **{op: f"nn.{op}" for op in _NN.split()},
+    **{op: op for op in _OWN.split()},
+    **{op: f"partial(reduce, mx.{op})" for op in _REDUCTIONS.split()},
+    **{f"a{op}": f"partial(reduce, mx.{op})" for op in ("max", "min")},
+    **{op: f"partial(extreme, {op!r})" for op in ("max", "min")},
+    **{op: f"partial(truth, mx.{op})" for op in ("all", "any")},
+    **{op: f"partial(spread, mx.{op})" for op in ("std", "var")},
+    **{op: f"renamed(mx.{op}, diagonal='k')" for op in ("tril", "triu")},
+    **{op: f"partial(over_classes, nn.losses.{op})" for op in ("cross_entropy", "nll_loss")},
+    **{op: f"partial(nn.losses.{op}, reduction='mean')" for op in ("mse_loss", "smooth_l1_loss")},
+    **{f"{op}_pool{n}d": f"partial(pool, nn.{op.title()}Pool{n}d, {n})" for op in ("avg", "max") for n in (1, 2, 3)},
+    **{f"conv{n}d": f"partial(convolve, mx.conv{n}d)" for n in (1, 2, 3)},
+    **{f"conv_transpose{n}d": f"partial(transposed, mx.conv_transpose{n}d)" for n in (1, 2, 3)},
+    "binary_cross_entropy_with_logits": "binary_cross_entropy",
+    "copy": "(lambda input, src: assigned(input, ..., src))",
+    "diagonal": "renamed(mx.diagonal, dim1='axis1', dim2='axis2')",
+    "glu": "renamed(nn.glu, dim='axis')",
+    "hardtanh": "nn.hard_tanh",
+    "logsigmoid": "nn.log_sigmoid",
+    "masked_fill": "masked",
+    "masked_scatter": "masked",
+    "scaled_dot_product_attention": "attention",
+    "scatter_add": "partial(scatter, reduce='add')",
+    "scatter_reduce": "scatter",
+    "slice": "sliced",
+}
 NEEDS = {"": {"mlx": "mlx[cpu]"}}
+
+# Keywords that MLX lacks in every op, and in some.
+_ABSENT = """
+    antialias ceil_mode copy count_include_pad descending divisor_override dropout_p ignore_index include_self largest
+    max_norm momentum non_blocking norm_type out_int32 output_size padding_idx pos_weight recompute_scale_factor
+    return_indices scale_grad_by_freq sorter sparse sparse_grad threshold use_input_stats
+"""
+_ABSENT_IN = {
+    "add sub index_add": "alpha",
+    "cross_entropy nll_loss": "weight",
+    "cumprod cumsum log_softmax mean prod softmax sum vector_norm": "dtype",
+    "instance_norm": "running_mean running_var",
+    "max_pool1d max_pool2d max_pool3d": "dilation",
+    "median": "dim keepdim",
+    "softplus": "beta",
+}
+_FLOATS_ONLY = """
+    addmm avg_pool1d avg_pool2d avg_pool3d bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+    einsum hardtanh interpolate linear matmul median mm
+"""
+_TAKES: dict[str, dict[str, Any]] = {
+    _FLOATS_ONLY: {"dtypes": frozenset(FLOATS)},
+    "as_strided": {"contiguous": True},  # it counts strides in the array, and not in its storage
+    "batch_norm": {"ranks": (("input", (2, 3, 4)),)},
+    "cumprod": {"dtypes": frozenset([*FLOATS, INT64, INT32])},  # a scan keeps the dtype, and torch's gives int64
+    "cumsum": {"dtypes": frozenset([*FLOATS, INT64, INT32, BOOL])},
+    "full full_like to view": {"mixed_dtypes": True},
+    "kl_div": {"fixed": (("reduction", "sum"), ("log_target", True))},
+    "mse_loss smooth_l1_loss": {"broadcast": False},
+    "scaled_dot_product_attention": {"ranks": tuple((name, (4,)) for name in ("query", "key", "value"))},
+    "searchsorted": {"ranks": (("sorted_sequence", (1,)),)},
+}
+_DECLINES = r"module 'mlx[.\w]*' has no attribute"  # in an older release
+
+
+class _Spellings(dict[str, str]):
+    """Those of the ops that share a contract. A chain may go on to any other."""
+
+    def __missing__(self, op: str) -> str:
+        return OFFERED[op]
 
 
 def preload() -> None:
@@ -15,13 +108,21 @@ def preload() -> None:
 
 
 def routes(variant: str) -> list[Route]:
+    """There is one way through MLX, but a `Route` for each contract."""
     from opsieve.backends.compilers.mlx import ops
 
     arrays = library("mlx")
-    takes = Constraints(grad=None)
-    takes = Constraints(
-        takes.dtypes.intersection(arrays.dtypes()), unasked=takes.unasked.intersection(arrays.dtypes()), grad=None
-    )
-    contract = Contract(takes, called=Calling("mlx", route="eager", is_eager=True, has_narrow_integers=True))
-    dialect = Dialect(ops.__name__, OFFERED, "mx_dtype({!r})")
-    return [Route(arrays.start(), contract, dialect, [("compile", ops.evaluated)], conventions=CONVENTIONS)]
+    takes = Constraints(mixed_dtypes=False, grad=None)  # MLX promotes as JAX does
+    computes = Rules("relaxed", narrow_steps=True, narrow_sums=True)
+    usual = Contract(takes, computes, Calling("mlx", route="eager", is_eager=True, has_narrow_integers=True))
+    groups: dict[Contract, _Spellings] = {}
+    for op, spelling in OFFERED.items():
+        absent = " ".join([_ABSENT, *(keywords for some, keywords in _ABSENT_IN.items() if op in some.split())])
+        limits = {key: value for some, each in _TAKES.items() if op in some.split() for key, value in each.items()}
+        contract = usual.taking(absent=frozenset(absent.split()), unasked=frozenset(), **limits)
+        groups.setdefault(contract.asked_for(arrays.dtypes()), _Spellings())[op] = spelling
+    device, steps = arrays.start(), [("compile", ops.evaluated)]
+    return [
+        Route(device, contract, Dialect(ops.__name__, spellings, "mx_dtype({!r})"), steps, _DECLINES, CONVENTIONS)
+        for contract, spellings in groups.items()
+    ]
