@@ -70,6 +70,7 @@ _ABSENT = """
 """
 _ABSENT_IN = {
     "add sub index_add": "alpha",
+    "conv3d conv_transpose3d": "groups",
     "cross_entropy nll_loss": "weight",
     "cumprod cumsum log_softmax mean prod softmax sum vector_norm": "dtype",
     "instance_norm": "running_mean running_var",
@@ -88,12 +89,22 @@ _TAKES: dict[str, dict[str, Any]] = {
     "cumprod": {"dtypes": frozenset([*FLOATS, INT64, INT32])},  # a scan keeps the dtype, and torch's gives int64
     "cumsum": {"dtypes": frozenset([*FLOATS, INT64, INT32, BOOL])},
     "full full_like to view": {"mixed_dtypes": True},
-    "kl_div": {"fixed": (("reduction", "sum"), ("log_target", True))},
+    "kl_div": {"fixed": (("reduction", "sum"), ("log_target", True)), "ranks": (("input", (1, 2, 3, 4, 5, 6)),)},
     "mse_loss smooth_l1_loss": {"broadcast": False},
     "scaled_dot_product_attention": {"ranks": tuple((name, (4,)) for name in ("query", "key", "value"))},
     "searchsorted": {"ranks": (("sorted_sequence", (1,)),)},
 }
-_DECLINES = r"module 'mlx[.\w]*' has no attribute"  # in an older release
+# Limits that MLX states in its errors.
+_REFUSALS = [
+    r"module 'mlx[.\w]*' has no attribute",  # in an older release
+    r"Converting \S+ to \w+ would result in overflow",
+    r"Slice indices must be 32-bit",
+    r"VJP not implemented|\[Primitive::vjp\] Not implemented",
+    r"Convolution::eval\] got unsupported data type",
+    r"Cannot (arg)?(max|min) reduce|Received empty array",
+    r"must be (a )?positive|Label smoothing must",
+    r"matching n_kv_heads|mismatching batch dimension",
+]
 
 
 class _Spellings(dict[str, str]):
@@ -121,8 +132,8 @@ def routes(variant: str) -> list[Route]:
         limits = {key: value for some, each in _TAKES.items() if op in some.split() for key, value in each.items()}
         contract = usual.taking(absent=frozenset(absent.split()), unasked=frozenset(), **limits)
         groups.setdefault(contract.asked_for(arrays.dtypes()), _Spellings())[op] = spelling
-    device, steps = arrays.start(), [("compile", ops.evaluated)]
+    device, steps, declines = arrays.start(), [("compile", ops.evaluated)], "|".join(_REFUSALS)
     return [
-        Route(device, contract, Dialect(ops.__name__, spellings, "mx_dtype({!r})"), steps, _DECLINES, CONVENTIONS)
+        Route(device, contract, Dialect(ops.__name__, spellings, "mx_dtype({!r})"), steps, declines, CONVENTIONS)
         for contract, spellings in groups.items()
     ]

@@ -4,8 +4,15 @@ import numpy as np
 
 from opsieve.backends.contract import Convention
 from opsieve.case import Tensor
-from opsieve.case.dtypes import INT64, is_float
+from opsieve.case.dtypes import INT64, is_float, result_type
+from opsieve.reference.op import REQUIRES_GRAD
 from opsieve.reference.sampler import Args
+
+_ALONG_AN_AXIS = """
+    amax amin all any argmax argmin argsort cumprod cumsum flip gather index_add index_select log_softmax logcumsumexp
+    logsumexp max mean min prod repeat_interleave roll scatter scatter_add scatter_reduce softmax sort squeeze std sum
+    topk var vector_norm
+"""
 
 
 def _names_axis_of_scalar(args: Args) -> bool:
@@ -33,11 +40,35 @@ def _resamples_otherwise(args: Args) -> bool:
     return any(s * n % 1 or (is_nearest and s > 1 and s % 1) for n, s in _scales(args))
 
 
+def _has_negative_integer_power(args: Args) -> bool:
+    power = args["exponent"].values if isinstance(args["exponent"], Tensor) else args["exponent"]
+    return not is_float(result_type(args["input"], args["exponent"])) and bool(np.any(power < 0))
+
+
+def _is_no_distribution(args: Args) -> bool:
+    target = args["target"]
+    return is_float(target.dtype) and not (target.values.astype(float).sum(min(1, target.ndim - 1)) == 1).all()
+
+
+def _masks_a_whole_row(args: Args) -> bool:
+    mask = args["attn_mask"]
+    return mask is not None and bool((mask.values == (-np.inf if is_float(mask.dtype) else False)).all(-1).any())
+
+
+def _integer_stands_apart(args: Args) -> bool:
+    """Whether a slice lies among the other subscripts, which are both integers and lists."""
+    kinds = "".join(":" if i is None else "l" if getattr(i, "ndim", 0) else "i" for i in args["indices"])
+    return "i" in kinds and "l" in kinds and ":" in kinds.strip(":")
+
+
+def _may_tie_in_backward(args: Args) -> bool:
+    values = np.concatenate([args[name].values.astype(float).ravel() for name in ("input", "src")])
+    return REQUIRES_GRAD in args and args["reduce"] in ("amax", "amin") and len(np.unique(values)) < len(values)
+
+
 CONVENTIONS = [
     Convention(
-        """amax amin all any argmax argmin argsort cumprod cumsum flip gather index_add index_select log_softmax
-        logcumsumexp logsumexp max mean min prod repeat_interleave roll scatter scatter_add scatter_reduce softmax sort
-        squeeze std sum topk var vector_norm""".split(),
+        _ALONG_AN_AXIS.split(),
         "an array without axes has no axis 0, as in NumPy",
         "mlx/utils.cpp, normalize_axis_index",
         _names_axis_of_scalar,
@@ -83,5 +114,35 @@ CONVENTIONS = [
         "a fractional scale factor may pick other pixels than torch's",
         "mlx.nn.Upsample",
         _resamples_otherwise,
+    ),
+    Convention(
+        ["pow"],
+        "an integer to a negative power is 0",
+        "mlx/backend/cpu/simd/base_simd.h, pow",
+        _has_negative_integer_power,
+    ),
+    Convention(
+        ["cross_entropy"],
+        "targets that are floats are probabilities, so they sum to 1",
+        "mlx.nn.losses.cross_entropy",
+        _is_no_distribution,
+    ),
+    Convention(
+        ["scaled_dot_product_attention"],
+        "the softmax has no special case for a query whose keys are all masked",
+        "mlx.core.fast.scaled_dot_product_attention",
+        _masks_a_whole_row,
+    ),
+    Convention(
+        ["index", "index_put"],
+        "an integer among lists of positions counts as one, as in NumPy",
+        "docs/src/usage/indexing.rst",
+        _integer_stands_apart,
+    ),
+    Convention(
+        ["scatter_reduce"],
+        "each element that ties for a maximum or minimum gets the whole gradient",
+        "python/tests/test_autograd.py, test_scatter_max_vjp",
+        _may_tie_in_backward,
     ),
 ]

@@ -176,8 +176,8 @@ def sliced(input: Any, dim: int = 0, start: int | None = None, end: int | None =
     return select(input, dim, slice(start, end, step))
 
 
-def narrow(input: Any, dim: int, start: int, length: int) -> Any:
-    start += input.shape[dim] * (start < 0)
+def narrow(input: Any, dim: int, start: Any, length: int) -> Any:
+    start = int(start) + input.shape[dim] * (int(start) < 0)
     return sliced(input, dim, start, start + length)
 
 
