@@ -1,5 +1,6 @@
-"""MLX on its default device."""
+"""MLX on its default device, op by op or through `mx.compile`."""
 
+from functools import partial
 from typing import Any
 
 from opsieve.backends.arrays import library
@@ -60,7 +61,7 @@ OFFERED = {
     "scatter_reduce": "scatter",
     "slice": "sliced",
 }
-NEEDS = {"": {"mlx": "mlx[cpu]"}}
+NEEDS = {variant: {"mlx": "mlx[cpu]"} for variant in ("", "compile")}
 
 # Keywords that MLX lacks in every op, and in some.
 _ABSENT = """
@@ -104,6 +105,7 @@ _REFUSALS = [
     r"Cannot (arg)?(max|min) reduce|Received empty array",
     r"must be (a )?positive|Label smoothing must",
     r"matching n_kv_heads|mismatching batch dimension",
+    r"Attempting to eval an array during function transformations",
 ]
 
 
@@ -119,20 +121,22 @@ def preload() -> None:
 
 
 def routes(variant: str) -> list[Route]:
-    """There is one way through MLX, but a `Route` for each contract."""
+    """A variant is one way through MLX, but has a `Route` for each contract."""
     from opsieve.backends.compilers.mlx import ops
 
     arrays = library("mlx")
     takes = Constraints(mixed_dtypes=False, grad=None)  # MLX promotes as JAX does
     computes = Rules("relaxed", narrow_steps=True, narrow_sums=True)
-    usual = Contract(takes, computes, Calling("mlx", route="eager", is_eager=True, has_narrow_integers=True))
+    called = Calling("mlx", route="static shapes" if variant else "eager", is_eager=not variant)
+    usual = Contract(takes, computes, called).calling(has_narrow_integers=True)
     groups: dict[Contract, _Spellings] = {}
     for op, spelling in OFFERED.items():
         absent = " ".join([_ABSENT, *(keywords for some, keywords in _ABSENT_IN.items() if op in some.split())])
         limits = {key: value for some, each in _TAKES.items() if op in some.split() for key, value in each.items()}
         contract = usual.taking(absent=frozenset(absent.split()), unasked=frozenset(), **limits)
         groups.setdefault(contract.asked_for(arrays.dtypes()), _Spellings())[op] = spelling
-    device, steps, declines = arrays.start(), [("compile", ops.evaluated)], "|".join(_REFUSALS)
+    device, declines = arrays.start(), "|".join(_REFUSALS)
+    steps = [("compile", partial(ops.evaluated, fuses=bool(variant)))]
     return [
         Route(device, contract, Dialect(ops.__name__, spellings, "mx_dtype({!r})"), steps, declines, CONVENTIONS)
         for contract, spellings in groups.items()

@@ -19,8 +19,13 @@ def mx_dtype(name: str) -> Any:
     return mx.bool_ if name == "bool" else getattr(mx, name)
 
 
-def evaluated(program: Function, inputs: Sequence[Any]) -> Function:
-    """MLX is lazy, so an error may not show before this."""
+def evaluated(program: Function, inputs: Sequence[Any], fuses: bool) -> Function:
+    """MLX is lazy, so an error may not show before this.
+
+    Its activations are compiled unless that is switched off, which on a CPU takes a second for each dtype and rank.
+    """
+    (mx.enable_compile if fuses else mx.disable_compile)()
+    program = mx.compile(program) if fuses else program
 
     def run(*given: Any) -> Any:
         mx.eval(outputs := program(*given))
