@@ -27,7 +27,7 @@ def compiler(here, body):
 
 @pytest.mark.parametrize(
     ("backend", "op", "needs"),
-    [("tvm", "sub", "the keyword alpha"), ("onnxruntime", "sign", "NaN"), ("tinygrad", "round", "integers")],
+    [("tvm", "sub", "the keyword alpha"), ("onnxruntime", "any", "an empty tensor"), ("tinygrad", "round", "integers")],
 )
 def test_real_defect_is_found_and_reproduces_alone_while_a_sound_op_passes(here, backend, op, needs):
     dtype = "float32" if backend == "onnxruntime" else "int32"

@@ -58,6 +58,8 @@ declare("matmul", ranks=1)(
 
 @declare("argmax", ranks=1, finite=True)
 def index_of_maximum(x):
+    if (x.numpy() == x.numpy().max()).sum() > 1:
+        raise opsieve.Unsupported("CLBlast gives any of the indices that tie")
     return opencl.upload(reduced("iSmax", x, "uint32").numpy().astype("int64"))
 
 

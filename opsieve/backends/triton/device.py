@@ -51,7 +51,7 @@ def driver() -> Any:
     properties |= {"max_num_regs": _REGISTERS, "warpSize": _WARP}
     return SimpleNamespace(
         get_current_target=_noting(lambda: GPUTarget("cuda", 10 * _MAJOR + _MINOR, _WARP)),
-        get_current_device=lambda: 0,
+        get_current_device=_noting(lambda: 0),
         get_current_stream=lambda device=None: 0,
         get_active_torch_device=_noting(lambda: _GPU if is_imitating() else _CPU),
         get_benchmarker=lambda: lambda run, **_: run() or [1.0] * 3,  # for an autotuner of a library's own

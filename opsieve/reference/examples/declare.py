@@ -46,12 +46,22 @@ def traced_op(
         reference = TorchReference(function, [_Sampled(sample)] if sample else [])
         sent = try_out(reference, examples)
         if not sample:
-            reference.families = [family_of(function, each, shapes or {}, values or {}) for each in examples]
+            reference.families = [
+                family_of(function, each, _for(each, examples, shapes), _for(each, examples, values))
+                for each in examples
+            ]
             for each in examples:
                 reference.sizes_of(each)
             reference.examples = sent
             reference.remark = "; an example is too large to judge, and is not sent" * (len(sent) < len(examples))
         return op_of(name, reference, examples[0])
+
+
+def _for(example: Args, examples: Sequence[Args], declared: Mapping[str, Any] | None) -> dict[str, Any]:
+    """What is declared of its tensors. A name may be that of an optional tensor, which only another example has."""
+    lacking = {name for each in examples for name, x in flat(each).items() if isinstance(x, Tensor)}
+    lacking -= {name for name, x in flat(example).items() if x is not None}
+    return {name: each for name, each in (declared or {}).items() if name not in lacking}
 
 
 @contextlib.contextmanager
