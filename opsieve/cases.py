@@ -52,7 +52,7 @@ class Case(case.Case):
         """The positional and keyword arguments of a one-call case, as new arrays with their real strides."""
         call, buffers = self._call, DeviceBuffers(library(arrays, device or ""))
         if has_backward(call):
-            if not buffers.arrays.has_gradients:
+            if arrays != "torch":
                 raise UsageError('the case has a backward pass, so its arguments must be arrays="torch"')
             track(call, buffers, Constraints())
             vars(self)["_tracked"] = buffers

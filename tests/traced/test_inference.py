@@ -163,6 +163,20 @@ def test_flags_vary_and_each_of_several_examples_is_a_family():
     assert len({(args.get("bias") is None, args.get("negate")) for args in calls}) == 6
 
 
+def test_declaration_may_name_a_tensor_that_only_one_example_has():
+    def reference(x, scale=None):
+        return x if scale is None else x * scale
+
+    declared = {"example": [(randn(4), None), (randn(4), torch.ones(4))], "shapes": {"x": "d", "scale": "d"}}
+    ((op, contracts),) = backend_of(
+        reference, reference, values={"scale": values.between(1, 2)}, **declared
+    ).contracts.items()
+    scales = [Stream(op, contracts, "small").case(index).calls[0].args.get("scale") for index in range(30)]
+    assert None in scales and all(((x.values >= 1) & (x.values <= 2)).all() for x in scales if x is not None)
+    with pytest.raises(UsageError, match="scales"):
+        backend_of(reference, reference, values={"scales": values.between(1, 2)}, **declared)
+
+
 def test_modules_parameters_are_drawn_like_inputs():
     _, calls = drawn(torch.nn.LayerNorm(6), randn(2, 6))
     assert len({args["weight"].array.tobytes() for args in calls}) > 60
