@@ -4,7 +4,6 @@ Run from the repository root: python -m benchmarks.tvm_faults
 """
 
 import argparse
-import json
 import os
 import re
 import subprocess
@@ -15,13 +14,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from benchmarks.releases import CACHE, OPSIEVE, QUIET, environment, outcome
 from opsieve.corpus.causes import in_words
 from opsieve.corpus.store import Stored, read_all
 
 CURRENT = "0.27.0.post1"
 FFI = {"0.25.0": "0.1.12", "0.26.0": "0.1.13.post3", CURRENT: "0.1.16"}  # the apache-tvm-ffi of each release
-OPSIEVE = [sys.executable, "-m", "opsieve"]
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 class Fault(NamedTuple):
@@ -45,17 +43,10 @@ FAULTS = {
 }
 
 
-def environment(release: str, cache: Path) -> dict[str, str]:
-    """One in which `import tvm` gives this release."""
+def installed(release: str, cache: Path) -> dict[str, str]:
     if release == metadata.version("apache-tvm"):
         return dict(os.environ)
-    folder = cache / f"tvm{release.split('.')[1]}"
-    if not (folder / f"apache_tvm-{release}.dist-info").exists():
-        wheels = f"apache-tvm=={release}", f"apache-tvm-ffi=={FFI[release]}"
-        subprocess.run(
-            [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, *wheels], check=True
-        )
-    return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])}
+    return environment([f"apache-tvm=={release}", f"apache-tvm-ffi=={FFI[release]}"], cache)
 
 
 def minimized(fault: Fault, corpus: Path) -> Stored | None:
@@ -88,18 +79,10 @@ def search(fault: Fault, corpus: Path, env: dict[str, str], seed: int) -> tuple[
     return minimized(fault, corpus), seconds
 
 
-def outcome(case: Path, env: dict[str, str]) -> str:
-    with TemporaryDirectory() as folder:
-        report = Path(folder, "report")
-        subprocess.run([*OPSIEVE, "replay", case, "--json", report], env=env, **QUIET, check=False)
-        (counts,) = json.loads(report.read_text())["ops"].values()
-    return next(name for name in ("failed", "passed", "compiled", "unsupported", "undecided") if counts[name])
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("faults", nargs="*", default=FAULTS, help=", ".join(FAULTS))
-    parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/opsieve", help="for other releases of TVM")
+    parser.add_argument("--cache", type=Path, default=CACHE, help="for other releases of TVM")
     parser.add_argument("--keep", type=Path, help="a new folder for the corpora")
     parser.add_argument("--seed", type=int, default=1)
     options, misses = parser.parse_args(), 0
@@ -108,10 +91,10 @@ def main() -> int:
         for name in options.faults:
             fault, corpus = FAULTS[name], Path(options.keep or scratch, name)
             corpus.mkdir(parents=True)
-            found, seconds = search(fault, corpus, environment(fault.release, options.cache), options.seed)
+            found, seconds = search(fault, corpus, installed(fault.release, options.cache), options.seed)
             cells, after = ["not found", "", ""], ""
             if found:
-                after = outcome(found.path, environment(fault.fixed_in, options.cache)) if fault.fixed_in else ""
+                after = outcome(found.path, installed(fault.fixed_in, options.cache)) if fault.fixed_in else ""
                 fixed = f"{fault.fixed_in}: {after}" if after else "not fixed"
                 cells = [f"{seconds:.0f}", f"{found.entry.case.elements:,}", fixed]
             misses += not found or after not in ("", "passed", "compiled")

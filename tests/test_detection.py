@@ -37,10 +37,10 @@ def test_fault_is_found_and_minimized(name):
 
 
 def test_peers_find_a_plain_fault_and_miss_a_long_one():
-    for peer in (peers.fixed_shapes, peers.plain_hypothesis):
-        trial = peer(FAULTS["add_drops_alpha"], 1)
+    for peer in (peers.fixed_shapes, peers.flash_attentions_rule, peers.plain_hypothesis):
+        trial = peer(FAULTS["add_drops_alpha"], 1, seconds=60)
         assert trial.is_found and not trial.is_false_alarm
-    assert not peers.fixed_shapes(FAULTS["argmin_index_in_16_bits"], 1).is_found
+    assert not peers.fixed_shapes(FAULTS["argmin_index_in_16_bits"], 1, seconds=0.3).is_found
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """The generator reaches every class of input that it promises, and stays inside a kernel's contract."""
 
+import itertools
 import math
 
 import numpy as np
@@ -92,3 +93,26 @@ def test_small_cases_are_valid_and_inside_any_contract(name):
 
 def test_sorted_tensor_may_lie_in_a_storage_past_the_size_of_a_huge_one():
     assert Stream("searchsorted", seed=4242).case(214).storages[0].size > 2**20
+
+
+def test_aimed_cases_have_every_triple_of_levels_under_every_trial():
+    aims = {index: aim for index in range(500) if (aim := Stream("sort", aims=True).aim(index))}
+    for factors in itertools.combinations(range(5), 3):
+        assert len({tuple(aim[factor] for factor in factors) for aim in aims.values()}) == 125
+    assert len({(index % 5, aim.size) for index, aim in aims.items()}) == 25 and len({i % 4 for i in aims}) == 4
+
+
+def test_default_run_takes_each_axis_past_each_cliff_early_with_a_telling_value_at_its_end():
+    rows = Contract(Constraints(frozenset([dtypes.FLOAT32]), ranks=(("input", (2,)),)))
+    inputs = [Stream("exp", [rows], aims=True).case(index).tensors[0] for index in range(200)]
+    for axis in 0, 1:
+        assert {x.shape[axis].bit_length() for x in inputs} >= {13, 14, 16, 17}
+    long = [x.array.ravel() for x in inputs if x.size >= 2**15]
+    assert any(x[-1] > x[:-1].max() for x in long) and any(x[-1] < x[:-1].min() for x in long)
+
+
+@pytest.mark.parametrize("name", sorted(OPS))
+def test_aimed_cases_are_valid_and_within_their_size(name):
+    stream = Stream(name, size="small", aims=True)
+    for case in map(stream.case, filter(stream.aim, range(40))):
+        assert all(tensor.size <= 256 for tensor in case.tensors) and oracles(case)

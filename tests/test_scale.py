@@ -8,6 +8,7 @@ from opsieve.case import Call, Recipe, Storage, Tensor, dtypes
 from opsieve.case.storage import PERIOD
 from opsieve.corpus import files
 from opsieve.corpus.entry import Entry
+from opsieve.defaults import HUGE_CASES
 from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.judge.verdict import Failure
 from opsieve.fuzz.triage.features import of_failure
@@ -114,3 +115,18 @@ def test_kernel_whose_scratch_passes_the_cap_is_skipped_too(here):
     kernel = here.kernel("held = [np.ones(2**22) for _ in range(32)]; time.sleep(5)")
     run = here.run("replay", "big.json", "--backend", kernel, "--memory", "256M")
     assert run.report["ops"]["exp"]["skipped"] == 1 and not run.findings
+
+
+@pytest.mark.parametrize("op", ["nonzero", "conv1d", "gather", "bucketize", "full", "native_layer_norm_backward"])
+def test_default_huge_run_passes_what_float32_can_count(op):
+    stream = Stream(op, size="huge", aims=True)
+    calls = [stream.case(index).calls[0] for index in filter(stream.aim, range(HUGE_CASES))]
+    assert any(np.prod(call.args.get("size", 1)) > 2**24 or any(x.size > 2**24 for x in call.tensors) for call in calls)
+
+
+def test_long_float32_sum_may_be_blocked_and_may_not_stall():
+    values = np.broadcast_to(np.float32(1), 21_000_000)
+    (call,) = Case.from_call("sum", values).calls
+    ((_, oracle),) = large.oracles_in_parts(call, Rules(), room=2**21)
+    assert oracle.wrong([np.array(2**24, np.float32)]) and not oracle.unjudged()
+    assert not oracle.wrong([np.array(values.reshape(-1, 10**6).cumsum(1, np.float32)[:, -1].sum())])

@@ -18,7 +18,7 @@ from benchmarks.detection.faults import FAULTS
 from opsieve.reference.source import show_case
 
 CONTROL_CASES = 500
-PEERS = ("fixed shapes", "Hypothesis", "OpInfo")
+PEERS = ("fixed shapes", "twice eager's error", "Hypothesis", "OpInfo")
 
 
 @dataclass
@@ -60,12 +60,13 @@ def measure(fault: Fault, options: argparse.Namespace) -> Result:
             print("\n    ".join([f"  {title}", *(line[:200] for line in show_case(case)[:12])]))
     trials = {}
     if options.peers and not fault.fuses:  # they make single calls
-        both = [[peer(fault, seed) for seed in seeds] for peer in (peers.fixed_shapes, peers.plain_hypothesis)]
-        trials = dict(zip(PEERS, [*both, [peers.opinfo_samples(fault)]], strict=True))
+        timed = peers.fixed_shapes, peers.flash_attentions_rule, peers.plain_hypothesis
+        by_seed = [[peer(fault, seed, options.seconds) for seed in seeds] for peer in timed]
+        trials = dict(zip(PEERS, [*by_seed, [peers.opinfo_samples(fault)]], strict=True))
     return Result(fault, runs, [case.elements for case in least], len(alarms), trials)
 
 
-def totals(results: list[Result]) -> None:
+def totals(results: list[Result], seconds: float) -> None:
     def row(name: str, hits: list[list[bool]], alarms: int) -> None:
         reported = [seeds for seeds, result in zip(hits, results, strict=True) if result.fault.project]
         counts = (
@@ -74,9 +75,9 @@ def totals(results: list[Result]) -> None:
         print(name, *counts, alarms, sep=" | ")
 
     print(f"\nof {len(results)} faults, found | on every seed | on some | the same, of the reported | | false alarms")
-    for most in (sieve.MOST_CASES, 1000, peers.CALLS):
-        hits = [[bool(run and run.cases <= most) for run in result.runs] for result in results]
-        row(f"opsieve in {most} cases", hits, sum(bool(result.false_alarms) for result in results))
+    for most, unit in (sieve.MOST_CASES, "cases"), (1000, "cases"), (seconds, "seconds"):
+        hits = [[bool(run and getattr(run, unit) <= most) for run in result.runs] for result in results]
+        row(f"opsieve in {most:g} {unit}", hits, sum(bool(result.false_alarms) for result in results))
     for peer in PEERS if any(result.trials for result in results) else ():
         trials = [result.trials.get(peer, []) for result in results]
         alarms = sum(any(trial.is_false_alarm for trial in some) for some in trials)
@@ -99,6 +100,7 @@ def main() -> None:
         "--past-2-31", dest="largest", action="store_true", help="also the faults past 2^31 elements, which take 9 GB"
     )
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=peers.SECONDS, help="of CPU for a peer, on each seed")
     parser.add_argument("--minimize", type=int, default=1, help="on how many seeds a fault is minimized")
     parser.add_argument("--controls", type=int, default=CONTROL_CASES, help="cases for each control")
     parser.add_argument("--no-peers", dest="peers", action="store_false")
@@ -117,7 +119,7 @@ def main() -> None:
         ]:
             results.append(measure(FAULTS[name], options))
             print(name, results[-1].row(), sep=" | ", flush=True)
-    totals(results)
+    totals(results, options.seconds)
 
 
 if __name__ == "__main__":

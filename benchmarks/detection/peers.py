@@ -1,11 +1,14 @@
-"""The usual ways to test a kernel: each compares it with torch by `assert_close` at its default tolerances.
+"""The usual ways to test a kernel against torch. Each gets the CPU time that opsieve is given.
 
-So that no peer loses for want of a keyword, the first two get their calls from opsieve's samplers, with
+So that no peer loses for want of a keyword, all but OpInfo get their calls from opsieve's samplers, with
 every keyword, dim and broadcast. Only the shapes and values are their own, in contiguous tensors.
 """
 
 import contextlib
 import functools
+import itertools
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,35 +35,76 @@ from opsieve.reference.sampler import ANY, Domain
 from tests.oracle import opinfo
 from tests.oracle.harness import outputs_of
 
-CALLS = 100  # for each seed; Hypothesis's default
+SECONDS = 1.0  # of CPU, for each fault and seed
 _ROUND = ((), (1024,), (32, 64), (4, 16, 32), (2, 8, 16, 16), (2, 2, 4, 8, 8), (2, 2, 2, 4, 4, 4))
 _ODD = ((), (1000,), (17, 33), (3, 5, 7), (2, 3, 9, 11), (2, 3, 3, 5, 7), (2, 2, 3, 3, 3, 5))
 
 
+Rule = Callable[[Call, list[torch.Tensor]], Callable[[list[torch.Tensor]], object]]  # gives a check that may raise
+
+
+def _default_tolerance(call: Call, wanted: list[torch.Tensor]) -> Callable[[list[torch.Tensor]], object]:
+    return lambda got: torch.testing.assert_close(got, wanted, equal_nan=True)
+
+
+def _twice_eager_error(call: Call, wanted: list[torch.Tensor]) -> Callable[[list[torch.Tensor]], object]:
+    """As in flash attention's tests: against a run in higher precision, at most twice the greatest error of torch."""
+
+    def widened(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor) and dtypes.is_float(leaf.dtype):
+            return Tensor.of(cast(leaf.array, dtypes.FLOAT64))
+        return dtypes.FLOAT64 if isinstance(leaf, np.dtype) and dtypes.is_float(leaf) else leaf
+
+    precise = _outputs(torch_kernel(call.op), call.map(widened))
+
+    def check(got: list[torch.Tensor]) -> None:
+        for own, eager, right in zip(got, wanted, precise, strict=True):
+            most = 0.0
+            if eager.is_floating_point() and eager.numel():
+                most = 2 * (eager.double() - right).abs().nan_to_num(0, 0).max().item() + 1e-5
+                right = torch.where(eager.isfinite(), right.double(), eager.double())
+                assert own.dtype == eager.dtype
+            torch.testing.assert_close(
+                *((own.double(), right) if most else (own, eager)), rtol=0, atol=most, equal_nan=True
+            )
+
+    return check
+
+
+class _Over(BaseException):
+    """Gets past Hypothesis."""
+
+
 @dataclass
 class Trial:
-    """One run of a peer, on the faulty kernel and on its control."""
+    """One run of a peer. The control only says whether a failure is the fault's, and is not on the peer's clock."""
 
     faulty: Kernel
     control: Kernel
+    until: float  # in CPU time
+    rule: Rule = _default_tolerance
     is_found: bool = False  # only by a call on which the control passes
     is_false_alarm: bool = False
 
     @classmethod
-    def of(cls, fault: Fault) -> "Trial":
+    def of(cls, fault: Fault, seconds: float) -> "Trial":
         forget()
-        return cls(fault.backend(True).kernels[0], fault.backend(False).kernels[0])
+        return cls(fault.backend(True).kernels[0], fault.backend(False).kernels[0], time.process_time() + seconds)
 
     def check(self, call: Call) -> None:
+        """Raises _Over once the fault is found or the time is up."""
+        if self.is_found or time.process_time() > self.until:
+            raise _Over
         try:
             if not self.control.contract.takes.holds(self.control.op, call) or is_deadly(Case((call,))):
                 return
-            wanted = _outputs(torch_kernel(call.op), call)
+            check = self.rule(call, _outputs(torch_kernel(call.op), call))
         except Exception:  # torch refuses it
             return
-        is_right = _is_close(self.control, call, wanted)
-        self.is_false_alarm |= not is_right
-        self.is_found = self.is_found or (not _is_close(self.faulty, call, wanted) and is_right)
+        if not _passes(self.faulty, call, check):
+            began, self.is_found = time.process_time(), _passes(self.control, call, check)
+            self.is_false_alarm |= not self.is_found
+            self.until += time.process_time() - began
 
 
 def _outputs(kernel: Kernel, call: Call) -> list[torch.Tensor]:
@@ -68,9 +112,9 @@ def _outputs(kernel: Kernel, call: Call) -> list[torch.Tensor]:
         return [library("torch").upload(array.reshape(-1)).reshape(array.shape) for array in outputs_of(kernel, call)]
 
 
-def _is_close(kernel: Kernel, call: Call, wanted: list[torch.Tensor]) -> bool:
+def _passes(kernel: Kernel, call: Call, check: Callable[[list[torch.Tensor]], object]) -> bool:
     try:
-        torch.testing.assert_close(_outputs(kernel, call), wanted, equal_nan=True)
+        check(_outputs(kernel, call))
     except Exception:
         return False
     return True
@@ -141,31 +185,39 @@ class _Drawn(_Plain):
         return self.tensor((), dtype, domain).array.item()
 
 
-def fixed_shapes(fault: Fault, seed: int) -> Trial:
-    trial = Trial.of(fault)
-    for index in range(CALLS):
-        trial.check(_Fixed(RandomDraws(f"{seed} {index}"), trial.control).call())
+def fixed_shapes(fault: Fault, seed: int, seconds: float = SECONDS, rule: Rule = _default_tolerance) -> Trial:
+    trial = replace(Trial.of(fault, seconds), rule=rule)
+    with contextlib.suppress(_Over):
+        for index in itertools.count():
+            trial.check(_Fixed(RandomDraws(f"{seed} {index}"), trial.control).call())
     return trial
 
 
-def plain_hypothesis(fault: Fault, seed: int) -> Trial:
-    trial, checks = Trial.of(fault), list(hypothesis.HealthCheck)
+def flash_attentions_rule(fault: Fault, seed: int, seconds: float = SECONDS) -> Trial:
+    return fixed_shapes(fault, seed, seconds, _twice_eager_error)
+
+
+def plain_hypothesis(fault: Fault, seed: int, seconds: float = SECONDS) -> Trial:
+    trial, checks = Trial.of(fault, seconds), list(hypothesis.HealthCheck)
 
     @hypothesis.seed(seed)
-    @hypothesis.settings(max_examples=CALLS, database=None, deadline=None, suppress_health_check=checks)
+    @hypothesis.settings(max_examples=10**6, database=None, deadline=None, suppress_health_check=checks)
     @hypothesis.given(st.data())
     def test(data: st.DataObject) -> None:
         trial.check(_Drawn(data.draw, trial.control).call())
 
-    test()
+    with contextlib.suppress(_Over):
+        test()
     return trial
 
 
 def opinfo_samples(fault: Fault) -> Trial:
-    trial = Trial.of(fault)
-    for dtype in sorted(trial.control.contract.takes.dtypes, key=dtypes.ALL.index):
-        for call in _samples(fault.op, dtype):
-            trial.check(call)
+    """They are few, so all are run, however long that takes."""
+    trial = Trial.of(fault, math.inf)
+    with contextlib.suppress(_Over):
+        for dtype in sorted(trial.control.contract.takes.dtypes, key=dtypes.ALL.index):
+            for call in _samples(fault.op, dtype):
+                trial.check(call)
     return trial
 
 

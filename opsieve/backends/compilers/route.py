@@ -100,10 +100,15 @@ class Route:
         except (Unsupported, LaunchError):
             raise
         except Exception as error:
-            for cause in _causes(error):
-                if isinstance(cause, NotImplementedError) or re.search(self.declines, f"{cause!r} {cause}"):
-                    raise Unsupported(f"in {name}, {str(cause).strip().partition(chr(10))[0][:200]}") from None
+            self.decline_for(error, name)
+            *_, cause = _causes(error)
             raise StageError(name, cause) from None
+
+    def decline_for(self, error: Exception, where: str) -> None:
+        """Raises Unsupported if the error says that the compiler lacks something."""
+        for cause in _causes(error):
+            if isinstance(cause, NotImplementedError) or re.search(self.declines, f"{cause!r} {cause}"):
+                raise Unsupported(f"in {where}, {str(cause).strip().partition(chr(10))[0][:200]}") from None
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -127,7 +132,12 @@ class Compiled(Kernel):
     def run(self, calls: Sequence[Call], buffers: DeviceBuffers) -> list[Array]:
         """Several calls run as one program. After its outputs come the storages that it writes."""
         if len(calls) == 1:
-            return super().run(calls, buffers)
+            try:
+                return super().run(calls, buffers)
+            except Exception as error:
+                if buffers.backward and not isinstance(error, Unsupported):
+                    self.route.decline_for(error, buffers.backward.stage)
+                raise
         buffers.returned = self._program(calls, buffers)
         written = dict.fromkeys(target.storage for call in calls if (target := destination(call)))
         return downloaded((*buffers.returned, *map(buffers.flat, written)), self.arrays)

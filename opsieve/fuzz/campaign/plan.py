@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opsieve.backends.contract import Contract
@@ -57,7 +57,8 @@ class Plan:
             chains = (self.chain, pool) if self.chain > 1 else (1, {})
             group, settings = self._group(contracts), self.settings
             like = [call for call in self.like if call.op == name and ops.named(name).is_built_in]
-            yield Stream(name, contracts, self.size, self.seed, settings.invalid, group, *chains, settings.grad, like)
+            stream = Stream(name, contracts, self.size, self.seed, settings.invalid, group, *chains, settings.grad)
+            yield replace(stream, like=like, aims=self.chain == 1 and not like)
 
     def has_calls_of(self, op: str) -> bool:
         return not self.like or not ops.named(op).is_built_in or any(call.op == op for call in self.like)

@@ -169,7 +169,7 @@ class Campaign:
 
     def _with_tiles(self, stream: Stream, examiner: Executor) -> Stream:
         """Adds the block sizes that a few fixed calls launch. They do not depend on the seed, the shard or the jobs."""
-        probe, tiles, launched = replace(stream, seed=0, size="small", chain=1), set[int](), False
+        probe, tiles, launched = replace(stream, seed=0, size="small", chain=1, aims=False), set[int](), False
         for progress in examiner.run(Request(probe, range(_PROBES), self.plan.settings)):
             tiles, launched = tiles | progress.tiles, launched or progress.launched
             if progress.verdict and progress.verdict.failure and progress.verdict.failure.is_slow:

@@ -14,10 +14,23 @@ from opsieve.case.dtypes import DType, Scalar
 from opsieve.case.storage import HUGE, MAX_HUGE, PERIOD
 from opsieve.errors import Invalid
 from opsieve.fuzz.generate import sizes
+from opsieve.fuzz.generate.aims import Aim
 from opsieve.fuzz.generate.draws import Draws, WeightedChoice
-from opsieve.fuzz.generate.layouts import Block, draw_layout
-from opsieve.fuzz.generate.sizes import MOST, SIZES
-from opsieve.fuzz.generate.values import FAMILIES, MOSTLY_EXACT, draw_recipe, draw_scalar, repeating, with_outlier
+from opsieve.fuzz.generate.layouts import AIMED_LAYOUTS, Block, draw_layout
+from opsieve.fuzz.generate.sizes import CLIFFS, MOST, SIZES
+from opsieve.fuzz.generate.values import (
+    AIMED_SPRINKLES,
+    FAMILIES,
+    MOSTLY_EXACT,
+    ONE_SIGNED,
+    TELLING,
+    draw_edge,
+    draw_recipe,
+    draw_scalar,
+    draw_telling,
+    repeating,
+    with_outlier,
+)
 from opsieve.reference.large.parts import has_parts
 from opsieve.reference.op import Op
 from opsieve.reference.sampler import ANY, Args, Domain
@@ -35,6 +48,15 @@ _SOMETIMES = WeightedChoice((False, 3), (True, 1))
 _OFTEN = WeightedChoice((False, 2), (True, 3))
 # Calls differ in how many keywords they get: fast paths need all of them plain, and some faults several at once.
 _KEYWORDS = WeightedChoice((_SOMETIMES, 1), (_OFTEN, 2), (WeightedChoice((False, 1), (True, 7)), 1))
+_NEVER, _ALWAYS = WeightedChoice((False, 1)), WeightedChoice((True, 1))
+_AIMED_KEYWORDS = _NEVER, _OFTEN, _ALWAYS, _ALWAYS, _ALWAYS  # by level
+_FLAGS_TURNED = 3  # the level from which flags are mostly not at their defaults
+_AIMED_DTYPES = (  # by level; the last has all the others
+    (dtypes.FLOAT32,),
+    (dtypes.FLOAT16,),
+    (dtypes.BFLOAT16,),
+    (dtypes.INT32, dtypes.INT64),
+)
 _WORKLOAD = WeightedChoice((False, 2), (True, 1))
 _ALIASED = WeightedChoice((False, 19), (True, 1))
 _BROADCAST = WeightedChoice(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
@@ -50,6 +72,13 @@ def _allowed(among: tuple[DType, ...], drawn: frozenset[DType]) -> Sequence[DTyp
     return tuple(dtype for dtype in dict.fromkeys((*among, *rare)) if dtype in drawn)
 
 
+def _aimed_dtypes(aim: Aim | None, allowed: Sequence[DType]) -> Sequence[DType]:
+    if not aim:
+        return allowed
+    others = [dtype for dtype in allowed if not any(dtype in level for level in _AIMED_DTYPES)]
+    return [dtype for dtype in (*_AIMED_DTYPES, others)[aim.dtype] if dtype in allowed] or allowed
+
+
 class Generator:
     """The `Sampler` for one call."""
 
@@ -63,28 +92,36 @@ class Generator:
         own: Draws | None = None,
         exact: bool = False,
         resize: bool = False,
+        aim: Aim | None = None,
     ) -> None:
         """With `own`, `draws` decide only what a compile depends on, and `own` the rest.
 
         `exact` favours floats whose arithmetic needs no rounding. With `resize`, `own` changes extents too, and equal
-        ones stay equal.
+        ones stay equal. `aim` settles what would otherwise be left to chance.
         """
         self._own, self._values = own, own or draws
         self._resized: dict[int, int] | None = {} if resize else None
         self._draws, self._op, self._takes, self._attempt = draws, op, takes, attempt
-        self._size, self._is_huge = SIZES[size](draws), size == "huge"
+        self._size, self._is_huge, self._aim = SIZES[size](draws), size == "huge", aim
+        self._cliff = CLIFFS[size][aim.size] if aim and not self._is_huge else 0
+        self._long: Shape = ()  # the shape with an axis at that cliff, once drawn
+        if self._cliff:
+            self._size = min(4 * self._cliff, MOST[size])
         self.room, self.most = self._size or MOST["small"], MOST[size]
         self._draw_shape = sizes.draw_workload if _WORKLOAD(draws) and self._size > MOST["small"] else sizes.draw_shape
         self._huge_size = 0  # its elements, once drawn
-        self._defers = self._is_huge and _SOMETIMES(draws)  # the huge shape to a later argument, such as indices
+        # Whether the huge shape goes to a later argument, such as indices.
+        self._defers = self._is_huge and (attempt % 2 == 1 if aim else _SOMETIMES(draws))
         self._has_shape = False
         self._layouts: dict[Shape, Block] = {}
-        self._fixed, self._keywords = dict(takes.fixed), _KEYWORDS(draws)
+        self._fixed, self._keywords = dict(takes.fixed), _AIMED_KEYWORDS[aim.keywords] if aim else _KEYWORDS(draws)
         self._extents = [extents for extents in takes.extents if extents.argument in ("", *op.main[:1])]
         self._ranks = next((allowed for name, allowed in takes.ranks if name in op.main), ())
         self._drawn = takes.drawn(op)
-        self._dtype = self.choice(self.allowed(op.dtypes))
-        self._families = MOSTLY_EXACT if exact and dtypes.is_float(self._dtype) else FAMILIES
+        self._dtype = self.choice(_aimed_dtypes(aim, self.allowed(op.dtypes)))
+        self._families = MOSTLY_EXACT if (exact and dtypes.is_float(self._dtype)) or aim else FAMILIES
+        if aim and self._is_huge:
+            self._families = ONE_SIGNED
         self._family = self._families(self._values)
         self._tensors: list[Tensor] = []  # those with free values, which a later one may alias
         self._sources: list[Tensor | Scalar] = []  # whatever a later value may echo
@@ -93,9 +130,9 @@ class Generator:
         return Call(self._op.name, self._op.ordered(self._op.sample(self)))
 
     def has_huge_input(self, case: Case) -> bool:
-        """Whether the huge shape went into an input, and not only into the result."""
-        least = HUGE + 1 if self._huge_size > HUGE else _LEAST_HUGE_SHAPE
-        return any(tensor.size >= least for tensor in case.tensors)
+        """Whether the huge shape went into an input, and not only into the result, if there is any input."""
+        least = 2**24 + 1 if self._aim else HUGE + 1 if self._huge_size > HUGE else _LEAST_HUGE_SHAPE
+        return max((tensor.size for tensor in case.tensors), default=self._huge_size) >= least
 
     def integer(self, low: int, high: int) -> int:
         if high - low > 3 and _SOMETIMES(self._draws):
@@ -115,7 +152,12 @@ class Generator:
 
     def options(self, **draws: Callable[[], Any]) -> Args:
         given = filter(self._gives, draws)
-        return {name: self._fixed[name] if name in self._fixed else draws[name]() for name in given}
+        return {name: self._fixed[name] if name in self._fixed else self._option(name, draws[name]) for name in given}
+
+    def _option(self, name: str, draw: Callable[[], Any]) -> Any:
+        if self._aim and self._aim.keywords >= _FLAGS_TURNED and draw == self.flag and not self.rarely():
+            return not self._op.defaults.get(name)
+        return draw()
 
     def _gives(self, keyword: str) -> bool:
         if keyword in self._fixed or keyword in self._takes.present:
@@ -144,19 +186,27 @@ class Generator:
         self._has_shape = True
         if self._is_huge and not self._huge_size and is_due:
             in_parts = has_parts(self._op) and not self._defers
-            shape = sizes.draw_huge_shape(self._draws, self._dtype.itemsize, in_parts, min_rank, max_rank)
+            if self._aim:
+                shape = sizes.draw_past_float32(self._draws, in_parts and self._aim.size % 2 == 0, min_rank, max_rank)
+            else:
+                shape = sizes.draw_huge_shape(self._draws, self._dtype.itemsize, in_parts, min_rank, max_rank)
             self._huge_size = math.prod(shape)
             return self._snapped(shape, 2 * self._huge_size)
         if self._huge_size:
             beside = max(beside * 64 // self._huge_size, 1)
-        shape = self._draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
-        if takes.tiles and shape and not self._huge_size and self.flag():
-            shape = sizes.aimed(self._draws, shape, takes.tiles, max(self.most // beside, 1))
+        room = max(self.most // max(beside, 1), 1)
+        if self._aim and self._cliff and max_rank and not self._long:
+            shape = sizes.draw_long(self._draws, self._cliff, self._aim.turn, room, min_rank, max_rank, least)
+            self._long = shape
+        else:
+            shape = self._draw_shape(self._draws, self._size, min_rank, max_rank, least, beside)
+            if takes.tiles and shape and not self._huge_size and self.flag():
+                shape = sizes.on_tiles(self._draws, shape, takes.tiles, room)
         if self._resized is not None:
             for extent in set(shape) - {0, 1} - self._resized.keys():
                 self._resized[extent] = sizes.draw_near(self._values, extent)
             shape = tuple(self._resized.get(extent, extent) for extent in shape)
-        return self._snapped(shape, max(self.most // max(beside, 1), 1))
+        return self._snapped(shape, room)
 
     def _snapped(self, shape: Shape, room: int) -> Shape:
         """Most samplers use a shape as it is. For those that deal its axes out, later attempts try others."""
@@ -185,6 +235,8 @@ class Generator:
         rank = rank or 1
         if axis is None and self._fixed.get("dim") in range(-rank, rank):
             return int(self._fixed["dim"])
+        if axis is None and len(self._long) == rank and _OFTEN(self._draws):
+            axis = self._long.index(max(self._long))
         if axis is None:
             axis = self._draws.integer(0, rank - 1)
         return axis - rank if self.flag() else axis
@@ -195,10 +247,15 @@ class Generator:
             return alias
         domain = self._declared(domain, dtype)
         if shape not in self._layouts or not _RARELY(self._draws):  # operands that lie alike have fast paths
-            self._layouts[shape] = draw_layout(self._draws, shape, not self._is_huge, self._takes.contiguous)
-        layout, order = self._layouts[shape], "" if self._is_huge else _ORDER(self._values)
+            among = AIMED_LAYOUTS[self._aim.layout * (not self._is_huge)] if self._aim else None
+            self._layouts[shape] = draw_layout(self._draws, shape, not self._is_huge, self._takes.contiguous, among)
+        layout = self._layouts[shape]
+        if self._aim and self._cliff and math.prod(shape) > 1 and not domain.ascending:
+            return self._noted(self._aimed_tensor(self._aim.values, shape, dtype, domain), free)
+        order = "" if self._is_huge else _ORDER(self._values)
         family = self._families(self._values) if _SOMETIMES(self._values) else self._family
-        recipe = draw_recipe(self._values, family, dtype, layout.size, domain, self._echo)
+        source = "" if self._aim and self._is_huge else None
+        recipe = draw_recipe(self._values, family, dtype, layout.size, domain, self._echo, source)
         if self._is_huge and layout.size > (HUGE if domain.ascending else MAX_HUGE):
             raise Invalid("too large")
         if domain.ascending and 0 not in shape:
@@ -212,7 +269,25 @@ class Generator:
         storage = Storage(dtype, layout.size, recipe)
         if order == "falling" and not domain.ascending and layout.size <= _MOST_FALLING:
             storage = Storage.of(storage.data[::-1])
-        tensor = Tensor(storage, shape, layout.strides, layout.offset)
+        return self._noted(Tensor(storage, shape, layout.strides, layout.offset), free)
+
+    def _aimed_tensor(self, level: int, shape: Shape, dtype: DType, domain: Domain) -> Tensor:
+        layout, draws = self._layouts[shape], self._values
+        aim = TELLING[level] if level < len(TELLING) else ""
+        source = "" if aim else AIMED_SPRINKLES[level - len(TELLING)](draws)
+        family = "constant" if dtype == dtypes.BOOL and not source else self._family
+        recipe = draw_recipe(draws, family, dtype, layout.size, domain, self._echo, source)
+        tensor = Tensor(Storage(dtype, layout.size, recipe), shape, layout.strides, layout.offset)
+        if source or (telling := draw_telling(draws, aim, recipe, dtype, domain)) is None:
+            return tensor
+        if aim.endswith("last") and tensor.end == layout.size:  # a recipe keeps the case's file small
+            return replace(tensor, storage=Storage(dtype, layout.size, replace(recipe, last=telling)))
+        tensor = replace(tensor, storage=Storage.of(tensor.storage.data))
+        place = tuple(-1 if aim.endswith("last") else draw_edge(draws, extent) for extent in shape)
+        tensor.array[place] = dtypes.cast(telling, dtype)
+        return tensor
+
+    def _noted(self, tensor: Tensor, free: bool) -> Tensor:
         if tensor.size:
             self._sources.append(tensor)
         if free:

@@ -1,6 +1,7 @@
 """Ways for a tensor to lie in memory."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from opsieve.case import Shape, dense_strides
@@ -16,6 +17,15 @@ _LAYOUTS = WeightedChoice(
     (("permuted", "sliced", "offset"), 7),
     (("permuted", "sliced", "offset", "repeated"), 4),
 )
+_ALL_AT_ONCE = "permuted", "sliced", "offset", "repeated"
+# By the level of an aim. Most kernels keep their paths for long axes to contiguous tensors.
+AIMED_LAYOUTS: tuple[WeightedChoice[tuple[str, ...]], ...] = (
+    WeightedChoice(((), 1)),
+    WeightedChoice(((), 1), (("offset",), 1)),
+    WeightedChoice((("permuted",), 1)),
+    WeightedChoice((("sliced",), 1)),
+    WeightedChoice((("repeated",), 1), (_ALL_AT_ONCE[:3], 2), (_ALL_AT_ONCE, 1)),
+)
 _IMAGE = WeightedChoice((False, 4), (True, 1))  # whether a batch of images that would be plain has its channels last
 _ORDERS = WeightedChoice(("transposed", 1), ("channels last", 1), ("any", 3))
 
@@ -30,8 +40,14 @@ class Block(NamedTuple):
     last_axis: tuple[int, int]  # the block's extent and stride along the view's last axis
 
 
-def draw_layout(draws: Draws, shape: Shape, may_repeat: bool = True, plain: bool = False) -> Block:
-    layouts, rank = () if plain else _LAYOUTS(draws), len(shape)
+def draw_layout(
+    draws: Draws,
+    shape: Shape,
+    may_repeat: bool = True,
+    plain: bool = False,
+    among: Callable[[Draws], tuple[str, ...]] | None = None,
+) -> Block:
+    layouts, rank = () if plain else (among or _LAYOUTS)(draws), len(shape)
     if not layouts and rank < 4:
         return Block(dense_strides(shape), 0, math.prod(shape), 0, (shape[-1], 1) if shape else (1, 1))
     block, steps, skips, order = list(shape), [1] * rank, [0] * rank, list(range(rank))

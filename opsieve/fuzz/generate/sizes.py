@@ -14,11 +14,15 @@ SIZES = {
     "huge": WeightedChoice((TINY, 1)),  # but for one shape, which is huge
 }
 MOST = {"small": 256, "mixed": 2**17, "huge": 2**17}  # elements
+# By the level of an aim, a length at which kernels change their method, or at which a count overflows.
+CLIFFS = {"small": (8, 16, 32, 64, 128), "mixed": (2**10, 2**12, 2**13, 2**15, 2**16)}
 
 _RANK = WeightedChoice((1, 26), (2, 30), (3, 20), (0, 5), (4, 10), (5, 5), (6, 4))
 _EXTENT = WeightedChoice((1, 22), (2, 28), (3, 21), (4, 11), (5, 7), (6, 2), (7, 3), (8, 2), (9, 2), (0, 2))
 _EDGE = WeightedChoice(("power of two", 48), ("tile multiple", 22), ("model width", 10), ("any", 20))
 _NUDGE = WeightedChoice((0, 4), (1, 4), (-1, 3))
+_PAST = WeightedChoice(("just past", 5), ("on", 2), ("further", 2))
+_LONG_RANK = WeightedChoice((1, 3), (2, 5), (3, 2), (4, 1))
 _SPREAD = WeightedChoice(("one axis", 56), ("a product", 17), ("two axes", 14), ("a square", 5), ("every axis", 8))
 _LESSER_HUGE_SHAPES = WeightedChoice(("rows", 7), ("edge", 3))
 _HUGE_SHAPES = WeightedChoice(("rows", 56), ("edge", 22), ("2^24", 10), ("vocabulary", 6), ("2^31", 6))
@@ -59,8 +63,21 @@ def draw_workload(draws: Draws, size: int, min_rank: int, max_rank: int, least: 
     return _shuffled(draws, extents) if draws.integer(0, 3) == 3 else tuple(extents)
 
 
+def draw_long(draws: Draws, cliff: int, turn: int, room: int, min_rank: int, max_rank: int, least: int) -> Shape:
+    """One axis on or past a cliff, and the others short. `turn` counts the long one from the back, round and round."""
+    rank, kind = min(max(_LONG_RANK(draws), min_rank), max_rank), _PAST(draws)
+    long = max(min(cliff + (draws.integer(2, cliff // 4) if kind == "further" else kind != "on"), room), least)
+    extents, room = list[int](), min(room, 4 * long) // long
+    for _ in range(rank - 1):
+        extents.append(max(min(_EXTENT(draws), room), least, 1))
+        room //= extents[-1]
+    extents = list(_shuffled(draws, extents))
+    extents.insert(rank - 1 - turn % rank, long)
+    return tuple(extents)
+
+
 def draw_huge_shape(draws: Draws, itemsize: int, in_parts: bool, min_rank: int, max_rank: int) -> Shape:
-    """A shape at one of the sizes where counts, indices and grids overflow. Most need judging `in_parts`."""
+    """A shape at one of the sizes where counts, indices and grids overflow. The largest need judging `in_parts`."""
     kind = _HUGE_SHAPES(draws) if in_parts else _LESSER_HUGE_SHAPES(draws)
     if kind == "rows":
         extents = [_GRID + _NUDGE(draws), max(_EXTENT(draws), 1)]
@@ -76,11 +93,21 @@ def draw_huge_shape(draws: Draws, itemsize: int, in_parts: bool, min_rank: int, 
         extents = [[2**24 + 1], [97 * 257, 673]][draws.integer(0, 1)]  # the same number
     if kind in ("rows", "edge") and _SPREAD(draws) != "one axis":
         extents[:1] = _factors(draws, extents[0], 2)
-    while len(extents) > max(max_rank, 1):
-        extents[:2] = [extents[0] * extents[1]]
-    extents = [1] * (min_rank - len(extents)) + extents
+    extents = _of_rank(extents, min_rank, max_rank)
     # Any axis may be the one that a grid is laid along: a batch, the channels, the heads.
     return _shuffled(draws, extents) if kind in ("rows", "edge") and draws.integer(0, 1) else tuple(extents)
+
+
+def draw_past_float32(draws: Draws, is_one_row: bool, min_rank: int, max_rank: int) -> Shape:
+    """More than 2^24 elements, which float32 cannot count. One row is longer still, so that a running sum stalls."""
+    extents = [3 * 2**23 + 1] if is_one_row else [2**14 + 1, 2**10] if draws.integer(0, 1) else _just_past(draws, 2**24)
+    return tuple(_of_rank(extents, min_rank, max_rank))
+
+
+def _of_rank(extents: list[int], least: int, most: int) -> list[int]:
+    while len(extents) > max(most, 1):
+        extents[:2] = [extents[0] * extents[1]]
+    return [1] * (least - len(extents)) + extents
 
 
 def _just_past(draws: Draws, limit: int) -> list[int]:
@@ -108,7 +135,7 @@ def draw_near(draws: Draws, extent: int) -> int:
     return draws.integer(2, 9) if extent < 10 else max(_edge(draws, 2 * extent, 2 * extent), 2)
 
 
-def aimed(draws: Draws, shape: Shape, tiles: Sequence[int], room: int) -> Shape:
+def on_tiles(draws: Draws, shape: Shape, tiles: Sequence[int], room: int) -> Shape:
     """The shape with an axis or two on or beside a multiple of a tile."""
     extents, last = list(shape), len(shape) - 1
     chosen = {last - draws.integer(0, last) * draws.integer(0, 1) for _ in range(2)}

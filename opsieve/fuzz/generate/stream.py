@@ -11,6 +11,7 @@ from opsieve.backends.contract import Constraints, Contract, is_taken
 from opsieve.case import Call, Case, Tensor
 from opsieve.case.dtypes import FLOATS, RARE, is_float
 from opsieve.errors import Invalid, TooLarge, Unsupported, UsageError
+from opsieve.fuzz.generate.aims import Aim, aim_of
 from opsieve.fuzz.generate.chains import Chain, Pool
 from opsieve.fuzz.generate.destinations import with_destination
 from opsieve.fuzz.generate.draws import Draws, RandomDraws, WeightedChoice
@@ -28,6 +29,7 @@ from opsieve.reference.oracle import Oracle, invalidity
 
 _ATTEMPTS = 3000
 _HUGE_SHAPE_ATTEMPTS = 100  # after which an op that has no large tensors gets an ordinary case
+_AIMED_ATTEMPTS = 12  # after which an aim is taken to lie outside the declaration
 _EXACT_ATTEMPTS = 8  # at a recorded call, whose indices must be guessed into range
 _SAMPLED = 3
 _RESIZINGS = 2  # tries at other extents that leave the other arguments as they are
@@ -52,6 +54,7 @@ class Stream:
     pool: Pool = field(default_factory=dict)
     grad: bool = False  # whether gradients are judged even where a kernel does not declare them
     like: Sequence[Call] = ()  # a model's calls of the op, to draw at and around in place of its sampler
+    aims: bool = False  # whether some cases are aimed, and not left to chance
 
     @property
     def has_gradients(self) -> bool:
@@ -78,6 +81,9 @@ class Stream:
     def draws(self, index: int) -> RandomDraws:
         return RandomDraws(f"{self.seed} {self.op} {index // self.group}")
 
+    def aim(self, index: int) -> Aim | None:
+        return aim_of(f"{self.seed} {self.op}", index // self.group) if self.aims else None
+
     def route(self, index: int) -> str:
         return self._contract(self.draws(index)).called.route if self.contracts[0].called.route else ""
 
@@ -85,16 +91,17 @@ class Stream:
         """Within a compile group the values differ. With symbolic shapes, so do the extents in its second half."""
         if example := self._example(index):
             return example
+        aim = self.aim(index)
         if self.group == 1:
-            return self.draw(self.draws(index))
+            return self.draw(self.draws(index), aim=aim)
         own, contract = RandomDraws(f"{self.seed} {self.op} {index} own"), self._contract(self.draws(index))
         if self.chain > 1:  # how a chain grows depends on its values, so those of the first are refilled
             first = self.draw(self.draws(index))
             return first if index % self.group == 0 or invalidity(other := reseeded(own, first)) else other
-        case = self.draw(self.draws(index), own)
+        case = self.draw(self.draws(index), own, aim=aim)
         for _ in range(_RESIZINGS * (contract.called.symbolic and index % self.group >= self.group / 2)):
             with contextlib.suppress(Unsupported):
-                other = self.draw(self.draws(index), own, resize=True)
+                other = self.draw(self.draws(index), own, resize=True, aim=aim)
                 is_within = all(tensor.size <= MOST[self.size] for tensor in other.tensors)
                 if is_within and _form(other, contract) == _form(case, contract):
                     return other
@@ -144,7 +151,7 @@ class Stream:
                 except UsageError as error:
                     raise UsageError(f"the reference {self.op} has no gradient to judge by: {error}") from None
 
-    def draw(self, draws: Draws, own: Draws | None = None, resize: bool = False) -> Case:
+    def draw(self, draws: Draws, own: Draws | None = None, resize: bool = False, aim: Aim | None = None) -> Case:
         op, contract = ops.named(self.op), self._contract(draws)
         takes, route = contract.takes, contract.called.route
         options: dict[str, Any] = {"own": own, "exact": self.chain > 1 and bool(route), "resize": resize}
@@ -156,9 +163,9 @@ class Stream:
         if self.like:
             call = self._like(draws, op, drawn, options)
         elif takes.is_narrow or is_special or _is_rare(op, takes):
-            call = self._fitting(draws, op, drawn, options)
+            call = self._fitting(draws, op, drawn, options, aim)
         else:
-            call = Generator(draws, op, drawn, self.size, **options).call()
+            call = Generator(draws, op, drawn, self.size, aim=aim, **options).call()
         with contextlib.suppress(Invalid):
             if is_backward and not (self.invalid and draws.integer(0, 1)):
                 return Case((self._with_gradients(draws, op, takes, call, options),))
@@ -188,19 +195,20 @@ class Stream:
                 return call
         raise Unsupported(f"no recorded call of {op.name} fits what the kernel declares ({missed})")
 
-    def _fitting(self, draws: Draws, op: Op, takes: Constraints, options: Mapping[str, Any]) -> Call:
+    def _fitting(self, draws: Draws, op: Op, takes: Constraints, options: Mapping[str, Any], aim: Aim | None) -> Call:
         """The generator steers the sampler into the constraints. A call that still misses them is redrawn."""
         misses = Counter[str]()
         steering = Steering(draws, op, takes, options) if any(pin.argument for pin in takes.extents) else None
         for attempt in range(_ATTEMPTS):
             size = "small" if self.size == "huge" and attempt >= _HUGE_SHAPE_ATTEMPTS else self.size
+            aim = aim if attempt < _AIMED_ATTEMPTS else None
             if steering and steering.is_spent:
                 break
             try:
                 if steering and size != "huge":
                     call = steering.call(size, attempt)
                 else:
-                    generator = Generator(draws, op, takes, size, attempt, **options)
+                    generator = Generator(draws, op, takes, size, attempt, aim=aim, **options)
                     call = takes.with_fixed(op, generator.call())
                 writes = op.in_place_of or (takes.out == "always" and op.takes_out)
                 case = Case((with_destination(draws, op, call, takes.contiguous) if writes else call,))

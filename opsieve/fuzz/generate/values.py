@@ -34,6 +34,10 @@ FAMILIES = WeightedChoice(
 MOSTLY_EXACT = WeightedChoice(
     ("ramp", 10), ("counts", 20), ("small", 25), ("ties", 10), ("fractions", 15), ("ordinary", 14), ("scaled", 6)
 )
+ONE_SIGNED = WeightedChoice(("counts", 2), ("constant", 1), ("negative", 1), ("offset", 1))  # so errors add up
+# By the level of an aim: the one element that stands out, or else what may be sprinkled.
+TELLING = ("greatest last", "least last", "one at an edge")
+AIMED_SPRINKLES = (WeightedChoice(("NaN", 1)), WeightedChoice(("specials", 1), ("not finite", 1)))
 _SPRINKLE = WeightedChoice((None, 52), ("specials", 22), ("not finite", 8), ("zeros", 3), ("echoes", 15))
 _RARITY = WeightedChoice((3, 4), (1, 1), (10, 2), (0, 3))  # 0 stands for about once in the tensor
 _POINTS = (0.0, 1.0, 0.0, 1.0, -1.0, 0.5, math.pi / 2, math.pi)
@@ -60,16 +64,21 @@ def specials(dtype: DType) -> tuple[Scalar, ...]:
     return (*extremes, *near, *exponents, *rounding, *(float(value) for value in narrowing if value <= high))
 
 
-def draw_recipe(draws: Draws, family: str, dtype: DType, size: int, domain: Domain, echo: Echo) -> Recipe:
+def draw_recipe(
+    draws: Draws, family: str, dtype: DType, size: int, domain: Domain, echo: Echo, source: str | None = None
+) -> Recipe:
+    """`source` says what to sprinkle, and is empty for nothing. By default that is drawn."""
     recipe = _bulk(draws, family, dtype)
     if domain.between or domain.nonzero:
         recipe = _confined(draws, recipe, family, dtype, domain)
     sprinkle: tuple[Scalar, ...] = ()
-    if source := _SPRINKLE(draws):
+    if source := _SPRINKLE(draws) if source is None else source:
         ends = () if is_float(dtype) and domain.between == limits(dtype) else domain.between or ()
         pool = (*ends * 4, *specials(dtype))
         if source == "not finite" and is_float(dtype):
             pool = (math.nan, math.inf, -math.inf)
+        elif source == "NaN" and is_float(dtype):
+            pool = (math.nan,)
         elif source == "zeros":
             pool = (0.0, -0.0)
         count = draws.integer(1, 2 if source == "not finite" else 4)
@@ -90,6 +99,23 @@ def with_outlier(draws: Draws, recipe: Recipe, dtype: DType, domain: Domain) -> 
     """The final element stands out, as an extreme or the only non-zero, so that a lost tail shows."""
     outliers = _usable([101, -101, *(domain.between or limits(dtype))], dtype, domain)
     return replace(recipe, last=outliers[draws.integer(0, len(outliers) - 1)]) if outliers else recipe
+
+
+def draw_telling(draws: Draws, aim: str, recipe: Recipe, dtype: DType, domain: Domain) -> Scalar | None:
+    """A value that stands out from the recipe's, so that the result shows whether a kernel saw it."""
+    low, high = domain.between or limits(dtype)
+    above = [x for x in (101, 2**14, high) if x > recipe.high * recipe.scale]
+    below = [x for x in (0, -101, -(2**14), low) if x < recipe.low * recipe.scale]
+    wishes = {"greatest last": above, "least last": below}.get(aim, [*above, *below, math.nan, math.nan, math.inf])
+    usable = _usable(wishes, dtype, domain)
+    return usable[draws.integer(0, len(usable) - 1)] if usable else None
+
+
+def draw_edge(draws: Draws, extent: int) -> int:
+    """A place where an axis or a block of it begins or ends."""
+    block = 1 << max((extent - 1).bit_length() - 1 - draws.integer(0, 3), 0)
+    start = (extent - 1) // block * block  # of the last block
+    return (0, extent - 1, start, max(start - 1, 0), block - 1)[draws.integer(0, 4)]
 
 
 def draw_scalar(draws: Draws, dtype: DType, domain: Domain, echo: Echo) -> Scalar:

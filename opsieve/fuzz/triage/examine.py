@@ -147,6 +147,7 @@ class Triage:
             or is_expensive
             or stream.size == "huge"
             or stream.chain > 1
+            or stream.aim(origin.index)
         ):
             return diagnoser.minimize()
         stream.draw(draws := stream.draws(origin.index))

@@ -271,7 +271,8 @@ def staged(x: Real) -> Real:
 def factor(operand: Operand, dtype: DType) -> Real:
     """A multiplier or divisor. torch keeps a Python scalar in float32 even when the result has 16 bits."""
     if is_narrow(dtype) and not isinstance(operand, np.ndarray):
-        return replace(real(operand, FLOAT32), dtype=dtype, work=precision(dtype))
+        kept = replace(real(operand, FLOAT32), dtype=dtype, work=precision(dtype))
+        return kept.hull(real(operand, dtype)) if current().rules.narrow_steps else kept
     return real(operand, dtype)
 
 

@@ -3,6 +3,9 @@
 Adding n numbers in any order errs by at most (n - 1) u times the sum of their magnitudes, and a
 dot product by at most n u times that (Jeannerod and Rump, 2013), where u is the error of one
 rounding. When no partial sum can need rounding, the bound is zero.
+
+Past 2^20 terms that would let a float32 sum be off by any amount. A sum so long is taken to be added up in blocks, so
+that no term goes through more than 2^20 additions.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +20,9 @@ from opsieve.reference.bounds import accuracy
 from opsieve.reference.bounds.precision import Precision, precision
 from opsieve.reference.bounds.real import Real
 from opsieve.reference.context import Rules, current
+
+_LONGEST_CHAIN = 2**20  # of additions
+_MOST_RELATIVE = _LONGEST_CHAIN * 2.0**-24  # the error of such a chain in float32
 
 Linear = Callable[[Array], Array]
 Bilinear = Callable[[Array, Array], Array]
@@ -63,15 +69,18 @@ class Terms:
         specials = [own | np.ravel(other)[-1] for own, other in pairs]
         return Terms(value, least, greatest, magnitude, nonzero, min(self.step, earlier.step), specials)
 
-    def bound(self, like: Real) -> Real:
-        roundings = np.maximum(self.nonzero - 1, 0)
-        result = _accumulated(like, self.value, self.least, self.greatest, self.magnitude, roundings, self.step)
+    def bound(self, like: Real, in_turn: bool = False) -> Real:
+        sums, roundings = (self.value, self.least, self.greatest, self.magnitude), np.maximum(self.nonzero - 1, 0)
+        result = _accumulated(like, *sums, roundings, self.step, in_turn=in_turn)
         return _with_specials(result, self.specials[:3], self.specials[3:]) if self.specials else result
 
 
-def summed(add_up: Linear, x: Real) -> Real:
-    """Sums of elements of `x`. `add_up` says which go into each output: a sum, a cumsum, a scatter."""
-    return Terms.of(add_up, x).bound(x)
+def summed(add_up: Linear, x: Real, in_turn: bool = False) -> Real:
+    """Sums of elements of `x`. `add_up` says which go into each output: a sum, a cumsum, a scatter.
+
+    `in_turn` is for a scatter, whose atomic additions come one after another however many they are.
+    """
+    return Terms.of(add_up, x).bound(x, in_turn)
 
 
 def dot(contract: Bilinear, a: Real, b: Real, count: int, plus: Real | None = None) -> Real:
@@ -203,6 +212,7 @@ def _accumulated(
     roundings: Any,
     step: Any,
     products: int = 0,
+    in_turn: bool = False,
 ) -> Real:
     """Widens exact sums of finite terms by what rounding and overflow may do to them.
 
@@ -213,6 +223,8 @@ def _accumulated(
     work = like.work if products or is_coarse else sums
     underflows = products + roundings * work.flushes
     relative = roundings * (sums.unit + sums.wide_unit)
+    if not in_turn:
+        relative = np.minimum(relative, max(_LONGEST_CHAIN * (sums.unit + sums.wide_unit), _MOST_RELATIVE))
     if work is not sums:
         # A sum in 16 bits seldom errs by more than a few roundings of the whole, far less than it could.
         relative = relative + work.unit * (1 + relative) * (np.minimum(roundings, 2) if is_coarse else 1)

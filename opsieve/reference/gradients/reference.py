@@ -29,6 +29,12 @@ from opsieve.reference.traced.tape import Tape
 Form = tuple[Shape, DType]
 
 
+def _copysign(input: torch.Tensor, other: Any) -> torch.Tensor:
+    """torch's own backward pass divides by the input, which hides the kink at zero."""
+    sign = torch.copysign(torch.ones_like(input), other)
+    return input.to(sign.dtype).abs() * sign
+
+
 class _Run:
     """Of one call, on torch tensors of its own."""
 
@@ -54,7 +60,7 @@ class _Run:
             args = {**args, "dim": None}
         positional, keywords = self._op.split(args)
         with as_usual():
-            result = self._op.in_torch(torch)(*positional, **keywords)
+            result = (_copysign if self._op.name == "copysign" else self._op.in_torch(torch))(*positional, **keywords)
         return list(result) if isinstance(result, tuple | list) else [result]
 
     def gradients(self) -> list[torch.Tensor]:

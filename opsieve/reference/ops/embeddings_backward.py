@@ -44,6 +44,7 @@ def embedding_dense_backward(
         return table
 
     if not scale_grad_by_freq:
-        return summed(add_up, grad)
+        return summed(add_up, grad, in_turn=True)
     counts = np.maximum(np.bincount(rows, minlength=num_weights), 1)[:, None]
-    return summed(add_up, grad.times_reciprocal(counts[rows])).hull(summed(add_up, grad).times_reciprocal(counts))
+    early = summed(add_up, grad.times_reciprocal(counts[rows]), in_turn=True)
+    return early.hull(summed(add_up, grad, in_turn=True).times_reciprocal(counts))

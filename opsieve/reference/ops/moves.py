@@ -98,7 +98,7 @@ def combined(
     if reduce in ("amax", "amin"):
         extreme = x.map(fold)
         return extreme.within(extreme.value, extreme.low, extreme.high, np.isnan(extreme.value))
-    total = summed(fold, x)
+    total = summed(fold, x, in_turn=True)
     return total if reduce == "sum" else averaged(total, counted(input.shape, targets, include_self))
 
 

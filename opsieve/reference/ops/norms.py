@@ -209,9 +209,9 @@ def group_norm(
 def sample_batch_norm(g: Sampler) -> Args:
     mode = g.options(training=g.flag)
     shape, dtype, training = g.shape(2), g.dtype(), mode.get("training", False)
-    channels, kind = (shape[1],), _parameter_dtype(g, dtype)
     if training and shape[0] * math.prod(shape[2:]) == 1:
-        shape = (2, *shape[1:])
+        shape = (2, min(shape[1], g.most // 2), *shape[2:])
+    channels, kind = (shape[1],), _parameter_dtype(g, dtype)
     # Training writes to the running statistics, and a kernel must not change its arguments.
     variances = Domain((0, limits(kind)[1]))
     names = ("weight", "bias") if shape[1] else ()

@@ -7,6 +7,7 @@ import numpy as np
 
 from opsieve.case import Shape, dtypes
 from opsieve.case.dtypes import BOOL, FLOATS, INDICES, INT32, INT64, Array, DType, Operand, cast, comparable
+from opsieve.case.storage import HUGE
 from opsieve.errors import require
 from opsieve.reference.bounds.expected import Between, expect
 from opsieve.reference.op import op
@@ -28,6 +29,7 @@ def sample_searchsorted(g: Sampler) -> Args:
     options = g.options(out_int32=g.flag, right=g.flag, sorter=g.flag)
     options |= g.options(side=lambda: "right" if options.get("right") else g.choice(["left", "right"]))
     if options.pop("sorter", False):
+        require(math.prod(shape) <= HUGE, "the order of a huge sequence is too long to list")
         sequence = g.tensor(shape, g.dtype())
         options["sorter"] = g.holding(np.argsort(comparable(sequence.array), kind="stable"))
     else:

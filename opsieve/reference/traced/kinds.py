@@ -21,6 +21,7 @@ class Kind(Enum):
     BLEND = auto()  # linear in its float operand, with other coefficients
     DOT = auto()
     PRODUCT = auto()
+    SPECTRUM = auto()  # the eigenvalues of symmetric matrices, or singular values
     SELECT = auto()  # it has kinks, and no rounding
     RANK = auto()  # the same, and it gives positions too
     JUMP = auto()  # monotone steps

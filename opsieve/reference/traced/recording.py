@@ -172,6 +172,10 @@ class Recorder(TorchDispatchMode):
             self._add(Kind.SUM, name, copied, args[:1], {}, outputs).terms = args[1] + 1
         elif name == "shifted":
             self._add(Kind.ADD, name, torch.sub, args, {}, outputs)
+        elif name == "_linalg_eigh" and not outputs[1].numel():  # without vectors, whose signs are free
+            self._add(Kind.SPECTRUM, name, torch.linalg.eigvalsh, args[:2], {}, outputs[:1])
+        elif name == "_linalg_svd" and not outputs[0].numel():
+            self._add(Kind.SPECTRUM, name, torch.linalg.svdvals, args[:1], {}, outputs[1:2])
         elif kind == Kind.READ:
             result = self._forced.get(len(self.tape.steps), result)
             self._add(kind, name, op, args, kwargs, []).read = result

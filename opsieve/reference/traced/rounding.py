@@ -21,6 +21,7 @@ from opsieve.reference.traced.kinds import PRODUCTS, Kind
 from opsieve.reference.traced.tape import Slot, Step
 
 _ROUNDINGS = 2  # for each step, so that a kernel may fold a constant or take a reciprocal once more than the reference
+_REFLECTION = 8  # roundings of the whole matrix for each of its rows, in reducing it and iterating
 _TF32 = 2.0**-10  # its error, which may come of truncation
 SQUARED = 2.0**63  # a product of two numbers past this overflows, in whichever order a kernel multiplies them
 _MOST_SHIFTED = 2.0**-7  # however large the scores of a softmax are, the greatest must still get nearly all its weight
@@ -251,6 +252,13 @@ def _product(work: Precision, step: Step, values: Values, value: Array) -> Local
     return Local(terms * work.sums.unit * abs(value) + lost, reach=most)
 
 
+def _spectrum(work: Precision, step: Step, values: Values, value: Array) -> Local:
+    """A stable method is exact for a nearby matrix, and by Weyl's inequality no value moves more than the matrix."""
+    side, norm = max(values[step.inputs[0]].shape[-2:]), abs(_finite(value)).max(-1, keepdims=True, initial=0)
+    error = _REFLECTION * side * (work.sums.unit * norm + work.tiny * (norm != 0))
+    return Local(np.broadcast_to(error, value.shape), reach=np.broadcast_to(norm * norm, value.shape))
+
+
 _RULES = {
     Kind.ADD: _add,
     Kind.MULTIPLY: _multiply,
@@ -261,5 +269,6 @@ _RULES = {
     Kind.BLEND: _blend,
     Kind.DOT: _dot,
     Kind.PRODUCT: _product,
+    Kind.SPECTRUM: _spectrum,
 }
 ROUNDING = frozenset([*_RULES, Kind.CAST, Kind.OPERAND, Kind.RESUM])

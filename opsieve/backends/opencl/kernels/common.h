@@ -32,6 +32,21 @@
 #define MUL(a, b) as_long((ulong)(a) * (ulong)(b))
 #endif
 
+// One running float32 sum stops growing at 2^24 terms, so a long one is added up in blocks.
+typedef struct {
+    T block, before;
+    long terms;
+} Sum;
+
+static inline void add_to(Sum *sum, T x) {
+    sum->block = ADD(sum->block, x);
+    if (++sum->terms % 4096) return;
+    sum->before = ADD(sum->before, sum->block);
+    sum->block = 0;
+}
+
+#define TOTAL(sum) ADD((sum).before, (sum).block)
+
 // Whether a sorts before b, with NaN last.
 static inline bool less(T a, T b) { return a < b || (b != b && a == a); }
 

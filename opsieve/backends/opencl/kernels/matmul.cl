@@ -40,31 +40,33 @@ static inline Cell cell_of(long group, long rows, long columns, long tile) {
 TILED(matmul, TENSOR(bias), T alpha, T beta) {
     local T a_tile[MAX_LANES], b_tile[MAX_LANES];
     Cell cell = cell_of(GROUP, rows, columns, tile);
-    T sum = 0;
-    EACH_PAIR(sum = ADD(sum, MUL(left, right)))
+    Sum products = {0};
+    EACH_PAIR(add_to(&products, MUL(left, right)))
     if (cell.row >= rows || cell.column >= columns) return;
 
+    T sum = TOTAL(products);
     long i = (cell.batch * rows + cell.row) * columns + cell.column;
     STORE(out, i, beta != 0 ? ADD(MUL(alpha, sum), MUL(beta, LOAD(bias, i))) : MUL(alpha, sum));
 }
 
 #if IS_FLOAT
 
-static inline T with_gap(T total, T gap, T p) {
-    if (isinf(p)) return less(total, gap) ? gap : total;
-    if (p == 0) return total + (gap > 0 ? 1 : gap);  // NaN stays
-    return total + (p == 1 ? gap : p == 2 ? gap * gap : pow(gap, p));
+static inline void add_gap(Sum *sum, T gap, T p) {
+    if (isinf(p)) sum->block = less(sum->block, gap) ? gap : sum->block;
+    else if (p == 0) add_to(sum, gap > 0 ? 1 : gap);  // NaN stays
+    else add_to(sum, p == 1 ? gap : p == 2 ? gap * gap : pow(gap, p));
 }
 
 // The p-norms of the differences. With `condensed`, only those above the diagonal, packed row by row.
 TILED(distances, T p, long condensed) {
     local T a_tile[MAX_LANES], b_tile[MAX_LANES];
     Cell cell = cell_of(GROUP, rows, columns, tile);
-    T total = 0;
-    EACH_PAIR(total = with_gap(total, fabs(left - right), p))
+    Sum gaps = {0};
+    EACH_PAIR(add_gap(&gaps, fabs(left - right), p))
     if (cell.row >= rows || cell.column >= columns || (condensed && cell.column <= cell.row)) return;
 
     long skipped = condensed ? (cell.row + 1) * (cell.row + 2) / 2 : 0;
+    T total = TOTAL(gaps);
     T norm = p == 0 || p == 1 || isinf(p) ? total : p == 2 ? sqrt(total) : pow(total, 1 / p);
     STORE(out, (cell.batch * rows + cell.row) * columns + cell.column - skipped, norm);
 }

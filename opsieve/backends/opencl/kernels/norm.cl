@@ -10,15 +10,15 @@ kernel void normalize_rows(long first_group, long rows, long n, long width, TENS
     Team team = team_of(ITEM, rows, 1, width);
     long start = team.row * n + team.lane, end = team.active ? team.row * n + n : 0;
 
-    T total = 0, squares = 0;
-    for (long i = start; centred && !means && i < end; i += width) total += LOAD(x, i);
-    total = team_value(shared, width, IS_sum, total);
+    Sum own = {0}, own_squares = {0};
+    for (long i = start; centred && !means && i < end; i += width) add_to(&own, LOAD(x, i));
+    T total = team_value(shared, width, IS_sum, TOTAL(own));
     T mean = means && team.active ? means[team.row] : total / n;
     for (long i = start; !variances && i < end; i += width) {
         T offset = LOAD(x, i) - mean;
-        squares += offset * offset;
+        add_to(&own_squares, offset * offset);
     }
-    squares = team_value(shared, width, IS_sum, squares);
+    T squares = team_value(shared, width, IS_sum, TOTAL(own_squares));
     T inverse = rsqrt((variances && team.active ? variances[team.row] : squares / n) + eps);
 
     for (long i = start; i < end; i += width) {

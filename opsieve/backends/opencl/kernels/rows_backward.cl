@@ -9,9 +9,9 @@ kernel void softmax_gradient(long first_group, long rows, long n, long width, lo
     Team team = team_of(ITEM, rows, 1, width);
     long start = team.row * n + team.lane, end = team.active ? team.row * n + n : 0;
 
-    T total = 0;
-    for (long i = start; i < end; i += width) total += is_log ? LOAD(grad, i) : LOAD(grad, i) * LOAD(y, i);
-    total = team_value(shared, width, IS_sum, total);
+    Sum own = {0};
+    for (long i = start; i < end; i += width) add_to(&own, is_log ? LOAD(grad, i) : LOAD(grad, i) * LOAD(y, i));
+    T total = team_value(shared, width, IS_sum, TOTAL(own));
     for (long i = start; i < end; i += width) {
         T g = LOAD(grad, i), saved = LOAD(y, i);
         STORE(out, i, is_log ? g - exp(saved) * total : saved * (g - total));
@@ -27,15 +27,15 @@ kernel void norm_gradient(long first_group, long rows, long n, long width, TENSO
     long start = team.row * n + team.lane, end = team.active ? team.row * n + n : 0;
     T centre = team.active ? LOAD(mean, team.row) : 0, inverse = team.active ? LOAD(rstd, team.row) : 0;
 
-    T level = 0, slope = 0;
+    Sum levels = {0}, slopes = {0};
     for (long i = start; i < end; i += width) {
         T g = LOAD(grad, i), h = weight ? g * LOAD(weight, i) : g, y = (LOAD(x, i) - centre) * inverse;
         if (weight_terms) weight_terms[i] = g * y;
-        level += h;
-        slope += h * y;
+        add_to(&levels, h);
+        add_to(&slopes, h * y);
     }
-    level = team_value(shared, width, IS_sum, level) / n;
-    slope = team_value(shared, width, IS_sum, slope) / n;
+    T level = team_value(shared, width, IS_sum, TOTAL(levels)) / n;
+    T slope = team_value(shared, width, IS_sum, TOTAL(slopes)) / n;
     for (long i = start; out && i < end; i += width) {
         T g = LOAD(grad, i), h = weight ? g * LOAD(weight, i) : g, y = (LOAD(x, i) - centre) * inverse;
         STORE(out, i, (h - level - y * slope) * inverse);

@@ -17,14 +17,15 @@ kernel void softmax(long first_group, long rows, long n, long width, long form, 
     long start = team.row * n + team.lane, end = team.active ? team.row * n + n : 0;
     int as = out_layout.dtype;
 
-    T peak = -INFINITY, total = 0;
+    T peak = -INFINITY;
+    Sum own = {0};
     for (long i = start; i < end; i += width) {
         T next = LOAD_AS(x, i, as);
         if (less(peak, next)) peak = next;
     }
     peak = team_value(shared, width, IS_greatest, peak);
-    for (long i = start; i < end; i += width) total += exp(LOAD_AS(x, i, as) - peak);
-    total = team_value(shared, width, IS_sum, total);
+    for (long i = start; i < end; i += width) add_to(&own, exp(LOAD_AS(x, i, as) - peak));
+    T total = team_value(shared, width, IS_sum, TOTAL(own));
     for (long i = start; i < end; i += width) STORE(out, i, share(form, LOAD_AS(x, i, as), peak, total));
 }
 

@@ -10,7 +10,7 @@ kernel void convolve(long first_group, long count, Axis depth, Axis height, Axis
     Voxel at = voxel_of(&out_layout, i);
     long first = at.channel / outputs * inputs, within = at.channel % outputs;
 
-    T sum = LOAD(bias, at.channel);
+    Sum sum = {LOAD(bias, at.channel)};
     for (long kz = 0; kz < depth.taps; kz++)
         for (long ky = 0; ky < height.taps; ky++)
             for (long kx = 0; kx < width.taps; kx++) {
@@ -19,10 +19,10 @@ kernel void convolve(long first_group, long count, Axis depth, Axis height, Axis
                 if (z < 0 || y < 0 || x < 0) continue;
                 for (long c = 0; c < inputs; c++) {
                     T w = LOAD_VOXEL(weight, transposed ? first + c : at.channel, transposed ? within : c, kz, ky, kx);
-                    sum = ADD(sum, MUL(w, LOAD_VOXEL(input, at.batch, first + c, z, y, x)));
+                    add_to(&sum, MUL(w, LOAD_VOXEL(input, at.batch, first + c, z, y, x)));
                 }
             }
-    STORE(out, i, sum);
+    STORE(out, i, TOTAL(sum));
 }
 
 // Divides by `divisor`, or where that is zero, by the size of the window.
@@ -33,13 +33,12 @@ kernel void average_pool(long first_group, long count, Axis depth, Axis height, 
     Voxel at = voxel_of(&out_layout, i);
     Span zs = span_of(depth, at.z), ys = span_of(height, at.y), xs = span_of(width, at.x);
 
-    T sum = 0;
-    long size = 0;
+    Sum window = {0};
     for (long z = zs.start; z < zs.end; z++)
         for (long y = ys.start; y < ys.end; y++)
-            for (long x = xs.start; x < xs.end; x++, size++)
-                sum = ADD(sum, LOAD_VOXEL(input, at.batch, at.channel, z, y, x));
-    if (!divisor) divisor = count_padding ? zs.padded * ys.padded * xs.padded : size;
+            for (long x = xs.start; x < xs.end; x++) add_to(&window, LOAD_VOXEL(input, at.batch, at.channel, z, y, x));
+    T sum = TOTAL(window);
+    if (!divisor) divisor = count_padding ? zs.padded * ys.padded * xs.padded : window.terms;
     STORE(out, i, divisor == -1 ? MUL(sum, -1) : sum / divisor);  // LONG_MIN / -1 would trap
 }
 

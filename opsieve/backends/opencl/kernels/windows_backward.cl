@@ -58,7 +58,7 @@ kernel void correlate(long first_group, long count, Axis depth, Axis height, Axi
     Voxel tap = voxel_of(&out_layout, i);
     long filter = tap.batch, channel = filter / filters * out_layout.shape[1] + tap.channel;
 
-    T sum = 0;
+    Sum sum = {0};
     for (long wz = 0; wz < depth.windows; wz++)
         for (long wy = 0; wy < height.windows; wy++)
             for (long wx = 0; wx < width.windows; wx++) {
@@ -66,7 +66,7 @@ kernel void correlate(long first_group, long count, Axis depth, Axis height, Axi
                 long x = source(width, wx, tap.x, false);
                 if (z < 0 || y < 0 || x < 0) continue;
                 for (long n = 0; n < image_layout.shape[0]; n++)
-                    sum += LOAD_VOXEL(image, n, channel, z, y, x) * LOAD_VOXEL(pooled, n, filter, wz, wy, wx);
+                    add_to(&sum, LOAD_VOXEL(image, n, channel, z, y, x) * LOAD_VOXEL(pooled, n, filter, wz, wy, wx));
             }
-    STORE(out, i, sum);
+    STORE(out, i, TOTAL(sum));
 }

@@ -1,0 +1,30 @@
+"""Runs the real command on other releases of a library than the one that is installed."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+OPSIEVE = [sys.executable, "-m", "opsieve"]
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+CACHE = Path.home() / ".cache/opsieve"
+
+
+def environment(wheels: Sequence[str], cache: Path) -> dict[str, str]:
+    """One in which these wheels come before what is installed."""
+    folder = cache / wheels[0].replace("==", "-")
+    if not folder.exists():
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder]
+        subprocess.run([*pip, *wheels], check=True)
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])}
+
+
+def outcome(case: Path, env: dict[str, str], *flags: str) -> str:
+    with TemporaryDirectory() as folder:
+        report = Path(folder, "report")
+        subprocess.run([*OPSIEVE, "replay", case, *flags, "--json", report], env=env, **QUIET, check=False)
+        (counts,) = json.loads(report.read_text())["ops"].values()
+    return next(name for name in ("failed", "passed", "compiled", "unsupported", "undecided") if counts[name])

@@ -1,0 +1,47 @@
+"""Aims some cases of a run at the faults that need several rare things at once.
+
+Chance seldom gives a long axis, a 16-bit dtype, a keyword and a NaN to one case. So the aimed cases are the rows of an
+orthogonal array of strength three: in each 125 of them, any three factors meet at every combination of their levels.
+"""
+
+import functools
+import random
+from typing import NamedTuple
+
+LEVELS = 5  # of each factor; a prime, as the construction needs
+_ROWS = LEVELS**3
+_EARLY, _EARLY_ONE_IN, _LATER_ONE_IN = 1000, 4, 25  # cases. Aimed ones are long, so a long run has fewer
+
+_SCRAMBLE = 2_654_435_761  # Knuth's multiplicative hash
+
+
+class Aim(NamedTuple):
+    """A level of each factor. The generator says what a level means."""
+
+    size: int
+    dtype: int
+    layout: int
+    keywords: int
+    values: int
+    turn: int  # counts the aims of this size, so that the axes take turns at being long
+
+
+def aim_of(seed: str, index: int) -> Aim | None:
+    """None for the cases that are left to chance."""
+    one_in = _EARLY_ONE_IN if index < _EARLY else _LATER_ONE_IN
+    # Its place in each few cases varies, since a runtime's trials take turns by the index too.
+    if (index + 1 + (index // one_in * _SCRAMBLE >> 16)) % one_in:
+        return None
+    number = min(index, _EARLY) // _EARLY_ONE_IN + max(index - _EARLY, 0) // _LATER_ONE_IN
+    a, b, c = (number // LEVELS**power % LEVELS for power in (2, 1, 0))
+    # Three values of a quadratic determine it, so any three factors take each triple of levels in one row.
+    orders = _orders(f"{seed} {number // _ROWS}")
+    others = (order[(a * x * x + b * x + c) % LEVELS] for x, order in enumerate(orders, 1))
+    return Aim(c, *others, number // LEVELS)  # type: ignore[call-arg, misc]
+
+
+@functools.lru_cache(1024)
+def _orders(seed: str) -> list[list[int]]:
+    """Levels are renamed for each pass, so that other combinations of four and five come up."""
+    draw = random.Random(seed).random
+    return [sorted(range(LEVELS), key=lambda _: draw()) for _ in range(4)]
