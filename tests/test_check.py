@@ -34,7 +34,7 @@ def test_check_passes_a_right_function_and_raises_the_minimized_case_for_a_wrong
     opsieve.check("relu", torch.relu, arrays="torch", **QUICK)
     with pytest.raises(AssertionError, match=r"input = torch.tensor\(\[nan\], dtype=torch.float32\)") as raised:
         opsieve.check("relu", loses_nan, **QUICK)
-    assert "needs NaN in input" in str(raised.value)
+    assert "needs NaN in `input`" in str(raised.value)
 
 
 def test_check_uses_what_implements_was_told_and_globals_that_cannot_be_pickled():
@@ -88,7 +88,8 @@ def kernel(x):
 opsieve.check("twice", kernel, cases=40)
 """
     done = here.spawn([sys.executable, "-c", cell])
-    assert "AssertionError: twice on check:kernel: value" in done.stderr and "4 elements pass, 5 fail" in done.stderr
+    assert "AssertionError: twice on check:kernel: value" in done.stderr
+    assert "passes with 4 elements, and fails with 5" in done.stderr
 
 
 @settings(database=None, deadline=None, derandomize=True, max_examples=60)

@@ -167,7 +167,8 @@ def test_finding_is_minimized_within_the_declaration_and_the_report_names_what_w
     )
     run = here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 100)
     (finding,) = run.findings
-    assert (finding["elements"], finding["needs"]) == (72, []) and "48 columns pass, 72 fail" in finding["facts"]
+    assert (finding["elements"], finding["needs"]) == (72, [])
+    assert "passes with 48 columns, and fails with 72" in finding["facts"]
     assert run.report["not_sent"] == {"sum": ["dtype", "keepdim"]} and not run.report["ops"]["sum"]["unsupported"]
     assert "expected a value in" in here.run_repro(finding["case"], kernel).stderr
 

@@ -34,7 +34,7 @@ def test_stray_access_is_found_though_the_answer_is_right_and_a_vector_load_is_n
 def test_unwritten_output_and_an_assumed_group_size_are_found(here):
     found = _fuzz(here, ["ceil", "clone"], "--cases", 40)
     assert "the poison in memory that nobody wrote" in found["ceil"]["message"]
-    assert "fails with 4 lanes a group, and passes with 64" in found["clone"]["facts"]
+    assert "fails with work-groups of 4 lanes, and passes with 64" in found["clone"]["facts"]
 
 
 def test_accumulating_without_atomics_is_a_race_on_threads(here):

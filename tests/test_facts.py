@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from opsieve.fuzz.triage.diagnosis.sentences import ANY_DTYPE, ANY_FLOAT, ANY_VALUES, CONTIGUOUS, OTHER_AXES
 from tests.conftest import BACKENDS, Workspace
 
 pytestmark = pytest.mark.slow
@@ -14,18 +15,21 @@ pytestmark = pytest.mark.slow
 def told(tmp_path_factory):
     here = Workspace(tmp_path_factory.mktemp("facts"))
     run = here.run("fuzz", "--backend", BACKENDS / "telling_faults.py", "--seed", 3, "--cases", 120)
-    assert len(run.findings) == 5 and "what matters: " in run.out
+    assert len(run.findings) == 5 and "what matters:\n  - " in run.out
     return {finding["op"]: finding["facts"] for finding in run.findings}
 
 
 @pytest.mark.parametrize(
     ("op", "facts"),
     [
-        ("softmax", ["256 columns pass, 257 fail", "any float dtype", "contiguous too", "any values"]),
-        ("neg", ["wrong only in the last element of each row", "any dtype"]),
-        ("mul", ["needs other broadcast along the last axis", "any dtype", "contiguous too"]),
-        ("abs", ["needs input offset (contiguous, transposed, padded, strided or expanded passes)"]),
-        ("floor", ["fails in bfloat16 and passes in integers, float32, float64, float16"]),
+        ("softmax", ["passes with 256 columns, and fails with 257", ANY_FLOAT, CONTIGUOUS, ANY_VALUES]),
+        ("neg", ["the output is wrong only in the last element of each row", ANY_DTYPE]),
+        ("mul", ["the failure needs `other` to be broadcast along the last axis", ANY_DTYPE, CONTIGUOUS]),
+        (
+            "abs",
+            ["fails when `input` is offset, and passes when it is contiguous, transposed, padded, strided or expanded"],
+        ),
+        ("floor", ["fails in bfloat16; passes in integers, float32, float64, float16"]),
     ],
 )
 def test_fact_is_told(told, op, facts):
@@ -129,6 +133,6 @@ def test_accepted_limit_on_columns_does_not_cover_a_later_one_on_rows(here):
     )
     fuzz = "fuzz", "--backend", kernel, "--cases", 100, "--size", "small"
     (finding,) = here.run(*fuzz, "--seed", 1).findings
-    assert {"16 columns pass, 17 fail", "the other axes may be long"} <= set(finding["facts"])
+    assert {"passes with 16 columns, and fails with 17", OTHER_AXES} <= set(finding["facts"])
     here.run("corpus", "accept", finding["id"], "--reason", "known")
     assert (here.run(*fuzz, "--seed", 2).status, here.run(*fuzz, "--seed", 2, env={"WORSE": "1"}).status) == (0, 1)

@@ -67,7 +67,7 @@ def test_limit_on_rows_is_bisected_to_the_row(here):
         """,
     )
     (finding,) = here.run("fuzz", "--backend", kernel, "--size", "huge", "--seed", 1, "--cases", 6).findings
-    assert finding["elements"] == 65_536 and "65,535 rows pass, 65,536 fail" in finding["facts"]
+    assert finding["elements"] == 65_536 and "passes with 65,535 rows, and fails with 65,536" in finding["facts"]
     assert (here.folder / finding["case"]).stat().st_size < 4096
 
 
@@ -80,7 +80,7 @@ def test_size_that_is_no_power_of_two_is_found_exactly_and_reproduces(here):
     source = "import opsieve\nopsieve.implements('argmax')(lambda x: x[:1_234_567].argmax())"
     _save(here.folder / "big.json", "argmax", dtypes.INT8, 2**24 + 1)
     assert (
-        "1,234,567 columns pass, 1,234,568 fail"
+        "passes with 1,234,567 columns, and fails with 1,234,568"
         in here.run("minimize", "big.json", "--backend", here.write("k.py", source)).out
     )
     assert (here.folder / "big.json").stat().st_size < 4096
@@ -98,7 +98,7 @@ def test_grid_that_one_long_row_overflows_is_shown_by_short_rows(here):
     """
     _save(here.folder / "big.json", "cumsum", dtypes.INT64, 2**20 + 1, dim=0)
     run = here.run("minimize", "big.json", "--backend", here.write("k.py", source))
-    assert "65,535 rows pass, 65,536 fail" in run.out
+    assert "passes with 65,535 rows, and fails with 65,536" in run.out
 
 
 def test_case_above_the_cap_is_skipped_and_counted(here):

@@ -81,9 +81,10 @@ def test_terminal_and_reports_lead_with_the_worst_and_count_what_each_spoiled(he
     assert run.findings[2]["error"]["relative"] == pytest.approx(1e-4, 0.01)
     for text in (run.out, *((here.folder / name).read_text() for name in ("r.xml", "r.md", "r.html"))):
         assert list(dict.fromkeys(re.findall(r"(\w+)-value-", text))) == ["neg", "exp", "abs"]
-        assert f"spoiled {run.findings[0]['spoiled']} cases" in text and "ULPs" in text
+        assert f"made {run.findings[0]['spoiled']} cases fail" in text and "ULPs" in text
     blocks = [block.splitlines() for block in re.split("\n\n+", run.out) if block.startswith("FAILED")]
-    assert "declare" not in "".join(blocks[0]) and [len(block) <= 5 for block in blocks[1:]] == [True, True]
+    assert "declare" not in "".join(blocks[0]) and len(blocks) == 3
+    assert all(sum(not line.startswith("  - ") for line in block) <= 5 for block in blocks[1:])
 
 
 def test_fail_on_sets_what_is_red(here):
@@ -111,7 +112,7 @@ def test_gross_fault_is_found_beside_a_small_one_and_stays_gross_when_minimized(
     """
     first, second = here.run("fuzz", "--backend", here.backend(source), "--seed", 1, "--cases", 100).findings[:2]
     assert (first["severity"], first["elements"], first["error"]["relative"]) == ("wrong", 1025, 1)
-    assert "1,024 columns pass, 1,025 fail" in first["facts"] and second["severity"] == "inexact"
+    assert "passes with 1,024 columns, and fails with 1,025" in first["facts"] and second["severity"] == "inexact"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections import Counter
 from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -13,7 +14,7 @@ from opsieve.fuzz.campaign.report import COLUMNS, JUDGED, RARE_COLUMNS, Report
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.reports import outline, wording
 
-_MOST_DETAILED = 12  # ops whose axes are listed; the JSON report has those of all
+_MOST_DETAILED = 12  # ops that each get a row and their axes' lengths; the JSON report has those of all
 _FIRST_WAITS, _PLAIN_INTERVAL = (3.0, 3.0), 10.0  # seconds between progress lines, when there is no terminal
 
 
@@ -47,20 +48,38 @@ def _show_ranking(report: Report) -> None:
         say(f"{each.severity!s:8}{each.stored.id} on {each.backend}: {about}".removesuffix(": "))
 
 
+def _unjudged(counts: Counter[str]) -> str:
+    return f"{counts['unjudged'] / (counts['elements'] or 1):.2%}"
+
+
+def _show_counts(report: Report) -> None:
+    """A row for each op. Of many ops, only those that need attention get one, and a line sums up all."""
+    are_many = len(report.counts) > _MOST_DETAILED
+    shown = sorted(report.counts.keys() & outline.needing_attention(report) if are_many else report.counts)
+    if shown:
+        columns = [*COLUMNS, *filter(report.total, RARE_COLUMNS)]
+        numeric, by_op = [*columns, "unjudged"], [(op, report.counts[op]) for op in shown]
+        rows = [[op, *(f"{counts[column]:,}" for column in columns), _unjudged(counts)] for op, counts in by_op]
+        table(["op", *numeric], rows, numeric)
+    if are_many:
+        total = sum(report.counts.values(), Counter[str]())
+        say(f"cases of all {len(report.counts):,} ops: {outline.outcomes(total)}")
+        if total["unjudged"]:
+            say(f"{_unjudged(total)} of the output elements could not be judged")
+        if hidden := len(report.counts) - len(shown):
+            say(f"--json or --html gives the counts of the {wording.counted(hidden, 'op')} not listed here")
+
+
 def show_summary(report: Report) -> None:
     lesser = [reported for reported in outline.new(report) if not _is_urgent(reported)]
     for reported in lesser:
         show_finding(reported, report.fails(reported))
     if lesser:
-        say(f"\nreplay {'one, such as' if lesser[1:] else 'it'}: {outline.replay_command(lesser[0])}\n")
+        say(f"\nreplay{' (for the first of these)' * bool(lesser[1:])}: {outline.replay_command(lesser[0])}\n")
     for reported in outline.accepted(report):
         show_finding(reported)
     if report.total():
-        columns = [*COLUMNS, *filter(report.total, RARE_COLUMNS)]
-        numeric, by_op = [*columns, "unjudged"], sorted(report.counts.items())
-        shares = {op: counts["unjudged"] / (counts["elements"] or 1) for op, counts in by_op}
-        rows = [[op, *(f"{counts[column]:,}" for column in columns), f"{shares[op]:.2%}"] for op, counts in by_op]
-        table(["op", *numeric], rows, numeric)
+        _show_counts(report)
     for line in outline.tried(report) if len(report.tallies) <= _MOST_DETAILED else ():
         say(line)
     for warning in outline.warnings(report):
@@ -68,7 +87,8 @@ def show_summary(report: Report) -> None:
     for line in outline.untested(report):
         say(line, "red")
     for stored, backend in report.now_passing:
-        say(f"{stored.id} is accepted but now passes on {backend}; `opsieve corpus accept --revoke` ends that", "green")
+        revoke = "run `opsieve corpus accept --revoke` on it, so that it must pass from now on"
+        say(f"{stored.id} is accepted but now passes on {backend}; {revoke}", "green")
     _show_ranking(report)
     new, accepted, untested = len(outline.new(report)), len(outline.accepted(report)), len(report.untested)
     found = f"{new or 'no'} finding{'s' * (new != 1)}" + f", {accepted} accepted" * bool(accepted)
@@ -119,7 +139,7 @@ class Display:
     def _line(self) -> str:
         waiting = [each for each in list(self._report.findings) if not (_is_urgent(each) or each.acceptance)]
         line = f"{wording.counted(self._report.total(), 'case')}, {self._report.total('failed'):,} failed"
-        return f"{line} ({wording.counted(len(waiting), 'lesser finding')}, shown at the end)" if waiting else line
+        return f"{line} ({wording.counted(len(waiting), 'less severe finding')}, shown at the end)" if waiting else line
 
     def _tick(self) -> None:
         """By the clock, so that a long build or a hang is not silence."""

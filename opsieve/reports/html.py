@@ -60,8 +60,8 @@ def _gist(reported: Reported) -> str:
     if acceptance := reported.acceptance:
         return acceptance.reason
     finding = reported.stored.entry.finding
-    if reported.failure.wrong and finding and finding.facts and finding.facts.told:
-        return "; ".join(finding.facts.told)
+    if reported.failure.wrong and finding and (told := wording.facts(finding)):
+        return "; ".join(told)
     return reported.failure.message.split("\n")[0]
 
 

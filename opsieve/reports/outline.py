@@ -58,7 +58,7 @@ def spoiled(report: Report, reported: Reported) -> str:
     if report.seed is None:
         return ""
     count = report.spoiled[reported.key]
-    return f"spoiled {counted(count, 'case')}" if count else "met only while examining others"
+    return f"made {counted(count, 'case')} fail" if count else "seen only while another failure was examined"
 
 
 def figures(report: Report) -> list[str]:
@@ -74,7 +74,7 @@ def figures(report: Report) -> list[str]:
 def notes(report: Report) -> Iterator[str]:
     """What the counts alone would hide."""
     for op, keywords in sorted(report.not_sent.items()):
-        yield f"{op}: never sent {', '.join(keywords)}, which the kernel lacks"
+        yield f"{op}: no call had {', '.join(keywords)}, which the kernel does not take"
     yield from warnings(report)
 
 
@@ -84,12 +84,11 @@ def warnings(report: Report) -> Iterator[str]:
     for op, (rtol, atol) in sorted(report.tolerances.items()):
         yield f"{op}: every bound was widened by its declared tolerance, rtol={rtol:g} and atol={atol:g}"
     if unasked := report.without_gradients:
-        which = ", ".join(unasked) if len(unasked) <= _MOST_NAMED else counted(len(unasked), "op")
-        yield f"the gradients of {which} were not checked; --grad or grad=True does that"
+        yield f"the gradients of {_named(unasked)} were not checked; pass --grad or declare grad=True to check them"
     if none := sorted(
         op for op in report.with_gradients if report.counts[op]["passed"] and not report.counts[op]["gradients"]
     ):
-        yield f"no case had a gradient to check, for {', '.join(none)}"
+        yield f"no case of {', '.join(none)} had a gradient to check"
     if waived := [reported for reported in new(report) if not report.fails(reported)]:
         yield f"--fail-on {report.fail_on} lets {counted(len(waived), 'finding')} pass ({severities(waived)})"
     lacking = report.lacking
@@ -100,13 +99,13 @@ def warnings(report: Report) -> Iterator[str]:
         total = tally.total
         if total["failed"] > 0.9 * total.total() > 9 and op in OPS and (traced := OPS[op].traced) and traced.advice:
             yield f"{op} on {backend} fails in nearly every case. {traced.advice}"
-        left_out = {words: total[outcome] for outcome, words in NOT_JUDGED.items() if total[outcome]}
-        if report.seed is not None and (backend, op) not in said and 2 * sum(left_out.values()) > total.total():
+        if report.seed is not None and (backend, op) not in said and _is_mostly_untested(tally):
+            left_out = {words: total[outcome] for outcome, words in NOT_JUDGED.items() if total[outcome]}
             how = f"{sum(left_out.values()):,} of {total.total():,} cases were {' or '.join(left_out)}"
             yield f"{op} on {backend} was mostly not tested: {how}: {tally.reason}".removesuffix(": ")
-    excused = [f"{op} ({counts['excused']:,})" for op, counts in sorted(report.counts.items()) if counts["excused"]]
-    if excused:
-        yield f"cases that the reference rejects, excused because torch does the very same: {', '.join(excused)}"
+    if excused := sorted(op for op, counts in report.counts.items() if counts["excused"]):
+        cases = counted(report.total("excused"), "case")
+        yield f"in {cases} of {_named(excused)}, a wrong answer was excused because torch gives the very same one"
     for op, counts in sorted(report.counts.items()):
         if counts["on_host"]:
             yield f"{op}: {counted(counts['on_host'], 'case')} launched no kernel, and ran in host code"
@@ -121,6 +120,26 @@ def warnings(report: Report) -> Iterator[str]:
         )
 
 
+def _named(ops: Sequence[str]) -> str:
+    return ", ".join(ops) if len(ops) <= _MOST_NAMED else counted(len(ops), "op")
+
+
+def _is_mostly_untested(tally: Tally) -> bool:
+    total = tally.total
+    return 2 * sum(total[outcome] for outcome in NOT_JUDGED) > total.total()
+
+
+def needing_attention(report: Report) -> set[str]:
+    """The ops with a failure, with references that disagree, or of which little or nothing was tested."""
+    lacking = {(backend, op) for backend, ops in report.lacking.items() for op in ops}  # one warning names them all
+    return {
+        *(op for op, counts in report.counts.items() if counts["failed"]),
+        *(key[1] for key, tally in report.tallies.items() if key not in lacking and _is_mostly_untested(tally)),
+        *(each.op for each in report.untested),
+        *report.disputes,
+    }
+
+
 def axes(tally: Tally) -> dict[str, tuple[int, int]]:
     """The least and the greatest length that was judged, by named axis or by axis of the first tensor."""
     numbered = sorted(axis for axis in tally.axes if isinstance(axis, int))
@@ -129,10 +148,8 @@ def axes(tally: Tally) -> dict[str, tuple[int, int]]:
 
 def tried(report: Report) -> Iterator[str]:
     for (backend, op), tally in sorted(report.tallies.items()) if report.seed is not None else ():
-        ranges = [
-            f"{'axis ' * axis.startswith('-')}{axis} {low:,} to {high:,}" for axis, (low, high) in axes(tally).items()
-        ]
-        yield from [f"{op} on {backend} was tried with {'; '.join(ranges)}"] * bool(ranges)
+        ranges = [f"{low:,} to {high:,} on axis {axis}" for axis, (low, high) in axes(tally).items()]
+        yield from [f"{op} on {backend} was tried with lengths of {'; '.join(ranges)}"] * bool(ranges)
 
 
 def outcomes(counts: Counter[str]) -> str:

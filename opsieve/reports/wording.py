@@ -8,6 +8,7 @@ from opsieve.backends.loading import is_built_in, label
 from opsieve.case.printer import show_array
 from opsieve.corpus.causes import Severity, Trait, in_words
 from opsieve.corpus.entry import Entry, Error, Finding, Settings
+from opsieve.fuzz.triage.diagnosis import sentences
 from opsieve.fuzz.triage.reported import Reported
 from opsieve.reference.source import show_case
 
@@ -29,38 +30,43 @@ def error_size(error: Error | None) -> str:
     if not error or not 0 < error.ulps < math.inf:
         return ""
     ulps = f"{error.ulps:,.0f}" if error.ulps < 1e6 else f"{error.ulps:.2g}"
-    share = f"{error.relative:.0%}" if 0.01 <= error.relative < 100 else f"{error.relative:.2g}"
-    return f"off by {ulps} ULP{'s' * (ulps != '1')}" + f", {share} of the output" * (error.relative < math.inf)
+    share = f"{error.relative:.0%} of" if 0.01 <= error.relative < 100 else f"{error.relative:.2g} times"
+    in_proportion = f", or {share} the largest expected value" * (error.relative < math.inf)
+    return f"off by {ulps} ULP{'s' * (ulps != '1')}{in_proportion}"
 
 
 def call_lines(entry: Entry) -> Iterator[str]:
     yield from (f"    {line}" for line in show_case(entry.case))
     changed = {name: value for name, value in vars(entry.settings).items() if value != getattr(Settings, name)}
     if route := changed.pop("route", ""):
-        yield f"    through {route}"
+        yield f"    compiled with {route}"
     if changed:
         yield "    with " + " ".join(f"--{name} {value}".removesuffix(" True") for name, value in changed.items())
 
 
 def facts(finding: Finding) -> list[str]:
     """A gross fault is not to be declared away, so there a declaration is only one more fact."""
-    told = list(finding.facts.told) if finding.facts else []
+    told = [sentences.SPELLED_OUT.get(fact, fact) for fact in finding.facts.told] if finding.facts else []
     is_fact = finding.declaration and finding.cause.severity == Severity.WRONG
-    return [f"the result is right, so it passes with {finding.declaration}"] * bool(is_fact) + told
+    return [f"the result itself is right: the call passes if the kernel declares {finding.declaration}"] * bool(
+        is_fact
+    ) + told
 
 
 def cause_lines(finding: Finding) -> Iterator[str]:
     needs = finding.cause.needs
     if Trait.FLAKY in needs:
         share = f"{finding.rate:.0%}" if finding.rate >= 0.01 else "under 1%"
-        yield f"flaky: fails in {share} of runs" if finding.rate < 1 else "flaky: the same run can pass"
+        yield f"flaky: fails in {share} of runs" if finding.rate < 1 else "flaky: the same call sometimes passes"
     if not finding.minimized:
-        yield from [f"what matters: needs {Trait.STATE.words}"] * (Trait.STATE in needs)
-        yield "not fully minimized; `opsieve minimize` goes on from here"
-    elif told := facts(finding):
-        yield f"what matters: {'; '.join(told)}"
-    elif needs - {Trait.FLAKY}:
-        yield f"what matters: needs {', '.join(in_words(needs - {Trait.FLAKY}))}"
+        yield from _what_matters(sentences.needing(*in_words(needs & {Trait.STATE})))
+        yield "not fully minimized; run `opsieve minimize` on this case to shrink it further"
+    else:
+        yield from _what_matters(facts(finding) or sentences.needing(*in_words(needs - {Trait.FLAKY})))
+
+
+def _what_matters(told: list[str]) -> list[str]:
+    return ["what matters:", *(f"- {fact}" for fact in told)] if told else []
 
 
 def result_lines(reported: Reported) -> Iterator[str]:
@@ -86,13 +92,14 @@ def explanation_lines(reported: Reported) -> Iterator[str]:
 
 def _advice(reported: Reported, declaration: str) -> Iterator[str]:
     if is_built_in(reported.backend):
-        yield from [f"it would be no finding for a kernel that declares {declaration}"] * bool(declaration)
+        yield from [f"this would not be a finding for a kernel that declares {declaration}"] * bool(declaration)
     elif reported.failure.is_refusal:
-        yield f"if that is meant, {f'declare {declaration}' if declaration else 'raise opsieve.Unsupported instead'}"
+        remedy = f"declare {declaration}" if declaration else "raise opsieve.Unsupported instead"
+        yield f"if the kernel is meant to refuse such calls, {remedy}"
     elif declaration and reported.severity == Severity.INEXACT:
-        yield f"if that is how the kernel means to compute, declare {declaration}"
+        yield f"if the kernel is meant to be only this accurate, declare {declaration}"
     elif declaration:
-        yield f"if the kernel is not meant for this, declare {declaration}"
+        yield f"if the kernel is not meant to handle this, declare {declaration}"
 
 
 def account(reported: Reported) -> list[str]:

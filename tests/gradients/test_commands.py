@@ -25,7 +25,8 @@ def test_wrong_gradient_is_found_minimized_replayed_and_reproduced(here):
     finding, case = run.findings[0], here.folder / run.findings[0]["case"]
     assert (run.status, finding["op"], finding["severity"], finding["elements"]) == (1, "norm", "wrong", 11)
     assert "the gradient of weight is wrong, and the forward result is right" in finding["message"]
-    assert "weight.requires_grad_()" in run.out and ".backward(grad_output)" in run.out and "4 rows pass" in run.out
+    assert "weight.requires_grad_()" in run.out and ".backward(grad_output)" in run.out
+    assert "passes with 4 rows" in run.out
     assert here.run("replay", case, "--backend", kernel).status == 1
     assert "expected a value in" in here.run_repro(case, kernel, WITHOUT_OPSIEVE).stderr
     assert here.run("replay", case, "--backend", "opencl").status == 2

@@ -27,7 +27,7 @@ def test_tail_fault_is_found_minimized_replayed_and_reproduced(here):
     finding, case = run.findings[0], here.folder / run.findings[0]["case"]
     assert (run.status, finding["op"], finding["severity"]) == (1, "add_norm", "wrong")
     assert 'shapes={"x": "... a", "residual": "... a", "weight": "a"}' in run.out + run.err
-    assert "passes at the example's shape" in run.out and "33" in run.out and finding["elements"] <= 3 * 33
+    assert "passes on the example" in run.out and "33" in run.out and finding["elements"] <= 3 * 33
     assert all("add_norm" in (here.folder / name).read_text() for name in ("page.html", "junit.xml"))
     assert "rms_norm" not in case.read_text()
     assert here.run("replay", case, "--backend", kernel).status == 1

@@ -16,6 +16,7 @@ from opsieve.fuzz.judge.verdict import Failure, Verdict
 from opsieve.fuzz.minimize.values import amplified
 from opsieve.fuzz.triage import features, variations
 from opsieve.fuzz.triage.causes import Symptom
+from opsieve.fuzz.triage.diagnosis import sentences
 from opsieve.fuzz.triage.variations import LENGTHS, POWERS
 from opsieve.reference import ops
 from opsieve.reference.gradients.calls import has_backward
@@ -63,7 +64,7 @@ class Ablation:
             for step in steps if self._tensor else [self._needed, self._dtypes]:
                 told += step()
         passes = frozenset(variation for variation, probe in self.probes.items() if not probe)
-        told.sort(key=lambda fact: (not fact.startswith("needs"), fact.startswith(("any", "some", "contiguous"))))
+        told.sort(key=lambda fact: fact in sentences.LEAST_TELLING)
         return Facts(tuple(told), passes, self._any_values, self._only_at)
 
     def _first(self, candidates: Iterable[Case], allowed: Features | None = None) -> Case | None:
@@ -109,18 +110,21 @@ class Ablation:
             if need == Trait.BROADCASTING and not self._case.is_huge:
                 needs += self._broadcasts() or [need.words]
             elif need in OF_VALUES:
-                holders = {self._name(t): None for t in self._case.tensors if need in features.of_values(t.values)}
+                holders = {
+                    f"`{self._name(t)}`": None for t in self._case.tensors if need in features.of_values(t.values)
+                }
                 needs.append(f"{need.words} in {' and '.join(holders)}" if holders else need.words)
             elif isinstance(value := call.args.get(keyword), bool):
                 needs.append(f"{keyword}={value}")
             else:
                 needs.append(need.words)
         lists = [value for value in call.args.values() if isinstance(value, tuple) and len(value) > 2]
-        needs += [f"{len(items)} tensors" for items in lists if all(isinstance(item, Tensor) for item in items)]
-        if needs:
-            yield f"needs {', '.join(needs)}"
+        needs += [
+            f"a list of {len(items)} tensors" for items in lists if all(isinstance(item, Tensor) for item in items)
+        ]
+        yield from sentences.needing(*needs)
         if self._failure.kind == "value" and (trial := self._failure.trial) and trial.lanes != Trial.lanes:
-            yield f"fails with {trial.lanes} lanes a group, and passes with {Trial.lanes}"
+            yield f"fails with work-groups of {trial.lanes} lanes, and passes with {Trial.lanes}"
 
     def _example(self) -> Iterator[str]:
         """A fault that the user's own example hides is one that a test of it would miss."""
@@ -128,7 +132,7 @@ class Ablation:
         backward = {name: call.args[name] for name in OF_BACKWARD if has_backward(call)}
         examples = (Case((Call(call.op, {**example.args, **backward}),)) for example in ops.named(call.op).examples)
         if (example := self._first(examples)) and self._judge(example).outcome == "passed":
-            yield "passes at the example's shape"
+            yield sentences.EXAMPLE
 
     def _broadcasts(self) -> list[str]:
         oracle, found = oracles(self._case)[self._failure.call], {}
@@ -138,7 +142,7 @@ class Ablation:
             along = "the last axis" if axes == [len(shape) - 1] else f"axis {', '.join(map(str, axes))}"
             for name, leaf in oracle.call.leaves():
                 if isinstance(leaf, Tensor) and np.may_share_memory(leaf.array, array):
-                    found[name] = f"{name} broadcast along {along}"
+                    found[name] = f"`{name}` to be broadcast along {along}"
         return list(found.values())
 
     def _unit(self, axis: int) -> str:
@@ -166,9 +170,9 @@ class Ablation:
             shorter = extent - (self._step if extent % self._step == 0 else 1)
             if shorter > 1 and self._at_length(axis, shorter) is False:
                 self._shorter = self._cases[self._length(axis, shorter)]
-                yield f"{shorter:,} {self._unit(axis)} pass, {extent:,} fail"
+                yield f"passes with {shorter:,} {self._unit(axis)}, and fails with {extent:,}"
             elif extent == 2 and not features.is_distinctive(self._needs) and self._at_length(axis, 1) is False:
-                yield f"needs 2 {self._unit(axis)}"
+                yield from sentences.needing(f"at least 2 {self._unit(axis)}")
 
     def _other_axes(self) -> Iterator[str]:
         """Grows the case that just passes along each other axis, to tell a limit on one axis from one on all."""
@@ -183,7 +187,7 @@ class Ablation:
                         "other axis", f"{self._name(self._case.tensors[place])} {axis}", str(_OTHER_LENGTH)
                     )
                     results.append(self._fails(name, self._first(longer, self._features)))
-        yield from ["the other axes may be long"] * (False in results and True not in results)
+        yield from [sentences.OTHER_AXES] * (False in results and True not in results)
 
     def _lengths(self) -> Iterator[str]:
         assert self._tensor
@@ -197,7 +201,7 @@ class Ablation:
         # Repeated odd values may come out right by chance at some length, which says nothing.
         for place, power in enumerate(powers[:-1] if self._any_values else powers[:-1][:1]):
             if all(fails[p] is False and fails.get(p + 1, True) for p in powers[place:]):
-                yield f"{power}, {2 * power}, {4 * power}, ... {self._unit(axis)} pass"
+                yield f"passes when the number of {self._unit(axis)} is a power of two ({power}, {2 * power}, ...)"
                 return
 
     def _positions(self) -> Iterator[str]:
@@ -220,11 +224,11 @@ class Ablation:
             axes = set.intersection(*(wrong.axes_ending(end) for wrong in wrongs))
             if axis := max((axis for axis in axes if all(wrong.shape[axis] > 2 for wrong in long)), default=0):
                 self._only_at = end
-                yield f"wrong only in {self._place(end, axis)}"
+                yield f"the output is wrong only in {self._place(end, axis)}"
                 return
         starts = {wrong.spans[-1][0] for wrong in long}
         if len(starts) == 1 and (start := starts.pop()) > 1:
-            yield f"wrong only from element {start:,} of each row on"
+            yield f"the output is wrong only from element {start:,} of each row on"
 
     def _place(self, end: str, axis: int) -> str:
         if axis < -1:
@@ -250,25 +254,25 @@ class Ablation:
         fails = {dtype: self._in_dtype(dtype) for dtype in dtypes.ALL}
         failing, passing = ([dtype for dtype, result in fails.items() if result is wanted] for wanted in (True, False))
         if len(own) > 1:
-            yield f"with {' and '.join(sorted(dtype.name for dtype in own))}"
+            yield f"the failing call mixes {' and '.join(sorted(dtype.name for dtype in own))}"
         elif passing:
-            yield f"fails in {dtypes.in_words({*own, *failing})} and passes in {dtypes.in_words(passing)}"
+            yield f"fails in {dtypes.in_words({*own, *failing})}; passes in {dtypes.in_words(passing)}"
         elif len(failing) > 1:
-            yield "any float dtype" if set(failing) <= set(dtypes.FLOATS) else "any dtype"
+            yield sentences.ANY_FLOAT if set(failing) <= set(dtypes.FLOATS) else sentences.ANY_DTYPE
         elif self._needs & features.OF_DTYPES:
-            yield f"needs {dtypes.in_words(own)}"
+            yield from sentences.needing(dtypes.in_words(own))
 
     def _layouts(self) -> Iterator[str]:
         views = [tensor for tensor in self._case.tensors if not tensor.is_plain]
         if not views and self._tensor and self._tensor.ndim:
             moved = variations.layouts(1)["offset"].lay_out(self._tensor.array)
-            yield from ["contiguous too"] * bool(self._fit(with_tensors(self._case, {self._tensor: moved})))
+            yield from [sentences.CONTIGUOUS] * bool(self._fit(with_tensors(self._case, {self._tensor: moved})))
         for view in dict.fromkeys(views):
             failing, passing = variations.layouts_of(view), ["contiguous"]
             if others := self._in_each_layout(view):
                 failing = [name for name, fails in others.items() if fails] or failing
                 passing += [name for name, fails in others.items() if fails is False and name not in failing]
-            yield f"needs {self._name(view)} {_either(failing)} ({_either(passing)} passes)"
+            yield f"fails when `{self._name(view)}` is {_either(failing)}, and passes when it is {_either(passing)}"
 
     def _in_each_layout(self, view: Tensor) -> dict[str, bool | None]:
         """Each layout in turn, on a matrix of different values, where each can show."""
@@ -292,4 +296,4 @@ class Ablation:
         verdicts = [(case, self._judge(case)) for case in cases if case]
         self._any_values = len(verdicts) == 3 and all(self._as_severe(*each) for each in verdicts)
         if self._any_values or any(verdict.outcome == "passed" for _, verdict in verdicts):
-            yield "any values" if self._any_values else "some other values pass"
+            yield sentences.ANY_VALUES if self._any_values else sentences.SOME_VALUES

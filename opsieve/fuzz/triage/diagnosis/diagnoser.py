@@ -26,7 +26,7 @@ from opsieve.fuzz.minimize.search import Search
 from opsieve.fuzz.minimize.values import amplified
 from opsieve.fuzz.triage import features, variations
 from opsieve.fuzz.triage.causes import Known, Symptom
-from opsieve.fuzz.triage.diagnosis import advice
+from opsieve.fuzz.triage.diagnosis import advice, sentences
 from opsieve.fuzz.triage.diagnosis.ablation import Ablation, Subject
 from opsieve.fuzz.triage.diagnosis.history import HANG
 from opsieve.fuzz.triage.severity import severity
@@ -160,7 +160,7 @@ class Diagnoser:
         case, failure = diagnosis.case, diagnosis.failure
         if diagnosis.complete and self.is_afresh and _is_sequence(case):
             others = in_words(features.of_case(case) - {Trait.SEVERAL_CALLS} - self._given)
-            return Facts((f"needs {', '.join([Trait.STATE.words, *others])}",)), {}
+            return Facts(tuple(sentences.needing(Trait.STATE.words, *others))), {}
         if not diagnosis.complete or self.is_flaky or failure.kind == "missed-error" or len(case.calls) > 1:
             return Facts(), {}
         self._stop_at = time.monotonic() + max(min(FACTS_BUDGET, self.budget / 3), 2 * self._run_time)
