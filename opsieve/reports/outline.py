@@ -146,9 +146,13 @@ def axes(tally: Tally) -> dict[str, tuple[int, int]]:
     return {str(axis): tally.axes[axis] for axis in numbered or tally.axes}
 
 
+def _on(axis: str) -> str:
+    return "over all leading axes" if axis == "..." else f"on axis {axis}"
+
+
 def tried(report: Report) -> Iterator[str]:
     for (backend, op), tally in sorted(report.tallies.items()) if report.seed is not None else ():
-        ranges = [f"{low:,} to {high:,} on axis {axis}" for axis, (low, high) in axes(tally).items()]
+        ranges = [f"{low:,} to {high:,} {_on(axis)}" for axis, (low, high) in axes(tally).items()]
         yield from [f"{op} on {backend} was tried with lengths of {'; '.join(ranges)}"] * bool(ranges)
 
 
