@@ -1,6 +1,7 @@
 """The docs' generated pages are current, and their examples run."""
 
 import re
+import shlex
 
 import pytest
 
@@ -17,11 +18,40 @@ def test_generated_page_is_current(path):
     assert path.read_text(encoding="utf-8") == PAGES[path](), "run: python -m docs.generate"
 
 
+def _assert_shown(text, run):
+    """The last digits of a result differ between processors."""
+    for line in text.splitlines():
+        assert (line[:40] if line.startswith(("  expected", "  got", "  output")) else line) in run.out
+
+
 def test_readme_kernel_gives_the_finding_shown(here):
     run = here.fuzz(here.write("my_norm.py", _blocks("README.md", "python")[0]), cases=60)
-    *shown, replay = _blocks("README.md", "text")[0].splitlines()
-    # The last digits of a result differ between processors.
-    assert all(line[:40] in run.out for line in shown) and shown[-1] in run.out and replay in run.out
+    _assert_shown(_blocks("README.md", "text")[0], run)
+
+
+def test_tutorial_leads_from_a_bug_to_a_green_nightly_job(here):
+    page = "docs/tutorial.md"
+    (softmax, relu), (bug, known) = _blocks(page, "python"), _blocks(page, "text")
+    find, replay, find_known, accept = _blocks(page, "sh")
+    old, new = (line[1:] for line in _blocks(page, "diff")[0].splitlines())
+
+    def run(command, status):
+        done = here.run(*shlex.split(command.replace("$GITHUB_STEP_SUMMARY", "summary.md"))[1:])
+        assert done.status == status, done.out + done.err
+        return done
+
+    here.write("kernels.py", softmax)
+    _assert_shown(bug, run(find, 1))
+    here.write("kernels.py", fixed := softmax.replace(old, new))
+    assert "no findings" in run(replay, 0).out
+    here.write("pyproject.toml", _blocks(page, "toml")[0])
+    here.write("kernels.py", f"{fixed}\n\n{relu}")
+    _assert_shown(known, run(find_known, 1))
+    run(accept, 0)
+    nightly_replay, nightly_fuzz = re.findall(r"run: (opsieve .*)", _blocks(page, "yaml")[0])
+    assert "1 accepted" in run(nightly_replay, 0).out
+    assert "1 accepted" in run(f"{nightly_fuzz} --cases 100 --seed 2", 0).out
+    assert all((here.folder / name).exists() for name in ("reports/replay.xml", "reports/fuzz.html", "summary.md"))
 
 
 def test_reference_example_passes(here):
