@@ -74,7 +74,7 @@ def figures(report: Report) -> list[str]:
 def notes(report: Report) -> Iterator[str]:
     """What the counts alone would hide."""
     for op, keywords in sorted(report.not_sent.items()):
-        yield f"{op}: no call had {', '.join(keywords)}, which the kernel does not take"
+        yield f"{op}: these keywords were never sent, since the kernel does not take them: {', '.join(keywords)}"
     yield from warnings(report)
 
 
