@@ -51,12 +51,12 @@ class CompiledOnly(Exception):
 class DeviceFault(Exception):
     """A stray access or a race in a kernel. `detail` names which, without the figures."""
 
-    def __init__(self, kind: str, detail: str, message: str) -> None:
+    def __init__(self, kind: str, detail: str, message: str, is_between_stores: bool = False) -> None:
         super().__init__(message)
-        self.kind, self.detail = kind, detail
+        self.kind, self.detail, self.is_between_stores = kind, detail, is_between_stores
 
     def __reduce__(self) -> tuple[object, ...]:
-        return DeviceFault, (self.kind, self.detail, str(self))
+        return DeviceFault, (self.kind, self.detail, str(self), self.is_between_stores)
 
 
 def printable(text: object) -> str:

@@ -25,7 +25,8 @@ _WITHOUT_EFFECT = {"inplace": False, "_stacklevel": 3, "size_average": None, "re
 
 def record(model: Callable[..., Any], /, *inputs: Any, **keywords: Any) -> Recording:
     """Calls the model, or any function, once. Notes the shapes, dtypes, strides and keywords of its calls to torch."""
-    with _Recorder() as recorder:
+    recorder = _Recorder()
+    with recorder:
         model(*inputs, **keywords)
     return recorder.recording
 

@@ -106,3 +106,31 @@ def test_cuda_is_the_default_on_a_cuda_device_and_leaves_float64_strict():
     assert [contract_of(OPS["exp"], on_cuda | own).rules().accuracy for own in ({}, strict)] == ["cuda", "strict"]
     case = opsieve.Case.from_call("exp", np.float64([40]))
     assert judge(case, backend_of("exp", lambda x: np.exp(x) * (1 + 2**-52 * 20)), "cuda").failure
+
+
+def test_python_factor_may_be_rounded_to_16_bits_only_by_a_kernel_that_computes_in_them():
+    x, slope = np.float16([-1000]), 2.0**-20 * 1.03  # float16 holds few bits of it
+
+    def fails(factor, **declared):
+        backend = backend_of("leaky_relu", lambda x, negative_slope: x * np.float16(factor), **declared)
+        return bool(judge(opsieve.Case.from_call("leaky_relu", x, negative_slope=slope), backend).failure)
+
+    assert fails(slope) and not fails(slope, arithmetic="input") and fails(slope * 0.9, arithmetic="input")
+
+
+@pytest.mark.parametrize(
+    ("op", "mirrored", "args"),
+    [
+        ("sigmoid", lambda x: 1 - 1 / (1 + np.exp(x)), [np.linspace(0.01, 20, 99, dtype=np.float32)]),
+        (
+            "binary_cross_entropy_with_logits",
+            lambda x, t: np.mean(np.logaddexp(x, np.float32(0)) - x * t),
+            [np.float32([9.7]), np.float32([0.999])],
+        ),
+    ],
+)
+def test_mirrored_formula_passes_and_a_small_slip_does_not(op, mirrored, args):
+    case = opsieve.Case.from_call(op, *args)
+    case.verify(np.asarray(mirrored(*args)))
+    with pytest.raises(AssertionError):
+        case.verify(np.asarray(mirrored(*args) * np.float32(0.999)))

@@ -64,9 +64,8 @@ def _twice_eager_error(call: Call, wanted: list[torch.Tensor]) -> Callable[[list
                 most = 2 * (eager.double() - right).abs().nan_to_num(0, 0).max().item() + 1e-5
                 right = torch.where(eager.isfinite(), right.double(), eager.double())
                 assert own.dtype == eager.dtype
-            torch.testing.assert_close(
-                *((own.double(), right) if most else (own, eager)), rtol=0, atol=most, equal_nan=True
-            )
+            pair = (own.double(), right) if most else (own, eager)
+            torch.testing.assert_close(*pair, rtol=0, atol=most, equal_nan=True)
 
     return check
 

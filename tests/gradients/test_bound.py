@@ -144,6 +144,20 @@ def test_kernel_may_multiply_an_infinite_gradient_by_a_mask():
     assert [passes(oracle, answer) for answer in ([0, 0], [NAN, 0], [1, 0], [0, NAN])] == [True, True, False, False]
 
 
+def test_kernel_may_multiply_an_infinite_gradient_by_a_triangle_or_by_where_the_maximum_is():
+    oracle = oracle_of(torch.tril, torch.ones(2, 2), tensor([[1.0, INF], [1.0, 1.0]]))
+    assert passes(oracle, [[1, NAN], [1, 1]]) and not passes(oracle, [[1, 0], [NAN, 1]])
+    oracle = oracle_of(lambda x: x.max(1).values, tensor([[1.0, 0.0], [1.0, 0.0]]), tensor([INF, 1.0]))
+    assert passes(oracle, [[INF, NAN], [1, 0]]) and not passes(oracle, [[INF, 0], [1, NAN]])
+
+
+def test_copysign_has_a_kink_at_zero():
+    call = Call("copysign", {"input": Tensor.of(as_numpy(tensor([0.0, 2.0]))), "other": -1.0})
+    oracle = Oracle(with_backward(call, ["input"], [Tensor.of(as_numpy(tensor([3.0, 3.0])))]))
+    assert passes(oracle, [3, -3]) and passes(oracle, [-3, -3])
+    assert not passes(oracle, [4, -3]) and not passes(oracle, [0, 3])
+
+
 @pytest.mark.parametrize(("dtype", "slip"), [(torch.float32, 2e-3), (bfloat16, 0.7)])
 def test_bound_through_attention_and_a_norm_is_tight_enough_to_see_one_element_slip(dtype, slip):
     def block(x):

@@ -230,6 +230,21 @@ def test_bound_is_the_same_every_time():
     assert expected(block, *args).ranges((1, 2)) == expected(block, *args).ranges((1, 2))
 
 
+@pytest.mark.parametrize("reference", [torch.linalg.eigvalsh, torch.linalg.svdvals])
+def test_spectrum_is_judged_to_the_error_of_a_stable_method(reference):
+    x = randn(3, 12, 12)
+    bound, right = expected(reference, x), reference(x.double())
+    assert passes(bound, right) and not bound.unjudged()
+    right[1, 4] += 1e-3
+    assert not passes(bound, right)
+
+
+def test_bound_goes_past_a_sum_into_integers():
+    x = randn(5) * 4
+    bound = expected(lambda x: x.exp() + x.exp().sum(dtype=torch.int64), x)
+    assert not passes(bound, bound.value + 0.25)
+
+
 def test_op_without_a_rule_is_named():
     with pytest.raises(UsageError, match=r"no rule for aten\.lgamma"):
         expected(torch.lgamma, randn(3))

@@ -237,3 +237,39 @@ def test_launch_code_that_needs_more_of_cuda_is_unsupported(use):
     for device, outcome in ("auto", "unsupported"), ("cpu", "failed"):
         backend = backend_of("neg", lambda x: use() and -x, arrays="torch", device=device)
         assert verdict_on(backend, "neg", torch.ones(1)).outcome == outcome
+
+
+@pytest.mark.parametrize(("index", "slip", "kind"), [([1, 1], 0, None), ([1, 1], 9, "memory"), ([0, 1], -1, "race")])
+def test_stores_may_race_only_where_any_write_may_win(index, slip, kind):
+    @triton.jit
+    def kernel(out, index, src, slip):
+        i = tl.program_id(0)
+        tl.store(out + tl.load(index + i), tl.load(src + i))
+        if slip:
+            tl.store(out + tl.load(index + i) + i * slip, tl.load(src + i))
+
+    def scatter(input, dim, index, src):
+        kernel[(len(index),)](out := input.clone(), index, src, slip)
+        return out
+
+    arguments = torch.zeros(2), 0, torch.tensor(index), torch.tensor([1.0, 2.0])
+    failure = verdict_on(backend_of("scatter", scatter, arrays="torch"), "scatter", *arguments).failure
+    assert (failure and failure.kind) == kind
+
+
+@pytest.mark.parametrize(("step", "is_stray"), [(2, False), (3, True)])
+def test_view_with_a_zeroed_stride_reaches_as_far_as_the_tensor_that_it_was_made_of(step, is_stray):
+    with checked():
+
+        @triton.jit
+        def kernel(x, out, step):
+            tl.store(out, tl.load(x + step))
+
+    whole = torch.zeros(6)
+    try:
+        with checked():
+            kernel[(1,)](whole[:3].as_strided((2,), (0,)), torch.zeros(1), step)
+    except DeviceFault:
+        assert is_stray
+    else:
+        assert not is_stray

@@ -21,8 +21,8 @@ class Parameters:
         self._kernel, self.function, places = kernel, kernel.function_name, range(kernel.num_args)
         self._names, self._types = list[str](), [""] * len(places)
         with contextlib.suppress(cl.Error):  # a driver may drop both from a cached binary
-            self._names = [kernel.get_arg_info(place, cl.kernel_arg_info.NAME) for place in places]
-            self._types = [kernel.get_arg_info(place, cl.kernel_arg_info.TYPE_NAME) for place in places]
+            self._names = [str(kernel.get_arg_info(place, cl.kernel_arg_info.NAME)) for place in places]
+            self._types = [str(kernel.get_arg_info(place, cl.kernel_arg_info.TYPE_NAME)) for place in places]
         self._numbers = [_NUMBERS.get(name) for name in self._types]
 
     def name(self, place: int) -> str:

@@ -118,7 +118,7 @@ class Program:
             known = self._kernels[kernel, build] = built, Parameters(built), declared
         assert known
         built, parameters, declared = known
-        tensors = parameters.set(args := parameters.in_order(args))
+        tensors = parameters.set(args := tuple(parameters.in_order(args)))
         if profile_in_use():
             limits().check_local_memory(kernel, declared + sum(x.size for x in args if isinstance(x, cl.LocalMemory)))
         arenas = [arena for tensor in tensors.values() if (arena := tensor.block.arena)]

@@ -94,6 +94,11 @@ class _OnTheCpu(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.Tensor.cuda:
             return args[0]
+        if function is torch.Tensor.as_strided and _is_asked_by_backend():
+            view = function(*args, **kwargs or {})
+            if 0 in view.stride():  # its kernel adds an offset of its own along that axis, as a gather does
+                vars(view)["base"] = getattr(args[0], "base", args[0])  # where Triton's own wrappers keep theirs
+            return view
         if function is torch.Tensor.to:
             args = map(_on_cpu, args)
         elif (

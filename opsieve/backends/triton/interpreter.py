@@ -82,7 +82,9 @@ class Launch:
 
     def _argument(self, name: str, dtype: Any, arg: Any) -> Any:
         if hasattr(arg, "data_ptr"):
-            return self._memory.pointer_to(name.removeprefix("%"), getattr(arg, "base", arg))
+            whole = arg.unwrap() if hasattr(arg, "unwrap") else arg  # a wrapper may have strides of its own
+            whole = getattr(whole, "base", whole)
+            return self._memory.pointer_to(name.removeprefix("%"), whole) + (arg.data_ptr() - whole.data_ptr())
         return np.array(arg).astype(dtype)[()]
 
     def _ids(self, program: int) -> list[int]:

@@ -160,13 +160,15 @@ class Memory:
 
     def _report(self, kind: str, what: str, words: str, *operations: Operation) -> None:
         """The launch goes on, so that the finding can say whether the answer is right."""
-        if not self._watch.faults:
-            self._watch.faults.append(self.fault(kind, what, words, *operations))
+        faults = self._watch.faults
+        if not faults or (faults[0].is_between_stores and kind == "memory"):  # such a race may be allowed
+            faults[:] = [self.fault(kind, what, words, *operations)]
 
     def fault(self, kind: str, what: str, words: str, *operations: Operation) -> DeviceFault:
         kernel, lines = self._module.name, dict.fromkeys(map(self._module.line, operations))
         head = f"in program {self._name(self.program)} of {kernel}: {what} {words}"
-        return DeviceFault(kind, f"{what} in {kernel}", "\n".join([head, *lines]))
+        is_between_stores = kind == "race" and [each.name for each in operations] == ["tt.store"] * 2
+        return DeviceFault(kind, f"{what} in {kernel}", "\n".join([head, *lines]), is_between_stores)
 
 
 def _stray(region: Region, offset: int, width: int) -> str:

@@ -37,7 +37,7 @@ def aim_of(seed: str, index: int) -> Aim | None:
     # Three values of a quadratic determine it, so any three factors take each triple of levels in one row.
     orders = _orders(f"{seed} {number // _ROWS}")
     others = (order[(a * x * x + b * x + c) % LEVELS] for x, order in enumerate(orders, 1))
-    return Aim(c, *others, number // LEVELS)  # type: ignore[call-arg, misc]
+    return Aim(c, *others, number // LEVELS)  # type: ignore[call-arg]
 
 
 @functools.lru_cache(1024)

@@ -29,7 +29,8 @@ def like(draws: Draws, op: Op, takes: Constraints, call: Call, size: str, is_exa
     g = Generator(draws, op, replace(takes, contiguous=True), size, **options)
     tensors = list(dict.fromkeys(call.tensors))
     extents = sorted({extent for tensor in tensors for extent in tensor.shape} - {0, 1})
-    lengths, kept = dict(zip(extents, extents, strict=True)), g.choice(extents or [1])
+    lengths: Lengths = dict(zip(extents, extents, strict=True))
+    kept = g.choice(extents or [1])
     if not is_exact:
         lengths = {n: _around(g, n) if n == kept or g.rarely() else g.choice([n, g.integer(1, 9)]) for n in extents}
     lengths = _within(lengths, tensors, MOST_AS_RECORDED if is_exact else g.most, 1 if is_exact else kept)
@@ -46,7 +47,7 @@ def like(draws: Draws, op: Op, takes: Constraints, call: Call, size: str, is_exa
             return lengths.get(leaf, leaf)
         if not isinstance(leaf, Tensor | np.dtype):
             return leaf
-        kind: DType = getattr(leaf, "dtype", leaf)
+        kind: DType = leaf.dtype if isinstance(leaf, Tensor) else leaf
         kind = dtype if dtype is not None and is_recast and kind in FLOATS and kind in own else kind
         if isinstance(leaf, np.dtype):
             return kind

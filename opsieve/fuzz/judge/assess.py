@@ -17,7 +17,7 @@ from opsieve.fuzz.judge.opinion import torch_answer
 from opsieve.fuzz.judge.prepared import Prepared, PreparedWhole
 from opsieve.fuzz.judge.runner import EARLIER, Answer
 from opsieve.fuzz.judge.verdict import Failure, Nature, Side, Verdict
-from opsieve.reference.bounds.expected import same
+from opsieve.reference.bounds.expected import AnyWrite, same
 from opsieve.reference.large.parts import Place
 
 
@@ -35,7 +35,7 @@ class Assessment:
             verdict = self._on_values(verdict, answer.outputs)
             verdict = self._on_backward(verdict, answer.backward) if answer.backward else verdict
             failure = compare.worst([verdict.failure, self._aliasing()]) if answer.shared else verdict.failure
-        if fault := answer.fault:
+        if (fault := answer.fault) and not (fault.is_between_stores and self._any_write_may_win()):
             message = f"{fault}\n{failure.message if failure else 'the answer is right all the same'}"
             failure = replace(failure, underlying_kind=failure.kind) if failure else Failure(fault.kind, message)
             failure = replace(failure, kind=fault.kind, message=message, detail=fault.detail)
@@ -94,6 +94,11 @@ class Assessment:
                 break
         verdict = start._replace(disputed=disputed or excused > 0, excused=excused > 0, unlisted=unlisted)
         return verdict._replace(failure=failure, elements=elements, unjudged=unjudged)
+
+    def _any_write_may_win(self) -> bool:
+        """As in a scatter that has one index twice."""
+        writes = (x for _, answers, _ in self._work.parts() for x in answers.expected if isinstance(x, AnyWrite))
+        return any(len(np.unique(each.targets)) < len(each.targets) for each in writes)
 
     def _aliasing(self) -> Failure | None:
         for output, owner in self._answer.shared:

@@ -103,7 +103,9 @@ class Triage:
             self._misses[failure.signature, symptom.severity] += not self.ledger.record(diagnoser, diagnosis, draft)
         except (KeyboardInterrupt, OutOfTime, UsageError) as stop:
             self.executor.deadline.at = 0
-            if draft:
+            if draft and failure.detail == "SIGKILL" and isinstance(stop, UsageError):  # the fork server was killed too
+                self._filing.discard(draft)
+            elif draft:
                 self.ledger.record(diagnoser, diagnoser.so_far(), draft)
             if not isinstance(stop, OutOfTime):
                 raise

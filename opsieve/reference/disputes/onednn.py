@@ -95,6 +95,8 @@ def _strides_a_single_tap(op: Op, args: Args) -> bool:
 
 
 def _has_idle_layer_of_taps(op: Op, args: Args) -> bool:
+    if not args[GRAD_OUTPUTS]:  # it is still to be drawn
+        return False
     input, weight, (gradient,) = args["input"], args["weight"], args[GRAD_OUTPUTS]
     stride, padding, dilation = (per_axis(args[name], 3)[0] for name in ("stride", "padding", "dilation"))
     places = np.arange(input.shape[-3])[:, None] * stride + np.arange(weight.shape[2]) * dilation - padding

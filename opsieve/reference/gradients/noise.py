@@ -83,6 +83,8 @@ class GradientNoise(Noise):
     def _tie(self, place: int, step: Step) -> None:
         gradient, x, labels = (self.runs[0][slot].numpy() for slot in step.inputs)
         is_open = np.isin(labels, labels[x != x]) & step.args[3]  # a maximum that is NaN has no derivative
+        if step.args[3] and (is_lost := ~np.isfinite(gradient)).any():  # a kernel may multiply by where the maximum is
+            self.fragile[place] = np.isin(labels, labels[is_lost])
         if self._is_free:
             radius = np.broadcast_to(self._radii(step).get(step.inputs[1], 0.0), x.shape)
             self._choice = tie = Tie(gradient, x, radius, labels, step.args[3])

@@ -116,9 +116,14 @@ def hardtanh(input: Array, min_val: Scalar = -1.0, max_val: Scalar = 1.0) -> Arr
 
 
 def logistic(x: Real) -> Real:
-    """As 1 / (1 + exp(-x)). For negative x also as e / (1 + e) with e = exp(x), which cannot overflow."""
+    """As 1 / (1 + exp(-x)). For negative x also as e / (1 + e) with e = exp(x), which cannot overflow.
+
+    For positive x also as 1 less the value at -x, as MLX does it.
+    """
     plain, e = 1 / (1 + (-x).exp()), x.exp()
-    return choose(x.high < 0, plain.hull(e.times_reciprocal(1 + e)), plain)
+    return choose(
+        x.high < 0, plain.hull(e.times_reciprocal(1 + e)), choose(x.low > 0, plain.hull(1 - 1 / (1 + e)), plain)
+    )
 
 
 @op(unary, Is.POINTWISE | Is.MONOTONE | Is.IN_PLACE | Is.UNSIGNED, destinations=FLOATS)

@@ -40,7 +40,7 @@ def sample_repeat_interleave(g: Sampler) -> Args:
     length = input.shape[options["dim"]] if options else input.size
     shape = g.choice([(), (1,)]) if g.rarely() else (length,)
     repeats = g.tensor(shape, g.choice(INDICES), Domain((0, most))) if g.flag() else g.integer(0, most)
-    size = int(np.broadcast_to(getattr(repeats, "array", repeats), length).sum())
+    size = int(np.broadcast_to(repeats if isinstance(repeats, int) else repeats.array, length).sum())
     return {"input": input, "repeats": repeats, **options, **g.options(output_size=lambda: size)}
 
 

@@ -143,7 +143,7 @@ def binary_cross_entropy_with_logits(
     reduction: Reduction = "mean",
     pos_weight: Array | None = None,
 ) -> Real | Between:
-    """As its definition, as torch's shorter formula, or as TensorFlow's."""
+    """As its definition, as torch's shorter formula, as TensorFlow's, or as MLX's."""
     require(input.shape == target.shape, "the target must have the input's shape")
     one_float_dtype(input, target, weight, pos_weight)
     weight, pos_weight = (None if each is None else stretch(each, input.shape) for each in (weight, pos_weight))
@@ -153,7 +153,7 @@ def binary_cross_entropy_with_logits(
         if pos_weight is None:
             ramp = x.map(lambda v: np.maximum(v, 0))
             losses = ((1 - t) * x + miss).hull(ramp - x * t + soft_ramp(-abs(x)))
-            losses = losses.hull(weighted(t, miss) + weighted(1 - t, soft_ramp(x)))
+            losses = losses.hull(weighted(t, miss) + weighted(1 - t, soft_ramp(x))).hull(soft_ramp(x) - x * t)
         else:
             gain = x.operand(pos_weight)
             losses = (1 - t) * x + ((gain - 1) * t + 1) * miss

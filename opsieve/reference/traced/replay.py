@@ -27,7 +27,9 @@ def replay(tape: Tape, change: Change = lambda place, step, values, output: outp
         if step.kind == Kind.WRITE:  # a view takes itself for a leaf until it is asked, though its base was written
             values[step.inputs[0]].grad_fn  # noqa: B018
         if step.kind != Kind.READ:
-            first, *rest = tape.run(step, values)
+            is_discrete = step.outputs and not tape.forms[step.outputs[0]].dtype.is_floating_point
+            with torch.no_grad() if is_discrete else contextlib.nullcontext():  # autograd refuses a sum into integers
+                first, *rest = tape.run(step, values)
             values.update(zip(step.outputs, [change(place, step, values, first), *rest], strict=False))
     return [values[slot] for slot in tape.results]
 

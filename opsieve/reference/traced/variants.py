@@ -73,7 +73,7 @@ def marked(tape: Tape, reaches: Reaches, others: Mapping[int, Array]) -> Tape:
 
 
 def is_masking_a_gradient(step: Step) -> bool:
-    return step.is_backward and step.name in ("where", "masked_fill")
+    return step.is_backward and step.name in ("where", "masked_fill", "tril", "triu")
 
 
 def _multiplying(step: Step, *args: Any) -> Tensor:
