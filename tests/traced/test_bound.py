@@ -248,6 +248,8 @@ def test_bound_goes_past_a_sum_into_integers():
 def test_op_without_a_rule_is_named():
     with pytest.raises(UsageError, match=r"no rule for aten\.lgamma"):
         expected(torch.lgamma, randn(3))
+    with pytest.raises(UsageError, match="no rule for eigenvectors"):
+        expected(lambda x: torch.linalg.eigh(x).eigenvectors * 2, randn(3, 3))
 
 
 @np.errstate(all="ignore")

@@ -33,7 +33,8 @@ def aim_of(seed: str, index: int) -> Aim | None:
     if (index + 1 + (index // one_in * _SCRAMBLE >> 16)) % one_in:
         return None
     number = min(index, _EARLY) // _EARLY_ONE_IN + max(index - _EARLY, 0) // _LATER_ONE_IN
-    a, b, c = (number // LEVELS**power % LEVELS for power in (2, 1, 0))
+    a, b = number // LEVELS**2 % LEVELS, number // LEVELS % LEVELS
+    c = (number + b) % LEVELS
     # Three values of a quadratic determine it, so any three factors take each triple of levels in one row.
     orders = _orders(f"{seed} {number // _ROWS}")
     others = (order[(a * x * x + b * x + c) % LEVELS] for x, order in enumerate(orders, 1))

@@ -115,6 +115,7 @@ class Recorder(TorchDispatchMode):
         self._memories: dict[int, int] = {}
         self._viewed: set[int] = set()  # storages that more than one tensor may show
         self._decomposing: list[Any] = []
+        self._vectors: list[Tensor] = []  # of a spectrum, which torch computes here even if they are not asked for
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -172,10 +173,11 @@ class Recorder(TorchDispatchMode):
             self._add(Kind.SUM, name, copied, args[:1], {}, outputs).terms = args[1] + 1
         elif name == "shifted":
             self._add(Kind.ADD, name, torch.sub, args, {}, outputs)
-        elif name == "_linalg_eigh" and not outputs[1].numel():  # without vectors, whose signs are free
-            self._add(Kind.SPECTRUM, name, torch.linalg.eigvalsh, args[:2], {}, outputs[:1])
-        elif name == "_linalg_svd" and not outputs[0].numel():
-            self._add(Kind.SPECTRUM, name, torch.linalg.svdvals, args[:1], {}, outputs[1:2])
+        elif name in ("_linalg_eigh", "_linalg_svd"):
+            spectrum = outputs.pop(name == "_linalg_svd")
+            function, given = (torch.linalg.svdvals, args[:1]) if outputs[1:] else (torch.linalg.eigvalsh, args[:2])
+            self._add(Kind.SPECTRUM, name, function, given, {}, [spectrum])
+            self._vectors += outputs
         elif kind == Kind.READ:
             result = self._forced.get(len(self.tape.steps), result)
             self._add(kind, name, op, args, kwargs, []).read = result
@@ -288,6 +290,8 @@ class Recorder(TorchDispatchMode):
     def slot(self, tensor: Tensor) -> Slot:
         if known := self._slots.get(id(tensor)):
             return known[0]
+        if any(tensor is each for each in self._vectors):
+            raise UsageError("opsieve has no rule for eigenvectors or singular vectors, whose signs are free")
         storage = tensor.untyped_storage()
         if storage._cdata not in self._memories:
             with torch._C._DisableTorchDispatch():
