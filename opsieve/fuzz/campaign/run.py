@@ -165,7 +165,7 @@ class Campaign:
             optional = frozenset(ops.named(stream.op).defaults)
             if absent := sorted(optional.intersection(*(contract.takes.absent for contract in stream.contracts))):
                 self.report.not_sent[stream.op] = absent
-                self.remarks.append(f"{stream.op}: not sending {', '.join(absent)}, which {backend} lacks")
+                self.remarks.append(f"{stream.op}: not testing {', '.join(absent)}, which {backend} does not take")
 
     def _with_tiles(self, stream: Stream, examiner: Executor) -> Stream:
         """Adds the block sizes that a few fixed calls launch. They do not depend on the seed, the shard or the jobs."""
