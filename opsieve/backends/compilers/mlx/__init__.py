@@ -1,5 +1,6 @@
 """MLX on its default device, op by op or through `mx.compile`."""
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -51,6 +52,7 @@ OFFERED = {
     "binary_cross_entropy_with_logits": "binary_cross_entropy",
     "copy": "(lambda input, src: assigned(input, ..., src))",
     "diagonal": "renamed(mx.diagonal, dim1='axis1', dim2='axis2')",
+    "fill": "mx.full_like",
     "glu": "renamed(nn.glu, dim='axis')",
     "hardtanh": "nn.hard_tanh",
     "logsigmoid": "nn.log_sigmoid",
@@ -63,10 +65,10 @@ OFFERED = {
 }
 NEEDS = {variant: {"mlx": "mlx[cpu]"} for variant in ("", "compile")}
 
-# Keywords that MLX lacks in every op, and in some.
+# Keywords that MLX lacks, at least in older releases: in every op, and in some.
 _ABSENT = """
-    antialias ceil_mode copy count_include_pad descending divisor_override dropout_p ignore_index include_self largest
-    max_norm momentum non_blocking norm_type out_int32 output_size padding_idx pos_weight recompute_scale_factor
+    ceil_mode copy count_include_pad descending divisor_override dropout_p ignore_index include_self largest max_norm
+    momentum non_blocking norm_type out_int32 output_size padding_idx pos_weight recompute_scale_factor
     return_indices scale_grad_by_freq sorter sparse sparse_grad threshold use_input_stats
 """
 _ABSENT_IN = {
@@ -95,15 +97,23 @@ _TAKES: dict[str, dict[str, Any]] = {
     "scaled_dot_product_attention": {"ranks": tuple((name, (4,)) for name in ("query", "key", "value"))},
     "searchsorted": {"ranks": (("sorted_sequence", (1,)),)},
 }
+# Softmax is documented to sum in the input's dtype, and a scan or a scatter accumulates in its output. The gradient of
+# a gather or a window is such a scatter, and that of `prod` is a scan.
+_NARROW_SUMS = """
+    as_strided avg_pool1d avg_pool2d avg_pool3d cumprod cumsum embedding gather index index_add index_put index_select
+    interpolate logcumsumexp max_pool1d max_pool2d max_pool3d prod scatter scatter_add scatter_reduce softmax
+"""
+_SELU_DIGITS = (3e-6, 0.0)  # its constants are documented as 1.0507 and 1.67326
 # Limits that MLX states in its errors.
 _REFUSALS = [
-    r"module 'mlx[.\w]*' has no attribute",  # in an older release
+    r"module 'mlx[.\w]*' has no attribute|keyword argument 'antialias'|Invalid padding mode",  # in an older release
     r"Converting \S+ to \w+ would result in overflow",
     r"Slice indices must be 32-bit",
     r"VJP not implemented|\[Primitive::vjp\] Not implemented",
     r"Convolution::eval\] got unsupported data type",
     r"Cannot (arg)?(max|min) reduce|Received empty array",
     r"must be (a )?positive|Label smoothing must",
+    r"antialias=True.* not supported",
     r"matching n_kv_heads|mismatching batch dimension",
     r"Attempting to eval an array during function transformations",
 ]
@@ -116,6 +126,16 @@ class _Spellings(dict[str, str]):
         return OFFERED[op]
 
 
+def _rules(op: str, is_on_gpu: bool) -> Rules:
+    """MLX is built without fast math, but has a fast exp, sin and cos of its own, which CUDA's bounds cover.
+
+    Each of its ops rounds to the arrays' dtype. Only its portable CPU code widens the sum in a reduction.
+    """
+    narrow_sums = is_on_gpu or sys.platform == "darwin" or op in _NARROW_SUMS.split()
+    tolerance = _SELU_DIGITS if op == "selu" else None
+    return Rules("cuda", tf32=is_on_gpu, narrow_steps=True, narrow_sums=narrow_sums, tolerance=tolerance)
+
+
 def preload() -> None:
     """MLX starts its threads when it is first used, and imports quickly."""
 
@@ -125,17 +145,16 @@ def routes(variant: str) -> list[Route]:
     from opsieve.backends.compilers.mlx import ops
 
     arrays = library("mlx")
+    device, declines = arrays.start(), "|".join(_REFUSALS)
     takes = Constraints(mixed_dtypes=False, grad=None)  # MLX promotes as JAX does
-    computes = Rules("relaxed", narrow_steps=True, narrow_sums=True)
     called = Calling("mlx", route="static shapes" if variant else "eager", is_eager=not variant)
-    usual = Contract(takes, computes, called).calling(has_narrow_integers=True)
     groups: dict[Contract, _Spellings] = {}
     for op, spelling in OFFERED.items():
         absent = " ".join([_ABSENT, *(keywords for some, keywords in _ABSENT_IN.items() if op in some.split())])
         limits = {key: value for some, each in _TAKES.items() if op in some.split() for key, value in each.items()}
+        usual = Contract(takes, _rules(op, device.endswith("gpu")), called).calling(has_narrow_integers=True)
         contract = usual.taking(absent=frozenset(absent.split()), unasked=frozenset(), **limits)
         groups.setdefault(contract.asked_for(arrays.dtypes()), _Spellings())[op] = spelling
-    device, declines = arrays.start(), "|".join(_REFUSALS)
     steps = [("compile", partial(ops.evaluated, fuses=bool(variant)))]
     return [
         Route(device, contract, Dialect(ops.__name__, spellings, "mx_dtype({!r})"), steps, declines, CONVENTIONS)

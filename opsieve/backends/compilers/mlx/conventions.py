@@ -4,7 +4,7 @@ import numpy as np
 
 from opsieve.backends.contract import Convention
 from opsieve.case import Tensor
-from opsieve.case.dtypes import INT64, is_float, result_type
+from opsieve.case.dtypes import INT64, cast, is_float, result_type
 from opsieve.reference.op import REQUIRES_GRAD
 from opsieve.reference.sampler import Args
 
@@ -43,6 +43,16 @@ def _resamples_otherwise(args: Args) -> bool:
 def _has_negative_integer_power(args: Args) -> bool:
     power = args["exponent"].values if isinstance(args["exponent"], Tensor) else args["exponent"]
     return not is_float(result_type(args["input"], args["exponent"])) and bool(np.any(power < 0))
+
+
+def _floors_otherwise(args: Args) -> bool:
+    operands = args["input"], args["other"]
+    if args.get("rounding_mode", "floor") != "floor" or not is_float(dtype := result_type(*operands)):
+        return False
+    with np.errstate(all="ignore"):
+        a, b = (cast(np.asarray(x.values if isinstance(x, Tensor) else x), dtype).astype(float) for x in operands)
+        rounded, exact = (cast(np.asarray(quotient), dtype).astype(float) for quotient in (a / b, a // b))
+        return not np.array_equal(np.floor(rounded), exact, equal_nan=True)
 
 
 def _is_no_distribution(args: Args) -> bool:
@@ -95,7 +105,19 @@ CONVENTIONS = [
         ["leaky_relu"],
         "leaky_relu is maximum(negative_slope * x, x), whatever the slope",
         "mlx.nn.leaky_relu",
-        lambda args: args["negative_slope"] > 1,
+        lambda args: not -np.inf < args["negative_slope"] <= 1,
+    ),
+    Convention(
+        ["prelu"],
+        "prelu is maximum(0, x) + weight * minimum(0, x), also for a weight that is not finite",
+        "mlx.nn.prelu",
+        lambda args: not np.isfinite(args["weight"].values.astype(float)).all(),
+    ),
+    Convention(
+        ["div", "floor_divide"],
+        "floor division of floats is the floor of the rounded quotient",
+        "mlx.core.floor_divide",
+        _floors_otherwise,
     ),
     Convention(
         ["cross_entropy", "nll_loss"],
@@ -129,8 +151,8 @@ CONVENTIONS = [
     ),
     Convention(
         ["scaled_dot_product_attention"],
-        "the softmax has no special case for a query whose keys are all masked",
-        "mlx.core.fast.scaled_dot_product_attention",
+        "a query whose keys are all masked need not give zeros",
+        "python/tests/test_fast_sdpa.py, test_sdpa_fully_masked",
         _masks_a_whole_row,
     ),
     Convention(
@@ -142,7 +164,7 @@ CONVENTIONS = [
     Convention(
         ["scatter_reduce"],
         "each element that ties for a maximum or minimum gets the whole gradient",
-        "python/tests/test_autograd.py, test_scatter_max_vjp",
+        "the test in pull request 431 of ml-explore/mlx",
         _may_tie_in_backward,
     ),
 ]

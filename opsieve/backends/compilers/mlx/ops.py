@@ -315,7 +315,12 @@ def transposed(function: Function, input: Any, weight: Any, groups: int = 1, **k
 
 
 def interpolate(
-    input: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: bool | None = None
+    input: Any,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    antialias: bool = False,
 ) -> Any:
     decline_if(mode in ("area", "nearest-exact"), f"mode {mode}")
     lengths = input.shape[2:]
@@ -326,7 +331,8 @@ def interpolate(
             size != tuple(int(s * n) for s, n in zip(scale_factor, lengths, strict=True)), "factor for this size"
         )
     mode = mode.removeprefix("bi").removeprefix("tri")
-    layer = nn.Upsample(per_axis(scale_factor, len(lengths)), mode, bool(align_corners))
+    smoothing = {"antialias": True} if antialias else {}
+    layer = nn.Upsample(per_axis(scale_factor, len(lengths)), mode, bool(align_corners), **smoothing)
     return channels_last(layer, input, len(lengths))
 
 
