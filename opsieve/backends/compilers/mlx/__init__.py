@@ -98,15 +98,14 @@ _TAKES: dict[str, dict[str, Any]] = {
     "searchsorted": {"ranks": (("sorted_sequence", (1,)),)},
 }
 # Softmax is documented to sum in the input's dtype, and a scan or a scatter accumulates in its output. The gradient of
-# a gather or a window is such a scatter, and that of `prod` is a scan.
+# a gather or a window is such a scatter, and that of `prod` is a scan. `kl_div` sums twice.
 _NARROW_SUMS = """
     as_strided avg_pool1d avg_pool2d avg_pool3d cumprod cumsum embedding gather index index_add index_put index_select
-    interpolate logcumsumexp max_pool1d max_pool2d max_pool3d prod scatter scatter_add scatter_reduce softmax
+    interpolate kl_div logcumsumexp max_pool1d max_pool2d max_pool3d prod scatter scatter_add scatter_reduce softmax
 """
 _SELU_DIGITS = (3e-6, 0.0)  # its constants are documented as 1.0507 and 1.67326
 # Limits that MLX states in its errors.
 _REFUSALS = [
-    r"module 'mlx[.\w]*' has no attribute|keyword argument 'antialias'|Invalid padding mode",  # in an older release
     r"Converting \S+ to \w+ would result in overflow",
     r"Slice indices must be 32-bit",
     r"VJP not implemented|\[Primitive::vjp\] Not implemented",
@@ -116,6 +115,10 @@ _REFUSALS = [
     r"antialias=True.* not supported",
     r"matching n_kv_heads|mismatching batch dimension",
     r"Attempting to eval an array during function transformations",
+    # What older releases lack.
+    r"module 'mlx[.\w]*' has no attribute|keyword argument 'antialias'|Invalid padding mode",
+    r"(conv_transpose.d|rms_norm|scaled_dot_product_attention)\(\): incompatible function arguments",
+    r"Cannot index mlx array using the given type|Subscripts must be letters",
 ]
 
 
