@@ -322,7 +322,7 @@ def interpolate(
     align_corners: bool | None = None,
     antialias: bool = False,
 ) -> Any:
-    decline_if(mode in ("area", "nearest-exact"), f"mode {mode}")
+    decline_if(mode in ("area", "lanczos", "nearest-exact"), f"mode {mode}")
     lengths = input.shape[2:]
     if size is not None:
         size = per_axis(size, len(lengths))
@@ -331,8 +331,11 @@ def interpolate(
             size != tuple(int(s * n) for s, n in zip(scale_factor, lengths, strict=True)), "factor for this size"
         )
     mode = mode.removeprefix("bi").removeprefix("tri")
+    factors = per_axis(scale_factor, len(lengths))
+    # It builds a few ops for each tap of the filter, so a wide one would be taken for a hang.
+    decline_if(antialias and min(factors) < 1 / 256, "kernel for so wide a filter")
     smoothing = {"antialias": True} if antialias else {}
-    layer = nn.Upsample(per_axis(scale_factor, len(lengths)), mode, bool(align_corners), **smoothing)
+    layer = nn.Upsample(factors, mode, bool(align_corners), **smoothing)
     return channels_last(layer, input, len(lengths))
 
 
