@@ -98,10 +98,11 @@ _TAKES: dict[str, dict[str, Any]] = {
     "searchsorted": {"ranks": (("sorted_sequence", (1,)),)},
 }
 # Softmax is documented to sum in the input's dtype, and a scan or a scatter accumulates in its output. The gradient of
-# a gather or a window is such a scatter, and that of `prod` is a scan. `kl_div` sums twice.
+# a gather or a window is such a scatter, and that of `prod` is a scan. `kl_div` and `pad`'s gradient sum in stages.
 _NARROW_SUMS = """
     as_strided avg_pool1d avg_pool2d avg_pool3d cumprod cumsum embedding gather index index_add index_put index_select
-    interpolate kl_div logcumsumexp max_pool1d max_pool2d max_pool3d prod scatter scatter_add scatter_reduce softmax
+    interpolate kl_div logcumsumexp max_pool1d max_pool2d max_pool3d pad prod scatter scatter_add scatter_reduce
+    softmax
 """
 _SELU_DIGITS = (3e-6, 0.0)  # its constants are documented as 1.0507 and 1.67326
 # Limits that MLX states in its errors.
