@@ -6,9 +6,12 @@ import pytest
 
 import opsieve
 from opsieve.backends.arrays import library
+from opsieve.case import Call, Case, Tensor
 from opsieve.case.dtypes import BFLOAT16
 from opsieve.errors import UsageError
 from opsieve.fuzz.generate.stream import Stream
+from opsieve.fuzz.judge.judge import judge
+from opsieve.reference.gradients.calls import with_backward
 from tests.oracle.harness import backend_of, verdict_on
 from tests.test_examples import WITHOUT_OPSIEVE
 
@@ -88,3 +91,16 @@ def test_mlx_gets_every_layout_with_its_real_strides():
 def test_dtype_that_the_library_lacks_is_refused():
     with pytest.raises(UsageError, match="arrays of mlx have no float8_e5m2"):
         opsieve.implements("clone", arrays="mlx", dtypes=["float8_e5m2"])
+
+
+@pytest.mark.parametrize(
+    ("tangent", "kind"),
+    [(lambda x, dx: 2 * x * dx, None), (lambda x, dx: x * dx, "value"), (lambda x, dx: dx.sum(), "crash")],
+)
+def test_forward_mode_of_mlx_is_judged_too(tangent, kind):
+    square = mx.custom_function(mx.square)
+    square.jvp(tangent)
+    x = Tensor.of(np.float32([1, 2]))
+    call = with_backward(Call("pow", {"input": x, "exponent": 2}), ["input"], [Tensor.of(np.float32([3, 4]))])
+    failure = judge(Case((call,)), backend_of("pow", lambda x, _: square(x), arrays="mlx", grad=True)).failure
+    assert (failure and failure.kind) == kind and (not failure or "forward mode" in failure.message)

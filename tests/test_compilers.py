@@ -27,10 +27,15 @@ def compiler(here, body):
 
 @pytest.mark.parametrize(
     ("backend", "op", "needs"),
-    [("tvm", "sub", "the keyword alpha"), ("onnxruntime", "any", "an empty tensor"), ("tinygrad", "round", "integers")],
+    [
+        ("tvm", "sub", "the keyword alpha"),
+        ("onnxruntime", "amax", "floats"),
+        ("tinygrad", "round", "integers"),
+        ("mlx", "logsumexp", "integers"),
+    ],
 )
 def test_real_defect_is_found_and_reproduces_alone_while_a_sound_op_passes(here, backend, op, needs):
-    dtype = "float32" if backend == "onnxruntime" else "int32"
+    dtype = {"onnxruntime": "float32", "mlx": "uint8"}.get(backend, "int32")
     flags = "--op", op, "--op", "neg", "--dtype", dtype, "--size", "small", "--cases", 30, "--minimize", "5s"
     run = here.run("fuzz", "--backend", backend, *flags, "--seed", 1, "--jobs", 1)
     assert run.report["ops"]["neg"]["passed"] > 20 and {finding["op"] for finding in run.findings} == {op}

@@ -116,3 +116,8 @@ def test_aimed_cases_are_valid_and_within_their_size(name):
     stream = Stream(name, size="small", aims=True)
     for case in map(stream.case, filter(stream.aim, range(40))):
         assert all(tensor.size <= 256 for tensor in case.tensors) and oracles(case)
+
+
+def test_label_that_a_later_diagonal_repeats_stays_short():
+    stream = Stream("einsum", [Contract(Constraints(fixed=(("equation", "i,ii->i"),)))], aims=True)
+    assert max(tensor.size for index in range(100) for tensor in stream.case(index).tensors) <= 2**17

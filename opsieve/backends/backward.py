@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opsieve.backends.arrays.functional import FunctionalArrays
-from opsieve.backends.buffers import Backward, DeviceBuffers, downloaded
+from opsieve.backends.buffers import FORWARD_MODE, Backward, DeviceBuffers, downloaded
 from opsieve.backends.contract import Constraints
 from opsieve.case import Array, Call, Tensor
 from opsieve.reference.gradients.calls import differentiated, incoming
@@ -41,7 +41,7 @@ def differentiate(call: Call, buffers: DeviceBuffers, takes: Constraints) -> lis
     if not takes.overwrites:  # a kernel that may overwrite what it saved cannot be asked to use that again
         seen.changed_output = not _are_same(outputs, downloaded(buffers.returned, buffers.arrays))
         if not seen.changed_output and not buffers.changed([call]):
-            seen.stage = "a second backward pass under retain_graph"
+            seen.stage = seen.second = "a second backward pass under retain_graph"
             seen.again = () if _are_same(first, second := backward()) else outputs + second
     seen.stage = ""
     return outputs + first
@@ -58,11 +58,14 @@ def pull_back(call: Call, buffers: DeviceBuffers, arrays: FunctionalArrays, run:
         buffers.results.update(zip(wanted, tracked, strict=True))
         return run()
 
-    buffers.backward = Backward("the backward pass")
-    found = arrays.gradients(function, list(map(buffers.view, wanted)), [x and buffers.view(x) for x in given])
-    outputs += _copies(tuple(found), buffers)
-    buffers.backward.stage = ""
-    return outputs
+    arguments = function, list(map(buffers.view, wanted)), [x and buffers.view(x) for x in given]
+    seen = buffers.backward = Backward("the backward pass")
+    first = _copies(tuple(arrays.gradients(*arguments)), buffers)
+    seen.stage = seen.second = FORWARD_MODE
+    if found := arrays.gradients_in_forward_mode(*arguments):
+        seen.again = () if _are_same(first, second := _copies(tuple(found), buffers)) else outputs + second
+    seen.stage = ""
+    return outputs + first
 
 
 def _fit(given: Sequence[Tensor | None], outputs: Sequence[Array]) -> bool:

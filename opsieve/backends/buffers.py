@@ -11,6 +11,7 @@ from opsieve.case import Array, Call, Storage, Tensor
 from opsieve.reference.state import destination
 
 LAYOUT = "the shape or strides of"  # starts the words for such a change
+FORWARD_MODE = "forward mode"
 
 _COMPARED = 2**20  # elements at a time
 
@@ -27,6 +28,7 @@ class Backward:
     missing: Sequence[int] = ()  # the outputs for which it gave None
     changed_output: bool = False
     again: Sequence[Array] = ()  # all outputs by a second pass, if they differ
+    second: str = ""  # in words, what that pass is
 
 
 class DeviceBuffers:

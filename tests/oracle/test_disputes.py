@@ -76,6 +76,13 @@ RARE = {
     ),
     "convolution of no channels": call("conv1d", ones(1, 0, 2), ones(2, 0, 1), bias=ones(2)),
     "channels-last index as narrow as the data": call("max_pool2d", channels_last(1, 2, 12, 12, dtype=int8), 2),
+    "gradient of a strided 1 by 1 convolution": call(
+        "convolution_backward",
+        *(ones(1, 2, 32, 32), channels_last(1, 2, 64, 64), ones(2, 2, 1, 1)),
+        *(None, [2, 2], [0, 0], [1, 1], False, [0, 0], 1, [False, True, False]),
+    ),
+    "sums past 2^24 in oneDNN": call("int_mm", ones(1, 600, dtype=int8), ones(600, 1, dtype=int8)),
+    "no kernel for a rare dtype": call("flip", ones(2, dtype=torch.uint16), (0,)),
     "least window sum over -1": call("avg_pool2d", tensor([[[-(2**63)]]]), 1, divisor_override=-1),
 }
 

@@ -13,6 +13,7 @@ from opsieve.case.dtypes import FLOAT64, is_float
 from opsieve.errors import Invalid
 from opsieve.fuzz.generate.stream import Stream
 from opsieve.reference import large
+from opsieve.reference.bounds.expected import same
 from opsieve.reference.context import Rules
 from opsieve.reference.large.parts import has_parts
 from opsieve.reference.op import CATALOGUE, OPS, Is
@@ -70,7 +71,7 @@ def commutes_with_shuffling(call):
             return False
         order = np.random.default_rng(0).integers(0, whole[0].size, whole[0].size + 1)
         picked = {t: array.ravel()[order] if t.ndim else t.array for t, array in zip(call.tensors, arrays, strict=True)}
-        return not whole[0].ndim or answer(call, picked).tobytes() == whole[0].ravel()[order].tobytes()
+        return not whole[0].ndim or same(answer(call, picked), whole[0].ravel()[order], signed_zero=True).all()
     except (ValueError, Invalid):
         return False
 

@@ -20,6 +20,12 @@ class FunctionalArrays(Arrays):
     def gradients(self, function: Callable[..., Any], inputs: Sequence[Any], incoming: Sequence[Any]) -> Sequence[Any]:
         """`incoming` has a gradient or None for each of the function's outputs."""
 
+    def gradients_in_forward_mode(
+        self, function: Callable[..., Any], inputs: Sequence[Any], incoming: Sequence[Any]
+    ) -> Sequence[Any]:
+        """The same by the rules of forward mode, in a library that has separate ones. Otherwise there are none."""
+        return ()
+
 
 def used(outputs: Any, incoming: Sequence[Any]) -> list[Any]:
     """The outputs that have an incoming gradient."""

@@ -57,10 +57,32 @@ def gradients(function: Callable[..., Any], inputs: Sequence[Any], incoming: Seq
     return tuple(mx.vjp(lambda *tracked: used(function(*tracked), incoming), list(inputs), given)[1])
 
 
+def gradients_in_forward_mode(
+    function: Callable[..., Any], inputs: Sequence[Any], incoming: Sequence[Any]
+) -> Sequence[Any]:
+    """Tangents are linear in those of the inputs, so their gradient is the function's. Empty if an op has no rule."""
+    import mlx.core as mx
+
+    def tangents(*given: Any) -> tuple[Any, ...]:
+        outputs, found = mx.jvp(lambda *tracked: used(function(*tracked), incoming), list(inputs), list(given))
+        for output, tangent in zip(outputs, found, strict=True):
+            if tangent.shape != output.shape:
+                raise ValueError(f"an output of shape {output.shape} has a tangent of shape {tangent.shape}")
+        return tuple(found)
+
+    try:
+        return gradients(tangents, list(map(mx.zeros_like, inputs)), [x for x in incoming if x is not None])
+    except (ValueError, RuntimeError) as error:
+        if any(words in str(error).lower() for words in ("not implemented", "nyi", "not yet")):
+            return ()
+        raise
+
+
 class MlxArrays(FunctionalArrays):
     name = "mlx"
-    script = script_of(dtype, storage, view, host, gradients)
-    gradients = staticmethod(gradients)  # type: ignore[assignment]
+    script = script_of(dtype, storage, view, host, gradients, gradients_in_forward_mode)
+    gradients = staticmethod(gradients)
+    gradients_in_forward_mode = staticmethod(gradients_in_forward_mode)
 
     @classmethod
     def dtypes(cls) -> Sequence[DType]:

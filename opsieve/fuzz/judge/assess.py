@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opsieve.backends.buffers import Backward
+from opsieve.backends.buffers import FORWARD_MODE, Backward
 from opsieve.case import Array
 from opsieve.fuzz.judge import compare
 from opsieve.fuzz.judge.opinion import torch_answer
@@ -70,8 +70,9 @@ class Assessment:
             and not is_stray
             and (failure := self._on_values(verdict, backward.again).failure)
         ):
-            message = f"right at first, but not in a second backward pass under retain_graph: {failure.message}"
-            return verdict._replace(failure=replace(failure, message=message, detail="second backward pass"))
+            message = f"right at first, but not in {backward.second}: {failure.message}"
+            detail = FORWARD_MODE if backward.second == FORWARD_MODE else "second backward pass"
+            return verdict._replace(failure=replace(failure, message=message, detail=detail))
         return verdict
 
     def _on_values(self, start: Verdict, outputs: Sequence[Array]) -> Verdict:

@@ -202,6 +202,12 @@ listed(
         dies_of=BAD_ACCESS,
     ),
     _backward(
+        "gradient of copysign at an infinity",
+        ["copysign"],
+        "torch divides the result by the input to get the sign, which gives NaN for an infinite input.",
+        lambda op, args: not np.isfinite(args["input"]).all(),
+    ),
+    _backward(
         "distances of no points",
         ["pdist"],
         "For an input without rows, torch's backward pass dies of a bad access.",

@@ -104,7 +104,7 @@ def _has_idle_layer_of_taps(op: Op, args: Args) -> bool:
     return is_idle and input.dtype == BFLOAT16 and "weight" in args[REQUIRES_GRAD] and _may_be_channels_last(args)
 
 
-listed(
+FAULTS = (
     Dispute(
         "gradient of a strided 1 by 1 convolution",
         [*_CONVOLUTIONS, "convolution_backward"],
@@ -188,3 +188,4 @@ listed(
         lambda op, args: args["input"].dtype == FLOAT32 and math.isnan(args["alpha"]),
     ),
 )
+listed(*FAULTS)

@@ -14,6 +14,7 @@ from opsieve.errors import Invalid, require
 from opsieve.reference import disputes, ops
 from opsieve.reference.bounds.expected import Expected
 from opsieve.reference.context import Rules
+from opsieve.reference.disputes import onednn
 from opsieve.reference.examples.function import as_numpy, as_torch, as_usual
 from opsieve.reference.examples.reference import raising_is_invalid
 from opsieve.reference.gradients import autograd
@@ -35,6 +36,19 @@ def _copysign(input: torch.Tensor, other: Any) -> torch.Tensor:
     return input.to(sign.dtype).abs() * sign
 
 
+def _spread(function: Any, input: torch.Tensor, **options: Any) -> Any:
+    """For an empty list of dims, torch's own backward pass counts no axes."""
+    result = function(input, **options | ({"dim": None} if options.get("dim") in ((), []) else {}))
+    correction = options.get("unbiased", True) if options.get("correction") is None else options["correction"]
+    is_defined = not input.numel() or input.numel() > correction * result.numel()
+    require(is_defined, "a variance without degrees of freedom has no gradient")
+    return result
+
+
+_REWRITTEN: dict[str, Any] = {name: functools.partial(_spread, getattr(torch, name)) for name in ("var", "std")}
+_REWRITTEN["copysign"] = _copysign
+
+
 class _Run:
     """Of one call, on torch tensors of its own."""
 
@@ -43,8 +57,8 @@ class _Run:
         require(op.is_differentiable and not op.written(call), f"opsieve takes no gradient of such a call of {op.name}")
         # torch's backward kernels have faults of their own on other layouts, and some of those end the process.
         plain = {x: x if op.has(Is.BY_STRIDES) else Tensor.of(x.array) for x in call.tensors}
-        fatal = disputes.applying([call.replacing(plain)], has_answer=False)
-        require(not fatal, "torch has no answer to take gradients of")
+        fatal = disputes.applying([call.replacing(plain)], has_answer=False)  # oneDNN is off here
+        require(all(each in onednn.FAULTS for each in fatal), "torch has no answer to take gradients of")
         views = dict(zip(plain, as_torch({"": tuple(plain.values())})[""], strict=True))
         written = [call.args.get(name) for name in op.traced.destroyed] if op.traced else []
         self._views, self._wanted, self._written, self._call = views, wanted, written, call
@@ -56,11 +70,9 @@ class _Run:
         args = as_torch(forward(self._call).mapped_args(lambda x: views[x] if isinstance(x, Tensor) else x))
         if self._op.traced:
             return self._op.traced.run(args)
-        if self._op.name in ("var", "std") and args.get("dim") in ((), []):  # torch's backward pass counts no axes then
-            args = {**args, "dim": None}
         positional, keywords = self._op.split(args)
         with as_usual():
-            result = (_copysign if self._op.name == "copysign" else self._op.in_torch(torch))(*positional, **keywords)
+            result = (_REWRITTEN.get(self._op.name) or self._op.in_torch(torch))(*positional, **keywords)
         return list(result) if isinstance(result, tuple | list) else [result]
 
     def gradients(self) -> list[torch.Tensor]:

@@ -15,7 +15,7 @@ from opsieve.case.dtypes import FLOATS, INT64, Array, is_float
 from opsieve.errors import require
 from opsieve.reference.bounds.real import Real, real
 from opsieve.reference.bounds.sums import dot, summed
-from opsieve.reference.op import op
+from opsieve.reference.op import Is, op
 from opsieve.reference.ops.linalg import affordable, shared_dtype
 from opsieve.reference.sampler import Args, Sampler
 from opsieve.reference.shapes import bounded
@@ -48,6 +48,8 @@ def sample_einsum(g: Sampler) -> Args:
     equation = g.options(equation=lambda: _draw_equation(g)).get("equation") or _draw_equation(g)
     terms = equation.replace(" ", "").partition("->")[0].split(",")
     terms = [term.replace("...", batch) for batch in ["01"[: g.integer(0, 2)]] for term in terms]
+    diagonals = sorted((term for term in terms if len(set(term)) < len(term)), key=len)
+    most = {label: int(g.room ** (1 / len(term))) for term in diagonals for label in term}  # an axis comes twice there
     extents: dict[str, int] = {}
     for term in terms:
         new = [label for label in dict.fromkeys(term) if label not in extents]
@@ -55,8 +57,7 @@ def sample_einsum(g: Sampler) -> Args:
         # Each operand and the result must fit, and the work must stay within 128 tensors' worth.
         beside = every if len(terms) > 2 else max(known, every // max(known, 1), every // 128)
         lengths = g.shape(len(new), len(new), beside=beside)
-        most = int(g.room ** (1 / len(term))) if len(set(term)) < len(term) else g.most
-        extents |= {label: min(length, most) for label, length in zip(new, lengths, strict=True)}
+        extents |= {label: min(n, most.get(label, n)) for label, n in zip(new, lengths, strict=True)}
     dtype, shapes = g.dtype(), [tuple(extents[label] for label in term) for term in terms]
     if len(terms) > 1 and len(set(terms[-1])) == len(terms[-1]) and g.rarely():
         shapes[-1] = g.broadcastable(shapes[-1])
@@ -69,7 +70,7 @@ class _Factor(NamedTuple):
     x: Real
 
 
-@op(sample_einsum, dtypes=_DTYPES, aten=[], shaped=["operands"])
+@op(sample_einsum, Is.VIEW, dtypes=_DTYPES, aten=[], shaped=["operands"])
 def einsum(equation: str, operands: Sequence[Array]) -> Array | Real:
     """The operands come as one tuple, which torch takes too. They may be contracted in any order."""
     require(isinstance(operands, tuple) and 0 < len(operands) <= _MOST_OPERANDS, "there must be 1 to 4 operands")
@@ -89,6 +90,8 @@ def einsum(equation: str, operands: Sequence[Array]) -> Array | Real:
         for term, x in zip(terms, operands, strict=True)
     ]
     arrays = list(map(_picked, terms, kept, operands))
+    if len(arrays) == 1 and len(kept[0]) == len(output):  # nothing is summed, and torch gives a view
+        return arrays[0].transpose([kept[0].index(label) for label in output])
     if not is_float(dtype):
         return np.asarray(np.einsum(f"{','.join(kept)}->{output}", *arrays))
     factors = [_Factor(labels, real(x, dtype)) for labels, x in zip(kept, arrays, strict=True)]

@@ -52,7 +52,7 @@ _NAMES = {
         erf erfc sigmoid hypot
     """,
     Kind.SUM: """
-        sum cumsum scatter_add index_add col2im reflection_pad1d_backward reflection_pad2d_backward
+        sum cumsum scatter_add index_add bincount col2im reflection_pad1d_backward reflection_pad2d_backward
         reflection_pad3d_backward replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
         upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward
         _upsample_nearest_exact1d_backward _upsample_nearest_exact2d_backward _upsample_nearest_exact3d_backward

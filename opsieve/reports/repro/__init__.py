@@ -18,6 +18,7 @@ from opsieve.backends import triton
 from opsieve.backends.arrays import library_named
 from opsieve.backends.arrays.functional import FunctionalArrays
 from opsieve.backends.arrays.torch import FULL_PRECISION
+from opsieve.backends.buffers import FORWARD_MODE
 from opsieve.backends.compilers.program import Dialect, Program
 from opsieve.backends.compilers.route import Compiled
 from opsieve.backends.compilers.standalone import standalone
@@ -184,7 +185,8 @@ class _Script:
         names[-count:] = [f"grad{place}" for place in range(count)]
         if self._is_functional:
             inputs, found = ", ".join(self._tracked.values()), ", ".join(names[-count:])
-            yield f"{found}, = gradients(lambda {inputs}: {forward_pass}, [{inputs}], {self._incoming})"
+            mode = "_in_forward_mode" * bool(failure and FORWARD_MODE in failure.detail)
+            yield f"{found}, = gradients{mode}(lambda {inputs}: {forward_pass}, [{inputs}], {self._incoming})"
             return
         leaves = ", ".join(f"leaf{place}" for place in range(count))
         gradients = f"backward(out0, {self._incoming}, [{leaves}])"
