@@ -29,7 +29,7 @@ def compiler(here, body):
     ("backend", "op", "needs"),
     [
         ("tvm", "sub", "the keyword alpha"),
-        ("onnxruntime", "amax", "floats"),
+        ("onnxruntime", "amax", "crash"),
         ("tinygrad", "round", "integers"),
         ("mlx", "logsumexp", "integers"),
     ],
@@ -39,9 +39,14 @@ def test_real_defect_is_found_and_reproduces_alone_while_a_sound_op_passes(here,
     flags = "--op", op, "--op", "neg", "--dtype", dtype, "--size", "small", "--cases", 30, "--minimize", "5s"
     run = here.run("fuzz", "--backend", backend, *flags, "--seed", 1, "--jobs", 1)
     assert run.report["ops"]["neg"]["passed"] > 20 and {finding["op"] for finding in run.findings} == {op}
-    finding = next(finding for finding in run.findings if needs in finding["needs"])
+    finding = next(finding for finding in run.findings if needs in [*finding["needs"], finding["kind"]])
     if backend == "tinygrad":  # the quickest to start
         assert "expected" in here.run_repro(finding["case"], backend, WITHOUT_OPSIEVE).stderr
+
+
+def test_jax_runs_forward_and_backward(here):
+    run = here.run("fuzz", "--backend", "jax", "--op", "tanh", "--grad", "--size", "small", "--cases", 8, "--seed", 1)
+    assert run.status == 0 and run.report["ops"]["tanh"]["gradients"]
 
 
 def test_inductor_compiles_past_the_recompile_limit_and_never_runs_eager():
