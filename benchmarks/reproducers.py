@@ -1,6 +1,8 @@
 """Writes the reproducer of each case in a folder, and runs it where opsieve cannot be imported.
 
 python -m benchmarks.reproducers findings
+
+It takes the cases of built-in backends. An adapter imports opsieve, so its cases have no such script.
 """
 
 import re
@@ -9,6 +11,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from opsieve.backends.loading import is_built_in
 from opsieve.cli.cases import replayer
 from opsieve.corpus.store import read_all
 from opsieve.fuzz.campaign.replay import default_backends
@@ -31,6 +34,7 @@ for path in sys.argv[1:]:
 
 def main(paths: list[str], folder: Path) -> int:
     cases, problems = read_all(map(Path, paths or ["findings"]))
+    cases = [stored for stored in cases if stored.entry.finding and is_built_in(stored.entry.finding.backend)]
     scripts = [folder / f"repro{place}.py" for place in range(len(cases))]
     signs = []  # of the same fault, in what a script prints
     with replayer() as replaying:
