@@ -14,7 +14,6 @@ import triton
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import opsieve
-from opsieve.reference import ops
 
 os.environ["GEMS_VENDOR"] = "nvidia"
 triton.runtime.driver.active.get_current_target()  # FlagGems counts the GPUs before it defines a kernel
@@ -48,8 +47,18 @@ class Gems(TorchDispatchMode):
             return KERNELS[op.name()](*args, **kwargs)
 
 
+def in_torch(name):
+    """The function whose signature opsieve's op has."""
+    if name == "index":
+        return lambda input, indices: input[tuple(slice(None) if index is None else index for index in indices)]
+    if name.startswith("native_"):
+        return lambda *args: tuple(x for x in getattr(torch.ops.aten, name)(*args) if x is not None)
+    homes = torch.nn.functional, torch, torch.Tensor, torch.linalg, torch.ops.aten
+    return next(getattr(home, each) for home in homes for each in (name, f"_{name}") if hasattr(home, each))
+
+
 def through_aten(name):
-    function = ops.named(name).in_torch(torch)
+    function = in_torch(name)
 
     def kernel(*args, **kwargs):
         with Gems() as mode:
