@@ -146,6 +146,23 @@ def int8_vectorwise_quant(x):
     return B.int8_vectorwise_quant(x)[:2]
 
 
+def linear_int8(x, weight):
+    """The weight's gradient passes straight through its rounding."""
+    codes, absmax = quantize_rows(weight.detach().half())
+    return F.linear(x, codes * (absmax[:, None] / 127) + (weight - weight.detach()))
+
+
+@implements(
+    linear_int8,
+    example=(torch.randn(3, 16), torch.randn(5, 16)),
+    shapes={"x": "... k", "weight": "n k"},
+    between=(-1000, 1000),
+    grad=True,
+)
+def matmul(x, weight):
+    return bnb.matmul(x, weight)
+
+
 def scale_product(total, rows, columns):
     return (total * rows[:, None] * columns / 127**2).half()
 

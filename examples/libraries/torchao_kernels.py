@@ -23,7 +23,7 @@ def load(name):
 primitives, mx = load("quantization.quant_primitives"), load("prototype.mx_formats.mx_tensor")
 torch.utils._triton.has_triton = lambda: True  # torch says no without a GPU, and torchao then defines no kernel
 blockwise, training = load("kernel.blockwise_quantization"), load("prototype.blockwise_fp8_training.kernels")
-int8 = load("prototype.quantized_training.int8_mm")
+int8, intmm = load("prototype.quantized_training.int8_mm"), load("kernel.intmm_triton")
 # This file is run alone, since Triton 3.9 refuses the autotuning key of another kernel in its package.
 path = Path(int8.__file__).parents[1] / "moe_training/kernels/jagged_float8_scales.py"
 spec = importlib.util.spec_from_file_location("jagged", path)
@@ -46,11 +46,14 @@ def affine_parameters(x):
 
 @implements(affine_parameters, **GROUPS | {"dtypes": ["float32"]})
 def choose_qparams_affine(x):
-    return primitives.choose_qparams_affine(x, primitives.MappingType.ASYMMETRIC, (1, 32), torch.int8, eps=1e-6)
+    mapping = primitives.MappingType.ASYMMETRIC
+    return primitives.choose_qparams_affine(x, mapping, (1, 32), torch.int8, eps=1e-6, keepdim=True)
 
 
 def affine(x, scale, zero):
-    return ((groups(x) / scale[..., None]).round() + zero[..., None]).clamp(-128, 127).to(torch.int8).flatten(1)
+    """torchao's `quantize_affine` multiplies by the reciprocal, and stays in the dtype of `x`."""
+    scaled = x.unflatten(-1, (-1, 32)) * (1 / scale[..., None])
+    return (scaled.round() + zero[..., None]).clamp(-128, 127).to(torch.int8).flatten(1)
 
 
 def from_affine(x, scale, zero):
@@ -138,6 +141,17 @@ implements(scaled_int8, example=(*INT8, torch.rand(4), torch.rand(6)), dtypes=FL
 )
 
 
+def scaled_by_rows(a, b, rows):
+    return (a.float() @ b.float()) * rows
+
+
+@implements(scaled_by_rows, example=(*INT8, torch.rand(4, 1)), shapes={"rows": "m 1", "a": "m k", "b": "k n"})
+def int_scaled_matmul(a, b, rows):
+    """torchao would time its configs on the GPU, so this takes the first."""
+    out = rows.new_empty(len(a), b.shape[1])
+    return intmm.int_scaled_matmul_kernel(a, b, rows.expand_as(out), out, intmm.int8_mm_kernel_configs[0])
+
+
 def by_blocks(a, b, a_scale, b_scale):
     """`a` has a scale for each 1 by 32 block, and `b` for each 32 by 32 block."""
     wide = b_scale.repeat_interleave(32, 0).repeat_interleave(32, 1)
@@ -179,3 +193,19 @@ def jagged_rows(x, offsets):
 )
 def per_group_rowwise_scales(x, offsets):
     return jagged.triton_fp8_per_group_rowwise_scales(x, offsets[1:])
+
+
+def jagged_columns(x, offsets):
+    data, scales = jagged_rows(x.T, offsets)
+    return data.T, scales
+
+
+@implements(
+    jagged_columns,
+    example=(torch.randn(400, 3), torch.tensor([0, 192, 400], dtype=torch.int32)),
+    shapes={"x": "k n", "offsets": "g+1"},
+    values={"offsets": opsieve.values.offsets("k")},
+    dtypes=FLOATS,
+)
+def per_group_colwise_scales(x, offsets):
+    return jagged.triton_fp8_per_group_colwise_scales(x, offsets[1:])
