@@ -11,6 +11,7 @@ from contextlib import ExitStack
 
 import torch
 import triton
+import triton.language as tl
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import opsieve
@@ -26,6 +27,15 @@ launchers.LibEntry.run = lambda entry, *args, **kwargs: entry.fn.run(*args, **kw
 
 # Triton 3.9 has no block pointers. This is how FlagGems writes its elementwise kernels for devices without them.
 importlib.import_module("flag_gems.utils.codegen_config_utils").get_codegen_config().prefer_block_pointer = False
+
+
+@functools.wraps(tl.load)
+def load(pointer, mask=None, other=None, **kwargs):
+    """FlagGems takes masked lanes for zeros. Triton calls them undefined, but clears them on NVIDIA's GPUs."""
+    return load.__wrapped__(pointer, mask, 0 if other is None and mask is not None else other, **kwargs)
+
+
+tl.load = load
 
 KERNELS = {f"aten::{name}": function for name, function, *_ in gems._FULL_CONFIG}
 
@@ -78,7 +88,9 @@ for names, declared in {
     "sum prod amax max min argmax argmin all any cumsum cummax cummin sort topk nonzero": NUMBERS,
     "gather scatter index index_put index_add index_select masked_fill masked_scatter where": NUMBERS,
     "cat stack flip roll repeat tril triu slice_scatter select_scatter": NUMBERS,
-    "div floor_divide remainder pow clamp round arange": NUMBERS,
+    "div floor_divide remainder pow clamp round arange add sub addcmul maximum copysign atan2 ceil": NUMBERS,
+    "eq lt logical_and logical_not sqrt sigmoid log1p_ full full_like fill to repeat_interleave scatter_add_": NUMBERS,
+    "addcdiv prelu logsigmoid hardsigmoid selu silu tanh expm1 gelu_backward": FLOATS,
     "mean var std vector_norm softmax log_softmax softmax_backward_data log_softmax_backward_data": FLOATS,
     "layer_norm native_layer_norm_backward group_norm native_group_norm_backward batch_norm": FLOATS,
     "nll_loss mse_loss embedding embedding_dense_backward interpolate": FLOATS,
