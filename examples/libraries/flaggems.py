@@ -88,9 +88,9 @@ for names, declared in {
     "sum prod amax max min argmax argmin all any cumsum cummax cummin sort topk nonzero": NUMBERS,
     "gather scatter index index_put index_add index_select masked_fill masked_scatter where": NUMBERS,
     "cat stack flip roll repeat tril triu slice_scatter select_scatter": NUMBERS,
-    "div floor_divide remainder pow clamp round arange add sub addcmul maximum copysign atan2 ceil": NUMBERS,
-    "eq lt logical_and logical_not sqrt sigmoid log1p_ full full_like fill to repeat_interleave scatter_add_": NUMBERS,
-    "addcdiv prelu logsigmoid hardsigmoid selu silu tanh expm1 gelu_backward": FLOATS,
+    "div floor_divide remainder pow clamp round arange add sub addcmul maximum atan2 ceil": NUMBERS,
+    "eq lt logical_and logical_not sqrt sigmoid log1p_ full full_like fill scatter_add_": NUMBERS,
+    "addcdiv hardsigmoid selu silu tanh expm1 gelu_backward": FLOATS,
     "mean var std vector_norm softmax log_softmax softmax_backward_data log_softmax_backward_data": FLOATS,
     "layer_norm native_layer_norm_backward group_norm native_group_norm_backward batch_norm": FLOATS,
     "nll_loss mse_loss embedding embedding_dense_backward interpolate": FLOATS,
@@ -108,6 +108,12 @@ implements("one_hot")(gems.one_hot)
 implements("bincount")(gems.bincount)
 implements("rms_norm", grad=True, present=["weight", "eps"], **FLOATS)(gems.rms_norm)
 implements("cross_entropy", grad=["input"], **FLOATS)(gems.cross_entropy_loss)
+
+
+@implements("repeat_interleave", **NUMBERS)
+def repeat_interleave(input, repeats, dim=None):
+    function = gems.repeat_interleave_self_tensor if torch.is_tensor(repeats) else gems.repeat_interleave_self_int
+    return function(input, repeats, dim)
 
 
 @implements("instance_norm", grad=True, **FLOATS)
