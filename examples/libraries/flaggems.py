@@ -11,10 +11,10 @@ from contextlib import ExitStack
 
 import torch
 import triton
+import triton.language as tl
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import opsieve
-from opsieve.reference import ops
 
 os.environ["GEMS_VENDOR"] = "nvidia"
 triton.runtime.driver.active.get_current_target()  # FlagGems counts the GPUs before it defines a kernel
@@ -27,6 +27,15 @@ launchers.LibEntry.run = lambda entry, *args, **kwargs: entry.fn.run(*args, **kw
 
 # Triton 3.9 has no block pointers. This is how FlagGems writes its elementwise kernels for devices without them.
 importlib.import_module("flag_gems.utils.codegen_config_utils").get_codegen_config().prefer_block_pointer = False
+
+
+@functools.wraps(tl.load)
+def load(pointer, mask=None, other=None, **kwargs):
+    """FlagGems takes masked lanes for zeros. Triton calls them undefined, but clears them on NVIDIA's GPUs."""
+    return load.__wrapped__(pointer, mask, 0 if other is None and mask is not None else other, **kwargs)
+
+
+tl.load = load
 
 KERNELS = {f"aten::{name}": function for name, function, *_ in gems._FULL_CONFIG}
 
@@ -48,8 +57,18 @@ class Gems(TorchDispatchMode):
             return KERNELS[op.name()](*args, **kwargs)
 
 
+def in_torch(name):
+    """The function whose signature opsieve's op has."""
+    if name == "index":
+        return lambda input, indices: input[tuple(slice(None) if index is None else index for index in indices)]
+    if name.startswith("native_"):
+        return lambda *args: tuple(x for x in getattr(torch.ops.aten, name)(*args) if x is not None)
+    homes = torch.nn.functional, torch, torch.Tensor, torch.linalg, torch.ops.aten
+    return next(getattr(home, each) for home in homes for each in (name, f"_{name}") if hasattr(home, each))
+
+
 def through_aten(name):
-    function = ops.named(name).in_torch(torch)
+    function = in_torch(name)
 
     def kernel(*args, **kwargs):
         with Gems() as mode:
@@ -69,7 +88,9 @@ for names, declared in {
     "sum prod amax max min argmax argmin all any cumsum cummax cummin sort topk nonzero": NUMBERS,
     "gather scatter index index_put index_add index_select masked_fill masked_scatter where": NUMBERS,
     "cat stack flip roll repeat tril triu slice_scatter select_scatter": NUMBERS,
-    "div floor_divide remainder pow clamp round arange": NUMBERS,
+    "div floor_divide remainder pow clamp round arange add sub addcmul maximum atan2 ceil": NUMBERS,
+    "eq lt logical_and logical_not sqrt sigmoid log1p_ full full_like fill scatter_add_": NUMBERS,
+    "addcdiv hardsigmoid selu silu tanh expm1 gelu_backward": FLOATS,
     "mean var std vector_norm softmax log_softmax softmax_backward_data log_softmax_backward_data": FLOATS,
     "layer_norm native_layer_norm_backward group_norm native_group_norm_backward batch_norm": FLOATS,
     "nll_loss mse_loss embedding embedding_dense_backward interpolate": FLOATS,
@@ -87,6 +108,12 @@ implements("one_hot")(gems.one_hot)
 implements("bincount")(gems.bincount)
 implements("rms_norm", grad=True, present=["weight", "eps"], **FLOATS)(gems.rms_norm)
 implements("cross_entropy", grad=["input"], **FLOATS)(gems.cross_entropy_loss)
+
+
+@implements("repeat_interleave", **NUMBERS)
+def repeat_interleave(input, repeats, dim=None):
+    function = gems.repeat_interleave_self_tensor if torch.is_tensor(repeats) else gems.repeat_interleave_self_int
+    return function(input, repeats, dim)
 
 
 @implements("instance_norm", grad=True, **FLOATS)
