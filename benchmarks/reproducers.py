@@ -2,7 +2,7 @@
 
 python -m benchmarks.reproducers findings
 
-It takes the cases of built-in backends. An adapter imports opsieve, so its cases have no such script.
+It takes the cases of the built-in backends, whose libraries a checkout has installed.
 """
 
 import re

@@ -106,7 +106,7 @@ def read_acceptance(value: Any) -> Acceptance:
 
 
 def _plain(record: Record) -> Any:
-    return json.loads(json.dumps(msgspec.to_builtins(record)), parse_constant=lambda infinity: None)
+    return json.loads(json.dumps(msgspec.to_builtins(record, enc_hook=str)), parse_constant=lambda infinity: None)
 
 
 def _written(severity: Severity | None, error: Error | None, survey: Survey | None) -> dict[str, Any]:

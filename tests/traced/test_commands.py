@@ -30,7 +30,8 @@ def test_tail_fault_is_found_minimized_replayed_and_reproduced(here):
     assert "passes on the example" in run.out and "33" in run.out and finding["elements"] <= 3 * 33
     assert all("add_norm" in (here.folder / name).read_text() for name in ("page.html", "junit.xml"))
     assert "rms_norm" not in case.read_text()
-    assert here.run("replay", case, "--backend", kernel).status == 1
+    assert here.run("minimize", case, "--backend", kernel, "--output", "again.json").status == 1
+    assert here.run("replay", "again.json", "--backend", kernel).status == 1
     assert "expected a value in" in here.run_repro(case, kernel, WITHOUT_OPSIEVE).stderr
     assert "add_norm(" in here.run("corpus", "show", finding["id"]).out
     assert here.run("corpus", "accept", "add_norm", "--backend", kernel, "--reason", "known").status == 0

@@ -50,7 +50,7 @@ class Diagnosis(Symptom):
     complete: bool  # false if time ran out, so that `cause` may list more than is needed
     rate: float = 1.0
 
-    def finding(self, backend: str, device: str, **found_with: str) -> Finding:
+    def finding(self, backend: str, device: str, /, **found_with: str) -> Finding:
         found_with |= environment(device)
         return Finding(backend, self.cause, self.failure.message, self.complete, found_with, None, self.rate)
 
