@@ -1,9 +1,12 @@
 """JAX under `jax.jit`, with its 64-bit dtypes turned on."""
 
+from typing import Any
+
 from opsieve.backends.compilers.jax.conventions import CONVENTIONS
 from opsieve.backends.compilers.program import Dialect
 from opsieve.backends.compilers.route import Route
 from opsieve.backends.contract import Calling, Constraints, Contract
+from opsieve.case.dtypes import FLOATS
 from opsieve.reference.context import Rules
 
 _IN_NUMPY = """
@@ -20,7 +23,7 @@ _RENAMED = """
 _OWN = """
     arange argsort bucketize cat div einsum embedding expand full gather gelu group_norm index index_add index_put
     index_select interpolate layer_norm logcumsumexp masked_fill masked_scatter median narrow one_hot pad prelu
-    repeat_interleave roll rsqrt scatter searchsorted select select_scatter slice_scatter sort split squeeze topk view
+    repeat_interleave roll scatter searchsorted select select_scatter slice_scatter sort split squeeze topk view
 """
 
 OFFERED = {
@@ -45,6 +48,7 @@ OFFERED = {
     "int_mm": "partial(jnp.matmul, preferred_element_type='int32')",
     "logsigmoid": "nn.log_sigmoid",
     "logsumexp": "reduction(special.logsumexp)",
+    "rsqrt": "lax.rsqrt",
     "scaled_dot_product_attention": "attention",
     "scatter_add": "partial(scatter, reduce='add')",
     "scatter_reduce": "scatter",
@@ -55,13 +59,42 @@ OFFERED = {
 }
 NEEDS = {"": {"jax": "jax"}}
 
-# Keywords that no function has, so that no case is spent on them.
+# Keywords that JAX lacks in every op, and in some.
 _ABSENT = """
     align_corners beta bias ceil_mode count_include_pad divisor_override dropout_p include_self max_norm max_val
     min_val non_blocking norm_type output_padding padding_idx recompute_scale_factor return_indices scale_factor
     scale_grad_by_freq sparse sparse_grad threshold
 """
-_DECLINES = r"got an unexpected keyword argument|ConcretizationTypeError"
+_ABSENT_IN = {
+    "add sub index_add": "alpha",
+    "conv_transpose1d conv_transpose2d conv_transpose3d": "groups",
+    "group_norm layer_norm": "weight",
+    "log_softmax softmax vector_norm": "dtype",
+    "median": "dim keepdim",
+    "topk": "largest",
+}
+_TAKES: dict[str, dict[str, Any]] = {
+    "avg_pool1d avg_pool2d avg_pool3d median rsqrt": {"dtypes": frozenset(FLOATS)},
+    "cumprod cumsum full_like mean prod sum to view": {"mixed_dtypes": True},  # these convert, and do not promote
+    "interpolate": {"present": frozenset(["mode"])},
+    "one_hot": {"present": frozenset(["num_classes"])},
+    **{f"conv{n}d conv_transpose{n}d": {"ranks": (("input", (n + 2,)),)} for n in (1, 2, 3)},
+}
+# These sum 16-bit floats in float32. Scans, scatters, windows and the gradient of a broadcast keep to 16 bits.
+_WIDE_SUMS = "bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d linear mean mm std sum var"
+# Limits that JAX states in its errors.
+_REFUSALS = [
+    r"ConcretizationTypeError",
+    r"mul does not accept dtype bool",
+    r"Integers cannot be raised to negative powers",
+]
+
+
+class _Spellings(dict[str, str]):
+    """Those of the ops that share a contract. A chain may go on to any other."""
+
+    def __missing__(self, op: str) -> str:
+        return OFFERED[op]
 
 
 def preload() -> None:
@@ -69,13 +102,21 @@ def preload() -> None:
 
 
 def routes(variant: str) -> list[Route]:
+    """There is one way through JAX, but a `Route` for each contract."""
     from opsieve.backends.compilers.jax import ops, steps
 
-    # JAX promotes two dtypes by a lattice of its own, and rounds 16-bit floats after each primitive.
-    contract = Contract(
-        Constraints(absent=frozenset(_ABSENT.split()), contiguous=True, mixed_dtypes=False, grad=None),
-        Rules(narrow_steps=True),
-        Calling("jax", route="static shapes", has_narrow_integers=True),
-    )
-    dialect = Dialect(ops.__name__, OFFERED)
-    return [Route(steps.start(), contract, dialect, [("compile", steps.jitted)], _DECLINES, CONVENTIONS)]
+    takes = Constraints(contiguous=True, mixed_dtypes=False, grad=None)  # JAX promotes by a lattice of its own
+    called = Calling("jax", route="static shapes", has_narrow_integers=True)
+    groups: dict[Contract, _Spellings] = {}
+    for op, spelling in OFFERED.items():
+        absent = " ".join([_ABSENT, *(keywords for some, keywords in _ABSENT_IN.items() if op in some.split())])
+        limits = {key: value for some, each in _TAKES.items() if op in some.split() for key, value in each.items()}
+        # XLA promises no accuracy for its functions, and may round 16-bit floats after each primitive.
+        computes = Rules("relaxed", narrow_steps=True, narrow_sums=op not in _WIDE_SUMS.split())
+        contract = Contract(takes, computes, called).taking(absent=frozenset(absent.split()), **limits)
+        groups.setdefault(contract, _Spellings())[op] = spelling
+    device, declines = steps.start(), "|".join(_REFUSALS)
+    return [
+        Route(device, contract, Dialect(ops.__name__, spellings), [("compile", steps.jitted)], declines, CONVENTIONS)
+        for contract, spellings in groups.items()
+    ]

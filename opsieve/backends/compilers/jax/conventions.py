@@ -1,8 +1,11 @@
 """Where JAX means to differ from torch."""
 
+import numpy as np
+
 from opsieve.backends.contract import Convention
-from opsieve.case import Tensor, leaves
-from opsieve.case.dtypes import INT64, is_float
+from opsieve.case import Array, Tensor, leaves
+from opsieve.case.dtypes import INT64, is_float, is_narrow, result_type
+from opsieve.reference.op import REQUIRES_GRAD
 from opsieve.reference.sampler import Args
 
 _GIVING_FLOATS = """
@@ -30,6 +33,35 @@ def _has_axis_of_scalar(args: Args) -> bool:
     return "input" in args and dim not in (None, ()) and getattr(args["input"], "ndim", 1) == 0
 
 
+def _values(operand: object) -> Array:
+    return np.asarray(operand.values if isinstance(operand, Tensor) else operand)
+
+
+def _has_open_integer_power(args: Args) -> bool:
+    """JAX reads six bits of an exponent in an array, which is right until a power overflows."""
+    if not isinstance(args["exponent"], Tensor) or is_float(result_type(args["input"], args["exponent"])):
+        return False
+    base, power = _values(args["input"]), _values(args["exponent"])
+    return bool(((power < 0) | (power > 63) & ((base > 1) | (base < -1))).any())
+
+
+def _masks_a_whole_row(args: Args) -> bool:
+    mask = args["attn_mask"]
+    return mask is not None and bool((mask.values == (-np.inf if is_float(mask.dtype) else False)).all(-1).any())
+
+
+def _has_no_freedom(args: Args) -> bool:
+    shape, dim = args["input"].shape, args["dim"]
+    count = np.prod(shape if dim in (None, ()) or not shape else np.take(shape, dim))
+    return bool(args["correction"] is not None and 1 < count <= args["correction"])
+
+
+def _integer_stands_apart(args: Args) -> bool:
+    """Whether a slice lies among the other subscripts, which are both integers and lists."""
+    kinds = "".join(":" if i is None else "l" if getattr(i, "ndim", 0) else "i" for i in args["indices"])
+    return "i" in kinds and "l" in kinds and ":" in kinds.strip(":")
+
+
 CONVENTIONS = [
     Convention(
         _GIVING_FLOATS.split(),
@@ -40,5 +72,44 @@ CONVENTIONS = [
     Convention(_PROMOTING.split(), "a Python float makes integers float64", _PROMOTION, _float_meets_no_floats),
     Convention(
         [], "an array without axes has no axis 0 or -1", "jax/_src/util.py, canonicalize_axis", _has_axis_of_scalar
+    ),
+    Convention(
+        ["pow"],
+        "an integer power is implementation-defined if it is negative or overflows",
+        "jax.numpy.power, and jax-ml/jax issue 10692",
+        _has_open_integer_power,
+    ),
+    Convention(
+        ["mean", "prod", "sum"],
+        "dtype is also that of the accumulator",
+        "jax/_src/numpy/reductions.py, _reduction",
+        lambda args: args["dtype"] is not None and is_narrow(args["dtype"]),
+    ),
+    Convention(
+        ["std", "var"],
+        "a variance without degrees of freedom is NaN",
+        "jax/_src/numpy/reductions.py, _var",
+        _has_no_freedom,
+    ),
+    Convention(
+        ["sign"], "the sign of NaN is NaN", "jax.lax.sign", lambda args: bool(np.isnan(args["input"].values).any())
+    ),
+    Convention(
+        ["scaled_dot_product_attention"],
+        "the softmax has no special case for a query whose keys are all masked",
+        "jax/_src/nn/functions.py, _apply_masks",
+        _masks_a_whole_row,
+    ),
+    Convention(
+        ["index", "index_put"],
+        "an integer among lists of positions counts as one, as in NumPy",
+        "jax.numpy.ndarray.at",
+        _integer_stands_apart,
+    ),
+    Convention(
+        ["max_pool1d", "max_pool2d", "max_pool3d"],
+        "a dilated window has no gradient",
+        "jax/_src/lax/windowed_reductions.py, _select_and_gather_add_transpose",
+        lambda args: REQUIRES_GRAD in args and bool(np.any(np.not_equal(args["dilation"], 1))),
     ),
 ]

@@ -54,8 +54,7 @@ def extreme(values: Function, indices: Function, pairs: Function, input: Any, **
     return (found, numpy_style(indices)(input, **keywords)) if "dim" in keywords else found
 
 
-def median(input: Any, dim: int | None = None, keepdim: bool = False) -> Any:
-    decline_if(dim is not None or not is_float(input), "median with indices, or that stays an integer")
+def median(input: Any) -> Any:
     return jnp.quantile(input, 0.5, method="lower")
 
 
@@ -69,11 +68,6 @@ def div(input: Any, other: Any, rounding_mode: str | None = None) -> Any:
     decline_if(is_float(input) or is_float(other), "truncating division of floats")
     dtype = jnp.result_type(input, other)
     return lax.div(*jnp.broadcast_arrays(jnp.astype(input, dtype), jnp.astype(other, dtype)))
-
-
-def rsqrt(input: Any) -> Any:
-    decline_if(not is_float(input), "rsqrt of integers")
-    return lax.rsqrt(input)
 
 
 def gelu(input: Any, approximate: str = "none") -> Any:
@@ -97,8 +91,7 @@ def sort(input: Any, dim: int = -1, descending: bool = False, stable: bool = Fal
     return jnp.sort(input, dim, descending=descending, stable=stable), argsort(input, dim, descending, stable)
 
 
-def topk(input: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    decline_if(not largest, "exact smallest k")
+def topk(input: Any, k: int, dim: int = -1, sorted: bool = True) -> Any:
     return lax.top_k(input, k, axis=dim)
 
 
@@ -264,16 +257,12 @@ def both_sides(padding: Any, axes: int) -> Any:
 
 
 def convolve(input: Any, weight: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1) -> Any:
-    decline_if(input.ndim < weight.ndim, "convolution without a batch")
     axes = weight.ndim - 2
     window = per_axis(stride, axes), both_sides(padding, axes), None, per_axis(dilation, axes)
     return lax.conv_general_dilated(input, weight, *window, feature_group_count=groups)
 
 
-def convolve_transposed(
-    input: Any, weight: Any, stride: Any = 1, padding: Any = 0, groups: int = 1, dilation: Any = 1
-) -> Any:
-    decline_if(input.ndim < weight.ndim or groups != 1, "transposed convolution in groups, or without a batch")
+def convolve_transposed(input: Any, weight: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1) -> Any:
     axes, order = weight.ndim - 2, tuple(range(weight.ndim))
     window = per_axis(stride, axes), both_sides(padding, axes), per_axis(dilation, axes)
     layout = lax.ConvDimensionNumbers(order, order, order)
@@ -295,7 +284,6 @@ def max_pool(axes: int, input: Any, kernel_size: Any, stride: Any = None, paddin
 
 
 def avg_pool(axes: int, input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -> Any:
-    decline_if(not is_float(input), "mean that stays an integer")
     return windows(0, lax.add, axes, input, kernel_size, stride, padding) / math.prod(per_axis(kernel_size, axes))
 
 
@@ -303,13 +291,11 @@ def standardize(input: Any, axes: int, eps: float) -> Any:
     return nn.standardize(input, tuple(range(-axes, 0)), epsilon=eps, algorithm="stable")
 
 
-def layer_norm(input: Any, normalized_shape: Any, weight: Any = None, eps: float = 1e-5) -> Any:
-    decline_if(weight is not None, "weight in a norm")
+def layer_norm(input: Any, normalized_shape: Any, eps: float = 1e-5) -> Any:
     return standardize(input, len(normalized_shape), eps)
 
 
-def group_norm(input: Any, num_groups: int, weight: Any = None, eps: float = 1e-5) -> Any:
-    decline_if(weight is not None, "weight in a norm")
+def group_norm(input: Any, num_groups: int, eps: float = 1e-5) -> Any:
     groups = input.reshape(len(input), num_groups, math.prod(input.shape[1:]) // num_groups)
     return standardize(groups, 1, eps).reshape(input.shape)
 
