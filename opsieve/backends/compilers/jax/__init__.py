@@ -85,7 +85,7 @@ _WIDE_SUMS = "bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_tr
 # Limits that JAX states in its errors.
 _REFUSALS = [
     r"ConcretizationTypeError",
-    r"(add|mul) does not accept dtype bool",
+    r"(add|mul|sign) does not accept dtype bool",
     r"Integers cannot be raised to negative powers",
 ]
 

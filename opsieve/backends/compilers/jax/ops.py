@@ -173,7 +173,7 @@ def pad(input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
         decline_if(mode != "constant", "negative padding but with a constant")
         return lax.pad(input, jnp.asarray(value or 0).astype(input.dtype), [(*width, 0) for width in widths])
     keywords = {} if value is None or mode != "constant" else {"constant_values": value}
-    return jnp.pad(input, widths, {"replicate": "edge", "circular": "wrap"}.get(mode, mode), **keywords)
+    return jnp.pad(input, widths or 0, {"replicate": "edge", "circular": "wrap"}.get(mode, mode), **keywords)
 
 
 def along(input: Any, dim: int, index: Any) -> tuple[Any, ...]:
