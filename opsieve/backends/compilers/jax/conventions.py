@@ -4,7 +4,7 @@ import numpy as np
 
 from opsieve.backends.contract import Convention
 from opsieve.case import Array, Tensor, leaves
-from opsieve.case.dtypes import INT64, is_float, is_narrow, result_type
+from opsieve.case.dtypes import INT64, UINT8, is_float, is_narrow, result_type
 from opsieve.reference.op import REQUIRES_GRAD
 from opsieve.reference.sampler import Args
 
@@ -62,6 +62,22 @@ def _integer_stands_apart(args: Args) -> bool:
     return "i" in kinds and "l" in kinds and ":" in kinds.strip(":")
 
 
+def _scatters_twice(args: Args) -> bool:
+    index = np.atleast_1d(args["index"].values)
+    return not args["reduce"] and bool((np.diff(np.sort(index, args["dim"]), axis=args["dim"]) == 0).any())
+
+
+def _subscript(index: object) -> Array | slice:
+    values = _values(index)
+    return slice(None) if index is None else values.astype(bool) if values.dtype == UINT8 else values
+
+
+def _puts_twice(args: Args) -> bool:
+    places = np.arange(args["input"].size).reshape(args["input"].shape)
+    written = places[tuple(map(_subscript, args["indices"]))]
+    return not args["accumulate"] and len(np.unique(written)) < written.size
+
+
 CONVENTIONS = [
     Convention(
         _GIVING_FLOATS.split(),
@@ -80,7 +96,7 @@ CONVENTIONS = [
         _has_open_integer_power,
     ),
     Convention(
-        ["mean", "prod", "sum"],
+        ["cumprod", "mean", "prod", "sum"],
         "dtype is also that of the accumulator",
         "jax/_src/numpy/reductions.py, _reduction",
         lambda args: args["dtype"] is not None and is_narrow(args["dtype"]),
@@ -111,5 +127,17 @@ CONVENTIONS = [
         "a dilated window has no gradient",
         "jax/_src/lax/windowed_reductions.py, _select_and_gather_add_transpose",
         lambda args: REQUIRES_GRAD in args and bool(np.any(np.not_equal(args["dilation"], 1))),
+    ),
+    Convention(
+        ["index_put", "scatter"],
+        "of two writes to one element, only the one that stays has a gradient",
+        "jax/_src/lax/slicing.py, _scatter_jvp",
+        lambda args: REQUIRES_GRAD in args and (_puts_twice if "indices" in args else _scatters_twice)(args),
+    ),
+    Convention(
+        ["bucketize"],
+        "boundaries rise or fall, so none is NaN",
+        "jax.numpy.digitize",
+        lambda args: bool(np.isnan(args["boundaries"].values).any()),
     ),
 ]
