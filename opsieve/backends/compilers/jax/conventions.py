@@ -45,6 +45,11 @@ def _has_open_integer_power(args: Args) -> bool:
     return bool(((power < 0) | (power > 63) & ((base > 1) | (base < -1))).any())
 
 
+def _differentiates_zero_to_the_zero(args: Args) -> bool:
+    is_at_origin = (_values(args["input"]) == 0) & (_values(args["exponent"]) == 0)
+    return REQUIRES_GRAD in args and not isinstance(args["exponent"], int) and bool(is_at_origin.any())
+
+
 def _masks_a_whole_row(args: Args) -> bool:
     mask = args["attn_mask"]
     return mask is not None and bool((mask.values == (-np.inf if is_float(mask.dtype) else False)).all(-1).any())
@@ -94,6 +99,12 @@ CONVENTIONS = [
         "an integer power is implementation-defined if it is negative or overflows",
         "jax.numpy.power, and jax-ml/jax issue 10692",
         _has_open_integer_power,
+    ),
+    Convention(
+        ["pow"],
+        "0.0 to the power 0.0 has no gradient",
+        "jax-ml/jax pull request 16419",
+        _differentiates_zero_to_the_zero,
     ),
     Convention(
         ["cumprod", "mean", "prod", "sum"],
