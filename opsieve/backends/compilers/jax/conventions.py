@@ -4,7 +4,7 @@ import numpy as np
 
 from opsieve.backends.contract import Convention
 from opsieve.case import Array, Tensor, leaves
-from opsieve.case.dtypes import INT64, UINT8, is_float, is_narrow, result_type
+from opsieve.case.dtypes import FLOAT64, INT64, UINT8, is_float, is_narrow, result_type
 from opsieve.reference.op import REQUIRES_GRAD
 from opsieve.reference.sampler import Args
 
@@ -150,5 +150,11 @@ CONVENTIONS = [
         "boundaries rise or fall, so none is NaN",
         "jax.numpy.digitize",
         lambda args: bool(np.isnan(args["boundaries"].values).any()),
+    ),
+    Convention(
+        ["softplus"],
+        "softplus has no threshold past which it is linear, which float64 can show",
+        "jax.nn.softplus",
+        lambda args: args["input"].dtype == FLOAT64 and bool((abs(args["input"].values - 30) < 10).any()),
     ),
 ]
