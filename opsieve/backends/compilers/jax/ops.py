@@ -177,7 +177,7 @@ def pad(input: Any, pad: Any, mode: str = "constant", value: Any = None) -> Any:
 
 
 def along(input: Any, dim: int, index: Any) -> tuple[Any, ...]:
-    return (slice(None),) * (dim % input.ndim) + (index,)
+    return (*[slice(None)] * (dim % input.ndim), index)
 
 
 def select(input: Any, dim: int, index: Any) -> Any:
