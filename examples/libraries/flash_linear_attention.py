@@ -11,9 +11,11 @@ import torch.nn.functional as F
 from fla.modules import activations
 from fla.modules.causal_conv1d import causal_conv1d
 from fla.modules.fused_cross_entropy import cross_entropy_loss
+from fla.modules.fused_linear_cross_entropy import FusedLinearCrossEntropyLoss
 from fla.modules.norm import l2norm, layernorm, layernorm_gated
 from fla.modules.rotary import rotary_embedding
 from fla.modules.token_shift import token_shift
+from fla.ops.abc import chunk_abc
 from fla.ops.delta_rule import fused_recurrent_delta_rule
 from fla.ops.gla import fused_recurrent_gla
 from fla.ops.hgrn import chunk_hgrn, fused_recurrent_hgrn
@@ -102,6 +104,16 @@ def cross_entropy(logits, target, smoothing, scale, z_scale, softcap):
     logits = logits if softcap is None else softcap * torch.tanh(logits / softcap)
     z = z_scale * logits.logsumexp(-1).square() * (target != -100)
     return F.cross_entropy(logits, target, reduction="none", label_smoothing=smoothing) + z
+
+
+@offer(
+    FusedLinearCrossEntropyLoss(reduction="sum").forward,
+    (randn(4, 3), torch.tensor([3, 10, -100, 0]), randn(11, 3), randn(11)),
+    shapes={"x": "n d", "target": "n", "weight": "v d", "bias": "v"},
+    values={"target": index(below="v", also=[-100])},
+)
+def linear_cross_entropy(x, target, weight, bias):
+    return F.cross_entropy(F.linear(x, weight, bias).float(), target, reduction="sum")
 
 
 @offer(
@@ -230,3 +242,23 @@ def recurrent_delta_rule(q, k, v, beta, state):
         return state + k[:, t] * (beta[:, t] * (v[:, t] - (k[:, t] * state).sum(-2, keepdim=True)))
 
     return attend(q, state, update)
+
+
+@offer(
+    lambda q, k, v, s, keys, values: chunk_abc(q, k, v, s, (keys, values))[0],
+    (*QKV, randn(2, 5, 2, 6), randn(2, 2, 4, 6), randn(2, 2, 6, 3)),
+    shapes={"q": "b t h k", "k": "b t h k", "v": "b t h v", "s": "b t h m", "keys": "b h k m", "values": "b h m v"},
+    tf32=True,
+)
+def chunked_abc(q, k, v, s, keys, values):
+    """As in the library's naive_recurrent_abc, the first token does not decay the initial state."""
+    s = s.float()
+    z = torch.stack([s[:, : t + 1].logsumexp(1) for t in range(s.shape[1])], 1)
+    decay, share = (torch.cat([z[:, :1], z[:, :-1]], 1) - z).exp(), (s - z).exp()
+    outputs = []
+    for t in range(q.shape[1]):
+        keys = keys * decay[:, t, :, None] + k[:, t, :, :, None] * share[:, t, :, None]
+        values = values * decay[:, t, :, :, None] + share[:, t, :, :, None] * v[:, t, :, None]
+        scores = (q[:, t, :, :, None] * keys).sum(-2) * q.shape[-1] ** -0.5
+        outputs.append((scores.softmax(-1)[..., None] * values).sum(-2))
+    return torch.stack(outputs, 1).to(q.dtype)

@@ -167,6 +167,15 @@ def add_rms_norm(x, residual, weight, eps):
 
 
 @offer(
+    lambda x, weight, scale, shift: liger.liger_modulated_rms_norm(x, weight, scale, shift, in_place=False),
+    (randn(2, 3, 24), randn(24), randn(2, 24), randn(2, 24)),
+    shapes={"x": "b t d", "weight": "d", "scale": "b d", "shift": "b d"},
+)
+def modulated_rms_norm(x, weight, scale, shift):
+    return rms_norm(x, weight, 1e-6, 0.0, "llama") * (1 + scale[:, None]) + shift[:, None]
+
+
+@offer(
     lambda x, weight, bias, eps: liger.liger_poly_norm(x, weight, bias, eps, in_place=False),
     (randn(4, 24), randn(3), randn(()), 1e-6),
     shapes={"x": "... d", "weight": "3"},
@@ -213,6 +222,19 @@ def sparsemax(x, dim):
 @offer(LigerEmbeddingFunction.apply, (randn(11, 5), torch.tensor([[3, 10, 0], [7, 7, 1]])))
 def embedding(table, tokens):
     return F.embedding(tokens, table)
+
+
+@offer(
+    liger.liger_fused_neighborhood_attention,
+    (randn(1, 2, 7, 4), randn(1, 2, 7, 4), randn(1, 2, 7, 4), 3, 2),
+    shapes=dict.fromkeys("qkv", "b h t d"),
+    tf32=True,
+)
+def neighborhood_attention(q, k, v, window, dilation):
+    assert window > 0 and window % 2 and dilation > 0
+    gap = (torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])).abs()
+    near = (gap <= window // 2 * dilation) & (gap % dilation == 0)
+    return (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(~near, -torch.inf).softmax(-1) @ v
 
 
 ROTARY = {"grad": ["q", "k"], "overwrites": ["q", "k", "grad_outputs"]}
