@@ -226,6 +226,7 @@ def recurrent_gla(q, k, v, g, state):
 
 @offer(stateful(chunk_simple_gla), (*QKV, -rand(2, 5, 2), STATE), shapes=HEADS | {"g": "b t h"}, tf32=True)
 def chunked_simple_gla(q, k, v, g, state):
+    assert q.dtype == torch.float32 or q.shape[-1] % 2 == v.shape[-1] % 2 == 0  # as its backward pass asserts
     return recurrent_gla(q, k, v, g[..., None], state)
 
 
@@ -246,8 +247,9 @@ def recurrent_delta_rule(q, k, v, beta, state):
 
 @offer(
     lambda q, k, v, s, keys, values: chunk_abc(q, k, v, s, (keys, values))[0],
-    (*QKV, randn(2, 5, 2, 6), randn(2, 2, 4, 6), randn(2, 2, 6, 3)),
-    shapes={"q": "b t h k", "k": "b t h k", "v": "b t h v", "s": "b t h m", "keys": "b h k m", "values": "b h m v"},
+    (*[randn(1, 3, 2, 16) for _ in "qkvs"], randn(1, 2, 16, 16), randn(1, 2, 16, 16)),
+    # Its blocks are as wide as a head, and tl.dot does not compile for narrow ones.
+    shapes=dict.fromkeys("qkvs", "b t h 16") | dict.fromkeys(["keys", "values"], "b h 16 16"),
     tf32=True,
 )
 def chunked_abc(q, k, v, s, keys, values):
