@@ -77,7 +77,7 @@ BUGS = {
     ),
     "mlx-norm": Bug(
         "mlx", "0.31.1", "0.32.1", 3827, "mlx_linalg.py",
-        "a matrix norm over negative axes reduces the wrong one", r"^(value|shape).*\(-\d, -\d\)",
+        "a matrix norm over negative axes reduces the wrong one", r"^(value|shape).*\((-\d, -?|\d, -)\d\)",
     ),
     "mlx-remainder": Bug(
         "mlx", "0.31.1", "0.32.1", 3976, "mlx --op remainder --grad",

@@ -39,7 +39,7 @@ def call_lines(entry: Entry) -> Iterator[str]:
     yield from (f"    {line}" for line in show_case(entry.case))
     changed = {name: value for name, value in vars(entry.settings).items() if value != getattr(Settings, name)}
     if route := changed.pop("route", ""):
-        yield f"    compiled with {route}"
+        yield "    run one op at a time" if route == "eager" else f"    compiled with {route}"
     if changed:
         yield "    with " + " ".join(f"--{name} {value}".removesuffix(" True") for name, value in changed.items())
 

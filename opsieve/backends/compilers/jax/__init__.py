@@ -5,6 +5,7 @@ from typing import Any
 from opsieve.backends.compilers.jax.conventions import CONVENTIONS
 from opsieve.backends.compilers.program import Dialect
 from opsieve.backends.compilers.route import Route
+from opsieve.backends.compilers.tables import by_contract, limits_of
 from opsieve.backends.contract import Calling, Constraints, Contract
 from opsieve.case.dtypes import FLOATS
 from opsieve.reference.context import Rules
@@ -90,13 +91,6 @@ _REFUSALS = [
 ]
 
 
-class _Spellings(dict[str, str]):
-    """Those of the ops that share a contract. A chain may go on to any other."""
-
-    def __missing__(self, op: str) -> str:
-        return OFFERED[op]
-
-
 def preload() -> None:
     from opsieve.backends.compilers.jax import ops, steps  # noqa: F401
 
@@ -107,16 +101,14 @@ def routes(variant: str) -> list[Route]:
 
     takes = Constraints(contiguous=True, mixed_dtypes=False, grad=None)  # JAX promotes by a lattice of its own
     called = Calling("jax", route="static shapes", has_narrow_integers=True)
-    groups: dict[Contract, _Spellings] = {}
-    for op, spelling in OFFERED.items():
-        absent = " ".join([_ABSENT, *(keywords for some, keywords in _ABSENT_IN.items() if op in some.split())])
-        limits = {key: value for some, each in _TAKES.items() if op in some.split() for key, value in each.items()}
+
+    def contract_of(op: str) -> Contract:
         # XLA promises no accuracy for its functions, and may round 16-bit floats after each primitive.
         computes = Rules("relaxed", narrow_steps=True, narrow_sums=op not in _WIDE_SUMS.split())
-        contract = Contract(takes, computes, called).taking(absent=frozenset(absent.split()), **limits)
-        groups.setdefault(contract, _Spellings())[op] = spelling
+        return Contract(takes, computes, called).taking(**limits_of(op, _ABSENT, _ABSENT_IN, _TAKES))
+
     device, declines = steps.start(), "|".join(_REFUSALS)
     return [
         Route(device, contract, Dialect(ops.__name__, spellings), [("compile", steps.jitted)], declines, CONVENTIONS)
-        for contract, spellings in groups.items()
+        for contract, spellings in by_contract(OFFERED, contract_of).items()
     ]

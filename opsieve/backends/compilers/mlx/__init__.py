@@ -8,6 +8,7 @@ from opsieve.backends.arrays import library
 from opsieve.backends.compilers.mlx.conventions import CONVENTIONS
 from opsieve.backends.compilers.program import Dialect
 from opsieve.backends.compilers.route import Route
+from opsieve.backends.compilers.tables import by_contract, limits_of
 from opsieve.backends.contract import Calling, Constraints, Contract
 from opsieve.case.dtypes import BOOL, FLOATS, INT32, INT64
 from opsieve.reference.context import Rules
@@ -123,13 +124,6 @@ _REFUSALS = [
 ]
 
 
-class _Spellings(dict[str, str]):
-    """Those of the ops that share a contract. A chain may go on to any other."""
-
-    def __missing__(self, op: str) -> str:
-        return OFFERED[op]
-
-
 def _rules(op: str, is_on_gpu: bool) -> Rules:
     """MLX is built without fast math, but has a fast exp, sin and cos of its own, which CUDA's bounds cover.
 
@@ -152,15 +146,14 @@ def routes(variant: str) -> list[Route]:
     device, declines = arrays.start(), "|".join(_REFUSALS)
     takes = Constraints(mixed_dtypes=False, grad=None)  # MLX promotes as JAX does
     called = Calling("mlx", route="static shapes" if variant else "eager", is_eager=not variant)
-    groups: dict[Contract, _Spellings] = {}
-    for op, spelling in OFFERED.items():
-        absent = " ".join([_ABSENT, *(keywords for some, keywords in _ABSENT_IN.items() if op in some.split())])
-        limits = {key: value for some, each in _TAKES.items() if op in some.split() for key, value in each.items()}
+
+    def contract_of(op: str) -> Contract:
         usual = Contract(takes, _rules(op, device.endswith("gpu")), called).calling(has_narrow_integers=True)
-        contract = usual.taking(absent=frozenset(absent.split()), unasked=frozenset(), **limits)
-        groups.setdefault(contract.asked_for(arrays.dtypes()), _Spellings())[op] = spelling
+        limits = limits_of(op, _ABSENT, _ABSENT_IN, _TAKES)
+        return usual.taking(unasked=frozenset(), **limits).asked_for(arrays.dtypes())
+
     steps = [("compile", partial(ops.evaluated, fuses=bool(variant)))]
     return [
         Route(device, contract, Dialect(ops.__name__, spellings, "mx_dtype({!r})"), steps, declines, CONVENTIONS)
-        for contract, spellings in groups.items()
+        for contract, spellings in by_contract(OFFERED, contract_of).items()
     ]

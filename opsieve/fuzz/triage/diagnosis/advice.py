@@ -80,7 +80,7 @@ def _best_limit(symptom: Symptom, alike: Sequence[Symptom], taken: Surveyed | No
     scored = []
     for keywords in _limits(op, call, passing, symptom.failure):
         try:
-            contract = contract_of(op, cast(Declaration, keywords)).taking(out="optionally")
+            contract = contract_of(op, cast(Declaration, keywords)).taking(out="optionally", grad=None)
         except UsageError:
             continue
         if not contract.takes.holds(op, call):
