@@ -134,3 +134,12 @@ def test_mirrored_formula_passes_and_a_small_slip_does_not(op, mirrored, args):
     case.verify(np.asarray(mirrored(*args)))
     with pytest.raises(AssertionError):
         case.verify(np.asarray(mirrored(*args) * np.float32(0.999)))
+
+
+@pytest.mark.parametrize(("answer", "is_right"), [(1607, False), (1608, True), (1609, True), (1610, False)])
+def test_step_that_may_round_to_16_bits_may_round_to_float32_first(answer, is_right):
+    x, target, weight = np.float16([[254.75], [0.47314453125], [11.984375]])  # the loss is 1608.500036
+    options = {"pos_weight": weight, "reduction": "none"}
+    case = opsieve.Case.from_call("binary_cross_entropy_with_logits", x, target, weight, **options)
+    backend = backend_of(case.calls[0].op, lambda *args, **keywords: np.float16([answer]))
+    assert (judge(case, backend).outcome == "passed") == is_right

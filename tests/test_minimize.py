@@ -1,4 +1,4 @@
-"""The minimizer, on predicates alone."""
+"""The minimizer, mostly on predicates alone."""
 
 import numpy as np
 
@@ -83,3 +83,19 @@ def test_size_that_only_the_values_at_hand_need_is_lost():
         return x.dtype == np.float16 and x.size and np.cumsum(x)[-1] != np.float16(x.sum(dtype=np.float64))
 
     assert _reduced(opsieve.Case.from_call("sum", np.full(100, 41, np.float16)), fails)["input"].size <= 8
+
+
+def test_one_bad_value_in_the_middle_of_a_long_row_is_cut_out_at_once(here):
+    x = np.arange(50_000, dtype=np.int32)
+    opsieve.Case.from_call("neg", x).save(here.folder / "case.json")
+    source = """
+        import opsieve
+
+        @opsieve.implements("neg", dtypes=["int32"])
+        def neg(x):
+            if x.size > 1000:
+                print("a long call")
+            return -x + (x == 31_337)
+    """
+    run = here.run("minimize", "case.json", "--backend", here.write("k.py", source))
+    assert "50,000 elements became 1," in run.out and run.err.count("a long call") < 30

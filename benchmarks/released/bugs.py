@@ -81,7 +81,7 @@ BUGS = {
     ),
     "mlx-remainder": Bug(
         "mlx", "0.31.1", "0.32.1", 3976, "mlx --op remainder --grad",
-        "a 16-bit result does not take the divisor's sign", "^value.*negative.*float16",
+        "a 16-bit result does not take the divisor's sign", "^value.*float16.*; output",
     ),
     "mlx-logsumexp": Bug(
         "mlx", "0.31.1", "0.32.1", 3708, "mlx --op logsumexp --grad",

@@ -112,6 +112,13 @@ def cuts(case: Case, lengths: Sequence[int] = (), frugal: bool = False) -> Itera
                         yield from refitted(each, extent, keep)
 
 
+def at_place(case: Case, extent: int, place: int) -> Iterator[Case]:
+    """With an axis of this extent cut to one place, or to the few around it."""
+    for keep in np.array([place]), np.arange(max(place - 4, 0), min(place + 5, extent)):
+        for group in groups_of(case, extent) if len(keep) < extent else ():
+            yield from refitted(taken(case, group, keep), extent, keep)
+
+
 def squeezes(case: Case) -> Iterator[Case]:
     for group in groups_of(case, 1):
         axes = dict(group)

@@ -87,6 +87,10 @@ class Real:
             low, high = np.fmin(low * less, low * more), np.fmax(high * less, high * more)
         floor = work.round(low)
         ceiling = floor if low is high else work.round(high)
+        if work.digits < 24:  # it may go through float32, or stay there, and that can turn a near tie into a tie
+            below, above = work.round(low, FLOAT32), work.round(high, FLOAT32)
+            floor = np.fmin(floor, np.fmin(below, work.round(below)))
+            ceiling = np.fmax(ceiling, np.fmax(above, work.round(above)))
         return self.within(x.value, np.fmin(x.low, floor), np.fmax(x.high, ceiling), x.nan).flushed()
 
     def flushed(self) -> "Real":

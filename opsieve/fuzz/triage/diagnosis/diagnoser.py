@@ -23,6 +23,7 @@ from opsieve.fuzz.minimize.forms import plainer_layouts
 from opsieve.fuzz.minimize.reduce import reduce
 from opsieve.fuzz.minimize.scale import COMPILED_UNTIL, USUALLY_UNTIL, descale
 from opsieve.fuzz.minimize.search import Search
+from opsieve.fuzz.minimize.shapes import at_place
 from opsieve.fuzz.minimize.values import amplified
 from opsieve.fuzz.triage import features, variations
 from opsieve.fuzz.triage.causes import Known, Symptom
@@ -118,6 +119,7 @@ class Diagnoser:
         try:
             self._take_plainer_route()
             self._amplify()
+            self._cut_to_wrong_element()
             if len(self._original.calls) == 1 and (self._has_recipes() or self._failure.route):
                 descale(self.search, COMPILED_UNTIL if self._failure.route else USUALLY_UNTIL)
             if first and self.search.best is self._original and not self._is_expensive(self._original):
@@ -197,6 +199,14 @@ class Diagnoser:
                 self._start_from(case)
                 return True
         return False
+
+    def _cut_to_wrong_element(self) -> None:
+        """A failure that needs one rare value is lost by nearly every other cut of a long axis."""
+        case = self.search.best
+        wrong = self._failures[id(case)].failure.wrong
+        if wrong and wrong.allowed and case.elements > USUALLY_UNTIL and not self._is_expensive(case):
+            for extent, place in zip(wrong.shape, next(iter(wrong.allowed)), strict=True):
+                any(map(self.search.offer, at_place(self.search.best, extent, place)))
 
     def _rescue(self, case: Case) -> Iterable[Case]:
         """A candidate whose error is small may have the gross fault too, and only the wrong values to show it."""
