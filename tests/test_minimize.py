@@ -93,7 +93,7 @@ def test_one_bad_value_in_the_middle_of_a_long_row_is_cut_out_at_once(here):
 
         @opsieve.implements("neg", dtypes=["int32"])
         def neg(x):
-            if x.size > 1000:
+            if x.size > 5000:
                 print("a long call")
             return -x + (x == 31_337)
     """

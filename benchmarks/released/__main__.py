@@ -5,6 +5,7 @@ Run from the repository root: python -m benchmarks.released [BUG]...
 
 import argparse
 import re
+import shlex
 import subprocess
 import time
 from collections.abc import Iterator
@@ -55,6 +56,8 @@ def findings(bug: Bug, corpus: Path, env: dict[str, str], seed: int, seconds: fl
                         yield stored, now - started
         finally:
             run.terminate()
+    if run.returncode == 2 and not seen:
+        raise RuntimeError(f"this did not run: {shlex.join(map(str, run.args))}")
 
 
 def measure(bug: Bug, corpus: Path, cache: Path, seed: int) -> tuple[bool, list[str]]:
