@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 OPSIEVE = [sys.executable, "-m", "opsieve"]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -22,9 +23,14 @@ def environment(wheels: Sequence[str], cache: Path) -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])}
 
 
-def outcome(case: Path, env: dict[str, str], *flags: str) -> str:
+def replayed(case: Path, env: dict[str, str], *flags: str) -> dict[str, Any]:
+    """The JSON report."""
     with TemporaryDirectory() as folder:
         report = Path(folder, "report")
         subprocess.run([*OPSIEVE, "replay", case, *flags, "--json", report], env=env, **QUIET, check=False)
-        (counts,) = json.loads(report.read_text())["ops"].values()
+        return json.loads(report.read_text())
+
+
+def outcome(report: dict[str, Any]) -> str:
+    (counts,) = report["ops"].values()
     return next(name for name in ("failed", "passed", "compiled", "unsupported", "undecided") if counts[name])

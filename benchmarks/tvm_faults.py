@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.releases import CACHE, OPSIEVE, QUIET, environment, outcome
+from benchmarks.releases import CACHE, OPSIEVE, QUIET, environment, outcome, replayed
 from opsieve.corpus.causes import in_words
 from opsieve.corpus.store import Stored, read_all
 
@@ -94,7 +94,8 @@ def main() -> int:
             found, seconds = search(fault, corpus, installed(fault.release, options.cache), options.seed)
             cells, after = ["not found", "", ""], ""
             if found:
-                after = outcome(found.path, installed(fault.fixed_in, options.cache)) if fault.fixed_in else ""
+                if fault.fixed_in:
+                    after = outcome(replayed(found.path, installed(fault.fixed_in, options.cache)))
                 fixed = f"{fault.fixed_in}: {after}" if after else "not fixed"
                 cells = [f"{seconds:.0f}", f"{found.entry.case.elements:,}", fixed]
             misses += not found or after not in ("", "passed", "compiled")

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.released.bugs import BUGS, WHEELS, Bug
-from benchmarks.releases import CACHE, OPSIEVE, QUIET, environment, outcome
+from benchmarks.releases import CACHE, OPSIEVE, QUIET, environment, outcome, replayed
 from opsieve.corpus.causes import in_words
 from opsieve.corpus.store import Stored, read_all
 from opsieve.reference.source import show_case
@@ -61,19 +61,22 @@ def findings(bug: Bug, corpus: Path, env: dict[str, str], seed: int, seconds: fl
 
 
 def measure(bug: Bug, corpus: Path, cache: Path, seed: int) -> tuple[bool, list[str]]:
-    """A bug counts as found if a finding has its sign, and that finding's case passes on the fixed release."""
+    """A bug counts as found if a finding has its sign, and the fixed release no longer gives that wrong answer."""
     buggy, fixed = (installed(bug, release, cache) for release in (bug.release, bug.fixed_in))
 
-    def is_it(stored: Stored, env: dict[str, str]) -> bool:
-        return has_sign(bug, stored) and outcome(stored.path, env, *flags_of(bug)[:2]) in ("passed", "unsupported")
+    def is_mended(stored: Stored) -> bool:
+        """A least case may meet another defect, which the fixed release still has."""
+        report = replayed(stored.path, fixed, *flags_of(bug)[:2])
+        is_same = any(each["message"] == stored.entry.finding.message for each in report["findings"])
+        return outcome(report) in ("passed", "failed") and not is_same
 
     run = findings(bug, corpus / "buggy", buggy, seed, MOST_SECONDS)
-    found = next((each for each in run if is_it(each[0], fixed)), None)
+    found = next((each for each in run if has_sign(bug, each[0]) and is_mended(each[0])), None)
     run.close()
     if not found:
         return False, ["missed", "", ""]
     others = [stored for stored, _ in findings(bug, corpus / "fixed", fixed, seed, found[1] + 5)]
-    again = any(stored.id == found[0].id for stored in others)
+    again = any(stored.id == found[0].id and has_sign(bug, stored) for stored in others)
     after = "the same cause" if again else f"other causes: {len(others)}" if others else "nothing"
     return not again, [f"{found[1]:.0f}", f"{found[0].entry.case.elements:,}", after]
 

@@ -61,7 +61,7 @@ BUGS = {
     ),
     "bnb-dequantize-shape": Bug(
         "bitsandbytes", "0.50.2", "0.51.0", 2048, "bnb_quantizers.py --op through_nf4",
-        "a vector comes back as a matrix", "^shape",
+        "a vector comes back as a matrix", r"^shape.*expected shape \[\d+\],",
     ),
     "mlx-sort": Bug(
         "mlx", "0.31.1", "0.31.2", 3269, "mlx --op sort --grad",
