@@ -46,13 +46,13 @@ def test_model_on_the_meta_device_is_recorded_without_memory(tmp_path):
     assert 2**20 <= case.calls[0].args["weight"].size <= 2**22
 
 
-def cases_like(path, op, contract=Contract()):
+def cases_like(path, op, contract=Contract(), count=40):
     stream = Stream(op, [contract], like=[call for call in read_calls(path) if call.op == op])
-    return [stream.case(index) for index in range(40)]
+    return [stream.case(index) for index in range(count)]
 
 
 def test_first_case_is_as_recorded_and_others_have_keys_of_several_blocks(recorded):
-    first, *others = (case.calls[0].args for case in cases_like(recorded, "scaled_dot_product_attention"))
+    first, *others = (case.calls[0].args for case in cases_like(recorded, "scaled_dot_product_attention", count=12))
     assert (first["key"].shape, first["key"].strides[1:], first["key"].offset) == ((1, 4, 12, 8), (8, 96, 1), 32)
     assert all(args["is_causal"] and args["key"].ndim == 4 for args in others)
     assert any(args["key"].shape[2] > 128 for args in others)

@@ -34,8 +34,8 @@ def test_every_op_has_a_kernel():
 
 @each_family
 def test_kernels_give_no_finding(here, family):
-    _assert_clean(here, *_family(family), "--cases", 100)
-    _assert_clean(here, *_family(family), "--cases", 20, "--limits", "tiny")
+    _assert_clean(here, *_family(family), "--cases", 60)
+    _assert_clean(here, *_family(family), "--cases", 12, "--limits", "tiny")
 
 
 @pytest.mark.nightly

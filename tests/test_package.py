@@ -18,7 +18,7 @@ def test_help_and_the_list_of_ops_import_neither_torch_nor_numpy(here, args):
 def test_list_of_ops_names_their_backends(here):
     softmax = next(op for op in json.loads(here.run("ops", "--json").out) if op["name"] == "softmax")
     assert softmax["aten"] == ["_softmax"]
-    assert softmax["backends"] == ["opencl", "torch", "inductor", "onnxruntime", "tinygrad", "tvm"]
+    assert softmax["backends"] == ["opencl", "torch", "inductor", "jax", "mlx", "onnxruntime", "tinygrad", "tvm"]
 
 
 @pytest.mark.slow

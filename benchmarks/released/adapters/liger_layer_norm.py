@@ -1,8 +1,13 @@
+import importlib
+
 import torch
 import torch.nn.functional as F
-from liger_kernel.ops.layer_norm import LigerLayerNormFunction
+import triton
 
 import opsieve
+
+triton.runtime.driver.active.get_current_target()  # 0.5.4 asks for a GPU before it defines a kernel
+liger = importlib.import_module("liger_kernel.ops.layer_norm")
 
 
 def norm(x, weight, bias, eps):
@@ -10,4 +15,4 @@ def norm(x, weight, bias, eps):
 
 
 EXAMPLE = torch.randn(4, 64), torch.randn(64), torch.randn(64), 1e-5
-opsieve.implements(norm, example=EXAMPLE, grad=True, empty=False, finite=True)(LigerLayerNormFunction.apply)
+opsieve.implements(norm, example=EXAMPLE, grad=True, empty=False, finite=True)(liger.LigerLayerNormFunction.apply)
