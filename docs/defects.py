@@ -49,7 +49,7 @@ def _project(stored: Stored) -> str:
 
 
 def _brief(value: Tensor, _: str) -> str:
-    listed = f"[{', '.join(map(show_value, value.array.ravel()))}]" * (0 < value.size <= _LISTED)
+    listed = f"[{', '.join(map(show_value, value.array.ravel()))}]" if 0 < value.size <= _LISTED else ""
     shape = f"({','.join(map(str, value.shape))})" * (value.ndim != 1 or not listed)
     return f"{value.dtype.name}{shape}{listed}"
 
