@@ -79,6 +79,7 @@ def test_replay_fails_when_the_accepted_answer_gets_worse(here, result):
     assert here.run(*again, env=LATER).status == 0 and here.run(*replay, env=LATER).status == 0
 
 
+@pytest.mark.nightly
 def test_garbage_that_differs_between_runs_stays_accepted(here):
     kernel = planted(here, "neg", "-x + 2.0 ** (os.getpid() % 20) * (x.size > 8)")
     accept_all(here, here.fuzz(kernel, cases=40))

@@ -46,7 +46,7 @@ KERNELS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 @pytest.mark.parametrize("declaration", KERNELS)
 def test_finding_names_the_narrowest_declaration_and_a_wrong_kernel_still_fails(here, declaration):
     op, takes, right, wrong = KERNELS[declaration]

@@ -83,6 +83,7 @@ def test_damaged_checkpoint_is_refused_and_kept(here, changes, words):
     assert here.run("fuzz", "--resume", "--backend", here.kernel(TWO_FAULTS)).refused(words) and path.exists()
 
 
+@pytest.mark.nightly
 def test_shards_share_out_the_cases_and_merge_to_the_same_corpus(here):
     flags = "--backend", here.kernel(f"    {LOGGED}\n    if x.ndim == 4: return np.exp(x)[None]"), *SMALL
     whole = here.run("fuzz", *flags, "--cases", 200, "--corpus", "whole", env={"LOG": "all"})

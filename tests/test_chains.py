@@ -135,7 +135,7 @@ def test_fault_is_found_blind_and_ends_with_the_fewest_calls(here, fault, flags,
         assert here.run_repro(finding["case"], "torch").stdout == "right\n"
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 def test_fault_of_one_call_is_one_finding_of_one_call_wherever_it_stands_in_a_chain(here):
     kernel = here.write(
         "kernels.py",

@@ -65,6 +65,7 @@ def cluster(tmp_path_factory):
             process.wait()
 
 
+@pytest.mark.nightly
 def test_cluster_finds_what_a_local_run_does_though_a_kernel_segfaults_and_a_worker_is_killed(here, cluster):
     address, workers, home = cluster
     here.write("kernels/helper.py", "SEGFAULTING_RANK = 5")

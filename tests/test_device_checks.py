@@ -31,6 +31,7 @@ def test_stray_access_is_found_though_the_answer_is_right_and_a_vector_load_is_n
     assert "reads element -1 of `x`" in here.run_repro(found["abs"]["case"], FAULTY).stderr
 
 
+@pytest.mark.nightly
 def test_unwritten_output_and_an_assumed_group_size_are_found(here):
     found = _fuzz(here, ["ceil", "clone"], "--cases", 40)
     assert "the poison in memory that nobody wrote" in found["ceil"]["message"]

@@ -67,10 +67,11 @@ def test_dtype_that_a_kernel_must_have_does_not_join_its_faults(here):
             return np.where(np.isnan(x) | (x.size > 32), np.float16(77), -x)
         """,
     )
-    run = here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 200)
+    run = here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 300)
     assert _needs(run) == [(["NaN"], False), (["more than 8 elements"], False)]
 
 
+@pytest.mark.nightly
 def test_accepted_fault_does_not_cover_a_later_one_with_the_same_needs(here):
     kernel = here.write(
         "k.py",

@@ -41,6 +41,7 @@ def test_each_kind_of_misbehaviour_is_a_finding_of_its_own(here):
     assert r"[red]no threes\x1b[2J" in run.out and "chatter" not in run.out
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize(("deaths", "kinds"), [(1, []), (10**6, ["crash"])])
 def test_driver_that_dies_in_a_build_is_blamed_only_if_it_does_so_again(here, deaths, kinds):
     kernel = here.kernel(f"""

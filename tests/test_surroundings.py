@@ -208,7 +208,7 @@ pwd.getpwuid = unknown
 """
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 @pytest.mark.parametrize("home", ["unwritable", "unwritable cache", "none"])
 def test_opencl_works_without_a_home_to_write_to(here, home):
     for folder in ("home", "scratch"):

@@ -45,6 +45,7 @@ def test_every_variant_runs_on_both_kinds_of_route_and_cuda_is_never_passed(here
     assert "index_put: 2 cases launched no kernel" in run.out and "4 cases compiled only" in run.out
 
 
+@pytest.mark.nightly
 def test_limits_and_the_sanitizer_catch_the_scan_and_spare_the_rest(here):
     cases = [
         # The second must be compiled again, for groups of 16.

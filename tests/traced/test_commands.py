@@ -53,7 +53,7 @@ def test_right_kernel_passes_and_the_lengths_tried_are_shown(here):
     assert "add_norm on norm.py was tried with" in run.out and "neg on norm.py was tried with" in run.out
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 def test_argument_that_the_reference_writes_is_judged_and_another_must_stay(here):
     source = """
         def step(p, grad, lr):

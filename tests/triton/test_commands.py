@@ -50,7 +50,7 @@ def test_stray_load_is_found_with_its_line_and_reproduced_though_the_answer_is_r
     assert here.run_repro(finding["case"], here.backend(EXP)).stdout == "right\n"
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 def test_check_runs_a_triton_kernel_of_a_test_module(here):
     check = '\n    opsieve.check("exp", exp, cases=20, size="small")\n'
     ran = here.spawn([here.command()[0], here.backend(EXP.replace("32),)]", "33),)]") + check)])
