@@ -43,7 +43,7 @@ class JaxArrays(FunctionalArrays):
     has_strides = False
     keeps_subnormals = False  # XLA flushes them
     script = script_of(dtype, storage, view, host, gradients)
-    gradients = staticmethod(gradients)  # type: ignore[assignment]
+    gradients = staticmethod(gradients)
 
     @classmethod
     def dtypes(cls) -> Sequence[DType]:
