@@ -187,7 +187,7 @@ class Generator:
         if self._is_huge and not self._huge_size and is_due:
             in_parts = has_parts(self._op) and not self._defers
             if self._aim:
-                shape = sizes.draw_past_float32(self._draws, in_parts and self._aim.size % 2 == 0, min_rank, max_rank)
+                shape = sizes.draw_past_float32(self._draws, self._aim.size % 2 == 0, in_parts, min_rank, max_rank)
             else:
                 shape = sizes.draw_huge_shape(self._draws, self._dtype.itemsize, in_parts, min_rank, max_rank)
             self._huge_size = math.prod(shape)

@@ -98,9 +98,12 @@ def draw_huge_shape(draws: Draws, itemsize: int, in_parts: bool, min_rank: int, 
     return _shuffled(draws, extents) if kind in ("rows", "edge") and draws.integer(0, 1) else tuple(extents)
 
 
-def draw_past_float32(draws: Draws, is_one_row: bool, min_rank: int, max_rank: int) -> Shape:
-    """More than 2^24 elements, which float32 cannot count. One row is longer still, so that a running sum stalls."""
-    extents = [3 * 2**23 + 1] if is_one_row else [2**14 + 1, 2**10] if draws.integer(0, 1) else _just_past(draws, 2**24)
+def draw_past_float32(draws: Draws, is_one_row: bool, in_parts: bool, min_rank: int, max_rank: int) -> Shape:
+    """More than 2^24 elements, which float32 cannot count. A row judged `in_parts` is long enough to stall a sum."""
+    if is_one_row:
+        extents = [3 * 2**23 + 1 if in_parts else 2**24 + 257]
+    else:
+        extents = [2**14 + 1, 2**10] if draws.integer(0, 1) else _just_past(draws, 2**24)
     return tuple(_of_rank(extents, min_rank, max_rank))
 
 

@@ -34,7 +34,7 @@ FAMILIES = WeightedChoice(
 MOSTLY_EXACT = WeightedChoice(
     ("ramp", 10), ("counts", 20), ("small", 25), ("ties", 10), ("fractions", 15), ("ordinary", 14), ("scaled", 6)
 )
-ONE_SIGNED = WeightedChoice(("counts", 2), ("constant", 1), ("negative", 1), ("offset", 1))  # so errors add up
+ONE_SIGNED = WeightedChoice(("constant", 3), ("counts", 1))  # equal values round alike, so their errors add up
 # By the level of an aim: the one element that stands out, or else what may be sprinkled.
 TELLING = ("greatest last", "least last", "one at an edge")
 AIMED_SPRINKLES = (WeightedChoice(("NaN", 1)), WeightedChoice(("specials", 1), ("not finite", 1)))
