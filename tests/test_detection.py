@@ -28,6 +28,7 @@ def test_fault_is_found_where_its_control_passes(name):
     assert found and not sieve.false_alarms(FAULTS[name], 8, [found.case])
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize(
     "name", ["addcdiv_writes_to_a_copy", "mm_raises_leading_dimension", "conv_skips_descriptor_when_empty"]
 )

@@ -75,6 +75,7 @@ def _off(values):
     return np.where(abs(values.astype(float)) < 0.5, 100, 0).astype(values.dtype)
 
 
+@pytest.mark.nightly
 @each_op
 def test_reducer_makes_a_case_simpler_and_its_facts_tell_the_dtype_that_a_fault_needs(op):
     case = max(_undisputed(op, 3), key=lambda case: (case.elements, len(repr(case))))
@@ -95,6 +96,7 @@ def test_reducer_makes_a_case_simpler_and_its_facts_tell_the_dtype_that_a_fault_
     assert {variation.of for variation in facts.passes} == ({"dtype"} if has_others else set())
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("op", sorted(name for name, op in OPS.items() if has_parts(op)))
 def test_huge_case_is_cut_to_the_size_that_matters(op):
     case = next(case for case in map(Stream(op, size="huge", seed=6).case, range(20)) if case.elements > 2**16)

@@ -42,6 +42,7 @@ def _axes(op):
     return sorted({(name, axis) for name, shape in shapes for axis in range(-len(shape), 0)})
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("op", sorted(CATALOGUE))
 def test_every_axis_of_every_argument(op):
     # Each axis gets two of the lengths, and each op starts elsewhere among them.

@@ -35,7 +35,12 @@ def test_every_op_has_a_kernel():
 @each_family
 def test_kernels_give_no_finding(here, family):
     _assert_clean(here, *_family(family), "--cases", 60)
-    _assert_clean(here, *_family(family), "--cases", 12, "--limits", "tiny")
+
+
+@pytest.mark.nightly
+@each_family
+def test_kernels_keep_to_tiny_limits(here, family):
+    _assert_clean(here, *_family(family), "--cases", 20, "--limits", "tiny")
 
 
 @pytest.mark.nightly

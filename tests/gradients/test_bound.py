@@ -184,7 +184,16 @@ def test_kernel_may_save_a_result_in_16_bits():
     assert passes(oracle, 1 - y * y) and not passes(oracle, 1.03 - y * y)
 
 
-@pytest.mark.parametrize("name", ["flash_attention", "row_max", "linear_relu", "cross_entropy", "add_rms_norm"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("flash_attention", marks=pytest.mark.nightly),
+        "row_max",
+        "linear_relu",
+        "cross_entropy",
+        "add_rms_norm",
+    ],
+)
 def test_right_backward_pass_gives_no_finding_and_each_planted_fault_does(name):
     subject = KERNELS[name]
     for dtype in (FLOAT32, BFLOAT16):

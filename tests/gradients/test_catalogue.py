@@ -34,6 +34,7 @@ def test_central_differences_show_a_gradient_that_is_slightly_off():
     assert checks.central_differences("softmax", 12, gradients=lambda oracle: [oracle.values[-1] * 1.001])[1]
 
 
+@pytest.mark.nightly
 @each_op
 def test_torch_gives_no_finding_and_no_unlisted_dispute(op):
     tally = fuzz(TORCH, op, 12, seed=1, size="small", grad=True)

@@ -46,6 +46,7 @@ def test_generic_mutants_are_caught(op):
     assert hunts["one output element changed"].caught_at
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("name", sorted(variants.CORRECT))
 def test_correct_but_different_implementation_passes(name):
     tally = variants.CORRECT[name].fuzz(150)
