@@ -32,7 +32,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 @pytest.mark.parametrize("name", FAULTS)
 def test_fault_is_found_replayed_and_reproduced(here, name):
     source, kind = FAULTS[name]

@@ -56,7 +56,7 @@ SQUARES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arrays", SQUARES)
+@pytest.mark.parametrize("arrays", [pytest.param("jax", marks=pytest.mark.nightly), "mlx"])
 def test_gradient_is_the_librarys_own_and_its_reproducer_needs_no_opsieve(here, arrays):
     declared = f"""
         reference = lambda x: x * x

@@ -40,6 +40,7 @@ def summary(run):
     return run.status, run.report["ops"], [(f["id"], f["elements"], f["minimized"]) for f in run.findings]
 
 
+@pytest.mark.nightly
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_resumed_run_ends_as_an_unbroken_one_and_skips_what_was_done(here, sent):
     kernel = here.kernel(f"    {LOGGED}{TWO_FAULTS}    time.sleep(float(os.environ.get('SLOW', 0)))")

@@ -29,7 +29,7 @@ def compiler(here, body):
     ("backend", "op", "needs"),
     [
         ("tvm", "sub", "the keyword alpha"),
-        ("onnxruntime", "amax", "crash"),
+        pytest.param("onnxruntime", "amax", "crash", marks=pytest.mark.nightly),
         ("tinygrad", "round", "integers"),
         ("mlx", "logsumexp", "integers"),
     ],

@@ -38,6 +38,7 @@ def test_unwritten_output_and_an_assumed_group_size_are_found(here):
     assert "fails with work-groups of 4 lanes, and passes with 64" in found["clone"]["facts"]
 
 
+@pytest.mark.nightly
 def test_accumulating_without_atomics_is_a_race_on_threads(here):
     """The threads overlap only when both cores are free at once, so it goes on until they have."""
     flags = "fuzz", "--backend", FAULTY, "--op", "sum", "--cases", 400, "--jobs", 1

@@ -69,6 +69,7 @@ def test_op_of_ones_own_takes_the_place_of_a_built_in_one(here):
     assert here.run("replay", "opsieve-corpus", "--backend", here.write("k.py", source)).report["now_passing"]
 
 
+@pytest.mark.nightly
 def test_installed_package_adds_an_op_and_a_backend(here):
     here.copy(EXAMPLES / "plugin")
     install = "install", "--no-deps", "--no-build-isolation", "--no-index", "--target", "site", "."

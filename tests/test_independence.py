@@ -42,7 +42,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.nightly
 @pytest.mark.parametrize("name", CHANGES)
 def test_kernel_runs_in_the_state_that_it_set_and_the_judges_do_not(here, name):
     change, op, wrong, right = CHANGES[name]

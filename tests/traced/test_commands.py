@@ -218,6 +218,7 @@ def solve(here, operand, *flags):
     return here.fuzz(solution, "--reference", problem, "--minimize", "5s", *flags, cases=40)
 
 
+@pytest.mark.nightly
 def test_kernelbench_solution_that_assumes_a_sign_is_caught(here):
     assert solve(here, "x").status == 0
     finding = solve(here, "x.abs()").findings[0]
