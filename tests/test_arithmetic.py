@@ -145,8 +145,8 @@ def test_step_that_may_round_to_16_bits_may_round_to_float32_first(answer, is_ri
     assert (judge(case, backend).outcome == "passed") == is_right
 
 
-@pytest.mark.parametrize(("weight", "outcome"), [(-0.0, "undecided"), (1.0, "failed")])
-def test_mean_by_weights_that_add_up_to_zero_is_not_judged(weight, outcome):
+@pytest.mark.parametrize(("weight", "outcome"), [(-0.0, "undecided"), (0.0, "failed"), (1.0, "failed")])
+def test_mean_by_weights_that_add_up_to_zero_is_judged_unless_its_sign_is_free(weight, outcome):
     arguments = np.zeros((1, 2), np.float32), np.int64([0]), np.float32([weight, 1])
     case = opsieve.Case.from_call("cross_entropy", *arguments, label_smoothing=0.5)
     assert judge(case, backend_of("cross_entropy", lambda *args, **keywords: np.float32(-np.inf))).outcome == outcome

@@ -151,6 +151,10 @@ def cross_entropy(
             return weighted(1 - share, own) + spread * share.times_reciprocal(classes)
 
         apart = mixed(reduced(own, reduction, count), reduced(spread, reduction, count))
-        return reduced(mixed(own, spread), reduction, count).hull(apart)
+        result = reduced(mixed(own, spread), reduction, count).hull(apart)
+        # Weights of -0 may add up to either zero, so a mean by them may be either infinity.
+        has_negative_zero = weight is not None and np.signbit(weight[weight == 0]).any()
+        is_free = has_negative_zero and reduction == "mean" and count.value == 0 and np.isinf(result.value)
+        return result.hull(-result) if is_free else result
 
     return or_overflowed(formula, real(_rows(input), dtype))

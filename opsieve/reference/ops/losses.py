@@ -51,11 +51,7 @@ def reduced(losses: Real, reduction: str, count: Real | int) -> Real:
     require(reduction in get_args(Reduction), f"{reduction!r} is no reduction")
     if reduction == "none":
         return losses
-    if reduction == "sum":
-        return total(losses)
-    mean = total(losses).times_reciprocal(count)
-    # Weights that add up to zero may give a zero of either sign, and so either infinity.
-    return mean.hull(-mean) if isinstance(count, Real) and count.value == 0 and np.isinf(mean.value) else mean
+    return total(losses) if reduction == "sum" else total(losses).times_reciprocal(count)
 
 
 def _loss(formula: Callable[[Real], Real], x: Real, reduction: str, count: int | None = None) -> Real | Between:
