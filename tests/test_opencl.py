@@ -1,7 +1,5 @@
 """The built-in kernels, the launch API and the doctor, on a real driver."""
 
-import math
-
 import numpy as np
 import pytest
 
@@ -16,7 +14,7 @@ def _assert_clean(here, *flags):
     run = here.run("fuzz", "--seed", 5, "--jobs", 1, *flags)
     assert (run.status, run.findings, run.report["unlisted_disputes"]) == (0, [], {})
     assert not any(op["unsupported"] for op in run.report["ops"].values())
-    assert sum(op["passed"] for op in run.report["ops"].values()) >= math.floor(0.98 * run.report["cases"])
+    assert sum(op["passed"] for op in run.report["ops"].values()) > 0.98 * run.report["cases"]
     assert not here.corpus.exists() and not (here.folder / ".hypothesis").exists()
 
 
@@ -40,7 +38,7 @@ def test_kernels_give_no_finding(here, family):
 @pytest.mark.nightly
 @each_family
 def test_kernels_keep_to_tiny_limits(here, family):
-    _assert_clean(here, *_family(family), "--cases", 20, "--limits", "tiny")
+    _assert_clean(here, *_family(family), "--cases", 100, "--limits", "tiny")
 
 
 @pytest.mark.nightly

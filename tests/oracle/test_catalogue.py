@@ -49,9 +49,9 @@ def test_generic_mutants_are_caught(op):
 @pytest.mark.nightly
 @pytest.mark.parametrize("name", sorted(variants.CORRECT))
 def test_correct_but_different_implementation_passes(name):
-    tally = variants.CORRECT[name].fuzz(150)
+    tally = variants.CORRECT[name].fuzz(250)
     assert not tally.complaints, tally.smallest()
-    assert tally.counts["passed"] > (15 if "interpolate" in name else 75)  # that one declines most modes
+    assert tally.counts["passed"] > (25 if "interpolate" in name else 125)  # that one declines most modes
     assert tally.counts["passed"] > 9 * tally.counts["undecided"]
 
 

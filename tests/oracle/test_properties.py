@@ -71,6 +71,7 @@ def commutes_with_shuffling(call):
             return False
         order = np.random.default_rng(0).integers(0, whole[0].size, whole[0].size + 1)
         picked = {t: array.ravel()[order] if t.ndim else t.array for t, array in zip(call.tensors, arrays, strict=True)}
+        # Any NaN equals any other, because the sign that NumPy gives a NaN depends on its place in the array.
         return not whole[0].ndim or same(answer(call, picked), whole[0].ravel()[order], signed_zero=True).all()
     except (ValueError, Invalid):
         return False

@@ -276,6 +276,7 @@ def factor(operand: Operand, dtype: DType) -> Real:
     """A multiplier or divisor. torch keeps a Python scalar in float32 even when the result has 16 bits."""
     if is_narrow(dtype) and not isinstance(operand, np.ndarray):
         kept = replace(real(operand, FLOAT32), dtype=dtype, work=precision(dtype))
+        # JAX and MLX, which round each step, also round a Python scalar to the dtype of the tensor.
         return kept.hull(real(operand, dtype)) if current().rules.narrow_steps else kept
     return real(operand, dtype)
 
