@@ -1,5 +1,6 @@
 """Runs the real command on other releases of a library than the one that is installed."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -11,7 +12,12 @@ from typing import Any
 
 OPSIEVE = [sys.executable, "-m", "opsieve"]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-CACHE = Path.home() / ".cache/opsieve"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/opsieve", help="for the releases")
+    parser.add_argument("--keep", type=Path, help="a new folder for the corpora")
+    parser.add_argument("--seed", type=int, default=1)
 
 
 def environment(wheels: Sequence[str], cache: Path) -> dict[str, str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.releases import CACHE, OPSIEVE, QUIET, environment, outcome, replayed
+from benchmarks.releases import OPSIEVE, QUIET, add_options, environment, outcome, replayed
 from opsieve.corpus.causes import in_words
 from opsieve.corpus.store import Stored, read_all
 
@@ -82,9 +82,7 @@ def search(fault: Fault, corpus: Path, env: dict[str, str], seed: int) -> tuple[
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("faults", nargs="*", default=FAULTS, help=", ".join(FAULTS))
-    parser.add_argument("--cache", type=Path, default=CACHE, help="for other releases of TVM")
-    parser.add_argument("--keep", type=Path, help="a new folder for the corpora")
-    parser.add_argument("--seed", type=int, default=1)
+    add_options(parser)
     options, misses = parser.parse_args(), 0
     print("| fault | release | flags | seconds | elements | on the release that fixed it |\n|---|---|---|---|---|---|")
     with TemporaryDirectory() as scratch:

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.released.bugs import BUGS, WHEELS, Bug
-from benchmarks.releases import CACHE, OPSIEVE, QUIET, environment, outcome, replayed
+from benchmarks.releases import OPSIEVE, QUIET, add_options, environment, outcome, replayed
 from opsieve.corpus.causes import in_words
 from opsieve.corpus.store import Stored, read_all
 from opsieve.reference.source import show_case
@@ -84,9 +84,7 @@ def measure(bug: Bug, corpus: Path, cache: Path, seed: int) -> tuple[bool, list[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bugs", nargs="*", default=BUGS, help=", ".join(BUGS))
-    parser.add_argument("--cache", type=Path, default=CACHE, help="for the releases")
-    parser.add_argument("--keep", type=Path, help="a new folder for the corpora")
-    parser.add_argument("--seed", type=int, default=1)
+    add_options(parser)
     options, found = parser.parse_args(), 0
     print("| bug | releases | seconds | elements | found on the fixed release |\n|---|---|---|---|---|")
     with TemporaryDirectory() as scratch:
