@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from opsieve.backends.contract import Contract
@@ -54,11 +54,20 @@ class Plan:
             if contracts and self.has_calls_of(op.name) and not (op.in_place_of and self.size == "huge"):
                 pool[op.name] = contracts
         for name, contracts in pool.items():
-            chains = (self.chain, pool) if self.chain > 1 else (1, {})
-            group, settings = self._group(contracts), self.settings
             like = [call for call in self.like if call.op == name and ops.named(name).is_built_in]
-            stream = Stream(name, contracts, self.size, self.seed, settings.invalid, group, *chains, settings.grad)
-            yield replace(stream, like=like, aims=self.chain == 1 and not like)
+            yield Stream(
+                name,
+                contracts,
+                self.size,
+                self.seed,
+                invalid=self.settings.invalid,
+                group=self._group(contracts),
+                chain=self.chain,
+                pool=pool if self.chain > 1 else {},
+                grad=self.settings.grad,
+                like=like,
+                aims=self.chain == 1 and not like,
+            )
 
     def has_calls_of(self, op: str) -> bool:
         return not self.like or not ops.named(op).is_built_in or any(call.op == op for call in self.like)

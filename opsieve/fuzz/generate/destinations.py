@@ -18,14 +18,15 @@ def with_destination(draws: Draws, op: Op, call: Call, plain: bool) -> Call:
     old = call.args[op.required[0]]
     require(isinstance(old, Tensor | tuple), "torch has no such form for a scalar")
     result = Oracle(Call(op.plain.name, call.args)).values[0]
-    name, values = "out", _filler(result.size, result).reshape(result.shape)
     if op.in_place_of:
         name = op.required[0]
         with np.errstate(all="ignore"):
             dtype = old.dtype if op.is_pointwise and can_hold(old.dtype, result.dtype) else result.dtype
             values = cast(np.broadcast_to(old.array, result.shape), dtype)
+    else:
+        name, values = "out", _filler(result.size, result).reshape(result.shape)
     args = {**call.args, name: (target := _laid_out(draws, values, plain))}
-    if op.is_pointwise and _TWICE(draws):
+    if is_twice := op.is_pointwise and _TWICE(draws):
         for other, value in call.args.items():
             if (
                 other != name
@@ -34,8 +35,10 @@ def with_destination(draws: Draws, op: Op, call: Call, plain: bool) -> Call:
             ):
                 target.array[...], args[other] = value.array, target
                 break
-    call = Call(op.name, op.ordered(args))
-    return Oracle(call).call if op.in_place_of else call  # another first operand may have another result
+    written = Call(op.name, op.ordered(args))
+    if op.in_place_of and (is_twice or (old.shape, old.dtype) != (result.shape, result.dtype)):
+        Oracle(written)  # another first operand may have another result
+    return written
 
 
 def _filler(size: int, like: Array) -> Array:
