@@ -131,7 +131,7 @@ def test_death_while_looking_ahead_is_traced_to_its_own_case(here):
         "same"
     ]
     sent = (here.folder / "ranks").read_text()
-    assert (counts["passed"], counts["undecided"], counts["failed"]) == (len(sent), 150 - len(sent), 0)
+    assert "4" not in sent and counts["passed"] == 150 - counts["undecided"] <= len(sent)
     assert counts["undecided"] == len(set((here.folder / "fatal").read_text().splitlines())) > 0
 
 

@@ -13,8 +13,8 @@ from typing import IO
 from opsieve.backends.instrumentation import STAGES
 from opsieve.fuzz.judge.verdict import Side
 
-_CELLS, SIZE = 80, 200  # bytes: numbers, then the name of a route
-_SIDE, _STAGE, _STEPS, _ELEMENTS, _EXCUSED, _UNTOLD = range(6)  # the last takes four
+_CELLS, SIZE = 88, 208  # bytes: numbers, then the name of a route
+_SIDE, _STAGE, _STEPS, _ELEMENTS, _EXCUSED, _AHEAD, _UNTOLD = range(7)  # the last takes four
 _FOUR = struct.Struct("=4q")
 
 
@@ -49,6 +49,15 @@ class Heartbeat:
     def set_untold(self, passed: int, last: int, elements: int, unjudged: int) -> None:
         """The plain passes that no message has told of yet, so that a death does not lose their counts."""
         _FOUR.pack_into(self._cells, 8 * _UNTOLD, passed, last, elements, unjudged)
+
+    def set_ahead(self, index: int) -> None:
+        """The case that the backend has begun before its turn, or zero."""
+        self._cells[_AHEAD] = index
+        self._cells[_STEPS] += 1
+
+    @property
+    def ahead(self) -> int:
+        return self._cells[_AHEAD]
 
     def excuses(self, signal: int) -> bool:
         return signal > 0 and bool(self._cells[_EXCUSED] >> signal & 1)

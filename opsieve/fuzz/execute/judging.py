@@ -1,6 +1,5 @@
 """The loop that every executor runs in the end: it draws the cases of a request and judges them."""
 
-import contextlib
 import math
 import time
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from opsieve.case import Case
 from opsieve.errors import Invalid, TooLarge, Unsupported
+from opsieve.fuzz.execute.ahead import drawn
 from opsieve.fuzz.execute.combinations import UNKNOWN, combination, lengths, widen
 from opsieve.fuzz.execute.executor import Progress, Request
 from opsieve.fuzz.execute.heartbeat import Heartbeat
@@ -18,12 +18,10 @@ from opsieve.fuzz.judge.judge import Judge
 from opsieve.fuzz.judge.prepared import Prepared
 from opsieve.fuzz.judge.runner import Runner
 from opsieve.fuzz.judge.trials import Conditions
-from opsieve.fuzz.judge.verdict import Side, Verdict
+from opsieve.fuzz.judge.verdict import Verdict
 from opsieve.reference import large
 from opsieve.reference.oracle import invalidity
 
-_LOOK_AHEAD = 64  # cases
-_MOST_AHEAD = 2**12  # elements of a case; a larger one gains nothing, and would be held in memory
 _SILENCE = 1.0  # seconds, after which progress is told
 _COMPILES_A_GROUP = 3  # a compiler may fix extents that were meant to be symbolic
 
@@ -61,7 +59,8 @@ def _verdicts(
     most_compiles, runner.limits = 0, request.settings.limits
     judge = Judge(runner, request.settings.accuracy, heartbeat.enter, heartbeat.excuse, supposing=request.supposing)
     judge.memory, judge.measures = options.memory, options.measures
-    for index, case, ready in _drawn(request, judge, heartbeat):
+    judge.conditions = Conditions(alignment=options.alignment)
+    for index, case, ready, _ in drawn(request, judge, heartbeat):
         heartbeat.begin()
         # An end before the backend's turn blames nobody, and the case goes to a new worker.
         if runner.is_spent:
@@ -73,42 +72,6 @@ def _verdicts(
             yield index, *_verdict(request, index, case, ready, judge, heartbeat)
         else:
             yield index, Verdict("skipped", reason="its shapes need a compile of their own"), None
-
-
-def _drawn(request: Request, judge: Judge, heartbeat: Heartbeat) -> Iterator[tuple[int, Case | None, Prepared | None]]:
-    """A death while looking ahead is put down to the first case. That one runs alone when it is tried again."""
-    source, left, length = request.source, request.indices, 1
-    is_quick = isinstance(source, Stream) and source.size != "huge" and not source.contracts[0].called.route
-    while left:
-        batch, left = left[:length], left[length:]
-        heartbeat.begin()
-        cases, ready = _ahead(request, batch, judge) if length > 1 else ({}, {})
-        for index in batch:
-            yield index, cases.pop(index, None), ready.pop(index, None)
-        length = min(4 * length, _LOOK_AHEAD) if is_quick else 1
-
-
-def _ahead(request: Request, indices: range, judge: Judge) -> tuple[dict[int, Case], dict[int, Prepared]]:
-    """Takes several cases through one side at a time, so that its code stays in the processor's caches.
-
-    A case that raises is left out, and raises again in its turn.
-    """
-    cases, ready = dict[int, Case](), dict[int, Prepared]()
-    for index in indices:
-        with contextlib.suppress(Exception):
-            cases[index] = request.source.case(index)
-    small = {i: case.calls[0] for i, case in cases.items() if len(case.calls) == 1 and case.elements <= _MOST_AHEAD}
-    for call in small.values():
-        with contextlib.suppress(Exception):
-            for tensor in call.tensors:
-                tensor.storage.data  # noqa: B018 - fills it
-    for index, call in small.items():
-        with contextlib.suppress(Exception):
-            ready[index] = judge.prepare(call)
-    for work in ready.values():
-        judge.enter(Side.TORCH)
-        work.opinion  # noqa: B018 - asks for it
-    return cases, ready
 
 
 def _verdict(

@@ -10,7 +10,7 @@ from typing import Any
 
 from opsieve.backends.buffers import DeviceBuffers
 from opsieve.backends.declaration import amended
-from opsieve.backends.instrumentation import Seen, Trial
+from opsieve.backends.instrumentation import Instrumentation, Seen, Trial
 from opsieve.backends.kernel import Backend
 from opsieve.backends.offers import Offer
 from opsieve.case import Array, Call, Case
@@ -98,23 +98,37 @@ class Judge:
             raise TooLarge(f"it needs {needed / 2**30:.1f} GiB, which is past --memory")
         return PreparedLarge(call, self._rules(offer), offer)
 
+    def first_job(self, work: Prepared, turn: int) -> Job | None:
+        """What the backend will be asked first, if that is certain and a death in it would be the backend's own."""
+        if work.opinion.unlisted or work.unanswered:
+            return None
+        instrumented = self._instrumentation(work.calls)
+        return self._job(work, self.conditions.aligned(instrumented.in_turn(turn)) if instrumented else None)
+
+    def _job(self, work: Prepared, trial: Trial | None) -> Job:
+        return Job(work.offer.number, work.calls, trial, None, self.supposing.get("overwrites", ()))
+
+    def _instrumentation(self, calls: Sequence[Call]) -> Instrumentation | None:
+        for call in calls:
+            for contract in self.runner.offers.contracts_of(call.op):
+                if contract.called.instrumentation:
+                    return contract.called.instrumentation
+        return None
+
     def _rules(self, offer: Offer) -> Rules:
         rules = offer.contract.rules(self.accuracy)
         return amended(rules, self.supposing) if self.supposing else rules
 
     def _alone(self, work: Prepared) -> Verdict:
-        job = Job(work.offer.number, work.calls, overwrites=self.supposing.get("overwrites", ()))
-
         def attempt(trial: Trial | None) -> Verdict:
-            return self._run(work, job._replace(trial=trial) if trial else job)[0]
+            return self._run(work, self._job(work, trial))[0]
 
         return self._under_trials(work.calls, attempt, isinstance(work, PreparedLarge))
 
     def _under_trials(self, calls: Sequence[Call], attempt: Attempt, is_large: bool = False) -> Verdict:
-        contracts = (contract for call in calls for contract in self.runner.offers.contracts_of(call.op))
-        if not (instrumented := next((s.called.instrumentation for s in contracts if s.called.instrumentation), None)):
+        if not (instrumented := self._instrumentation(calls)):
             return attempt(None)
-        conditions = self.conditions._replace(config=self.supposing.get("config"))
+        conditions = Conditions(self.conditions.turn, self.conditions.alignment, self.supposing.get("config"))
         return (conditions.run_large if is_large else conditions.run)(instrumented, attempt)
 
     def _run(self, work: Prepared, job: Job) -> tuple[Verdict, Sequence[Array]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
@@ -66,6 +66,9 @@ class Runner(Protocol):
     def run(self, job: Job) -> Answer:
         """Raises Unsupported, CompiledOnly or TooLarge."""
 
+    def expect(self, jobs: Mapping[int, Job]) -> None:
+        """These will be run next, so it may begin. They are given by the number of their case."""
+
 
 def next_step(state: State, call: Call, contracts: Sequence[Contract]) -> Call:
     """A call of a chain, on what its arguments now hold. What a kernel may overwrite is a copy."""
@@ -111,6 +114,9 @@ class LocalRunner:
     @property
     def compiles(self) -> int:
         return Route.compiles
+
+    def expect(self, jobs: Mapping[int, Job]) -> None:
+        """Nothing runs beside the judge here."""
 
     def run(self, job: Job) -> Answer:
         kernel, answer = self._backend.kernels[job.kernel], Answer()

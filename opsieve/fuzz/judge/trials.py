@@ -38,6 +38,9 @@ class Conditions(NamedTuple):
         """One trial is all that there is time for, so it is the one that shows the most."""
         return self._once(attempt, replace(instrumentation.trials[0], threaded=True, config=self.config or 0))
 
+    def aligned(self, trial: Trial) -> Trial:
+        return trial if self.alignment == 1 else replace(trial, alignment=self.alignment)
+
     def _run_as_seen(self, attempt: Attempt, first: Trial) -> Verdict:
         """The launches of the first trial tell which others could make a difference."""
         run = functools.cache(functools.partial(self._once, attempt))
@@ -71,8 +74,7 @@ class Conditions(NamedTuple):
         return wrong or verdict
 
     def _once(self, attempt: Attempt, trial: Trial) -> Verdict:
-        trial = trial if self.alignment == 1 else replace(trial, alignment=self.alignment)
-        verdict = attempt(trial)
+        verdict = attempt(trial := self.aligned(trial))
         if verdict.failure and trial.red_zones and _NOT_RESIZABLE in verdict.failure.message:
             return self._once(attempt, replace(trial, red_zones=False))
         return verdict._replace(failure=replace(verdict.failure, trial=trial)) if verdict.failure else verdict

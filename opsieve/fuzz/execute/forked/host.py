@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from opsieve.backends.loading import load
 from opsieve.backends.offers import Offers
 from opsieve.backends.pickled import by_value
 from opsieve.backends.sources import recording
+from opsieve.case import Case
 from opsieve.case.storage import HUGE
 from opsieve.errors import CompiledOnly, TooLarge, Unsupported, UsageError
 from opsieve.fuzz.execute.forked.link import Link
@@ -30,6 +32,7 @@ from opsieve.fuzz.judge.runner import Answer, Job, LocalRunner
 from opsieve.reference.op import OPS
 
 Question = Callable[[Backend], object]
+Reply = tuple[Answer | Exception, int, bool]  # with the compiles so far, and whether the process is spent
 
 
 class Start(NamedTuple):
@@ -67,7 +70,14 @@ def _host(link: Link, heartbeat: Heartbeat) -> None:
     link.send(loaded)
     runner = LocalRunner(backend)
     while True:
-        link.send(_reply(link.receive(), runner, backend))  # the inputs are freed before the outputs are sent
+        if callable(request := link.receive()):
+            link.send(_answer_to(request, backend))
+            continue
+        jobs, runner.limits = request
+        for index in list(jobs):
+            heartbeat.set_ahead(index)
+            link.send(_reply(jobs.pop(index), runner))  # the inputs are freed before the outputs are sent
+        heartbeat.set_ahead(0)
 
 
 def _loaded(start: Start) -> tuple[Backend, Loaded]:
@@ -88,13 +98,14 @@ def _declared_ops() -> bytes:
         raise UsageError(f"the sampler or reference of {', '.join(declared)} cannot be pickled: {error}") from None
 
 
-def _reply(request: tuple[Job, str | None] | Question, runner: LocalRunner, backend: Backend) -> object:
-    if not isinstance(request, tuple):
-        try:
-            return request(backend)
-        except (UsageError, Unsupported) as error:
-            return UsageError(str(error))
-    job, runner.limits = request
+def _answer_to(question: Question, backend: Backend) -> object:
+    try:
+        return question(backend)
+    except (UsageError, Unsupported) as error:
+        return UsageError(str(error))
+
+
+def _reply(job: Job, runner: LocalRunner) -> Reply:
     answer: Answer | Exception
     try:
         answer = runner.run(job)
@@ -110,31 +121,64 @@ class HostEnded(BaseException):
 
 
 class RemoteRunner:
-    def __init__(self, link: Link, start: Start) -> None:
+    def __init__(self, link: Link, start: Start, heartbeat: Heartbeat) -> None:
         """Raises UsageError if the backend cannot start."""
-        self._link = link
+        self._link, self._heartbeat = link, heartbeat
         self.limits: str | None = None
         self.compiles, self.is_spent = 0, False  # in that process so far, and whether it must be replaced
+        self._expected = deque[Job]()  # sent, and not yet asked for
+        self._replies = deque[Reply]()  # to the first of those
         if isinstance(loaded := self.exchange(start), UsageError):
             raise loaded
         self.loaded: Loaded = loaded
         sys.path += [folder for folder in loaded.import_path if folder not in sys.path]  # for what declared ops use
         self.offers: Offers = pickle.loads(loaded.offers)
 
+    def expect(self, jobs: Mapping[int, Job]) -> None:
+        if jobs and not self.is_spent:
+            self._catch_up()
+            with contextlib.suppress(HostEnded):  # that shows again when the first reply is due, and is blamed then
+                self._send((jobs, self.limits))
+            self._expected, self._replies = deque(jobs.values()), deque()
+
     def run(self, job: Job) -> Answer:
-        answer, self.compiles, self.is_spent = self.exchange((job, self.limits), job)
+        if self._expected and job == self._expected[0]:
+            self._expected.popleft()
+            reply = self._replies.popleft() if self._replies else self._receive()
+        else:
+            self._catch_up()
+            self._send(({0: job}, self.limits))
+            for tensor in Case(tuple(job.calls)).tensors:  # one copy fewer, while the backend has two
+                if tensor.storage.size > HUGE:
+                    tensor.storage.release()
+            reply = self._receive()
+        answer, self.compiles, self.is_spent = reply
         if isinstance(answer, Exception):
             raise answer
         assert isinstance(answer, Answer)
         return answer
 
-    def exchange(self, message: object, job: Job | None = None) -> Any:
+    def exchange(self, message: Start | Question) -> Any:
+        self._catch_up()
+        self._send(message)
+        return self._receive()
+
+    def _catch_up(self) -> None:
+        """Waits for the jobs that were sent ahead, and keeps their replies."""
+        while len(self._replies) < len(self._expected):
+            self._replies.append(reply := self._receive())
+            if reply[2]:  # a later case has broken the process, so the present one must go to a new worker unblamed
+                self._heartbeat.begin()
+                raise HostEnded
+
+    def _send(self, message: object) -> None:
         try:
             self._link.send(message)
-            for call in job.calls if job else ():  # one copy fewer, while the backend has two
-                for tensor in call.tensors:
-                    if tensor.storage.size > HUGE:
-                        tensor.storage.release()
+        except ConnectionError:
+            raise HostEnded from None
+
+    def _receive(self) -> Any:
+        try:
             return self._link.receive()
         except (EOFError, ConnectionError):
             raise HostEnded from None

@@ -37,10 +37,12 @@ def _array_as_it_lies(array: Array) -> tuple[Any, ...]:
     """NumPy's own way would lose the strides, and copy what is not contiguous."""
     if array.dtype.hasobject or not array.size:  # objects are no answer, whatever they are
         return np.empty, (array.shape, array.dtype)
+    dtype = NAMES.get(array.dtype, array.dtype)
+    if array.flags.c_contiguous and array.nbytes <= _BUFFER:  # a copy is quicker than finding its address
+        return np.ndarray, (array.shape, dtype, bytearray(array.tobytes()), 0, array.strides)
     placement = NumpyArrays().placement(array)
     span = placement.span
     memory = pickle.PickleBuffer(_bytes_at(span.start, len(span), _WRITABLE))
-    dtype = NAMES.get(array.dtype, array.dtype)
     return np.ndarray, (array.shape, dtype, memory, placement.address - span.start, array.strides)
 
 

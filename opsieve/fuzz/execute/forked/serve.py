@@ -48,7 +48,7 @@ def _serve(connection: Connection, heartbeat: Heartbeat, link: Link) -> None:
     os.chdir(start.folder or ".")
     try:
         heartbeat.enter(Side.LOADING)
-        runner = RemoteRunner(link, start)
+        runner = RemoteRunner(link, start, heartbeat)
         heartbeat.enter(Side.REFERENCE)
         loaded = runner.loaded
         declare_ops(start.backend, loaded.declared_ops)

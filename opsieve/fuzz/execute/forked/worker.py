@@ -130,9 +130,12 @@ class Worker(Executor):
                 if lost.code == MISALIGNED and options.alignment < FULL_ALIGNMENT:
                     self._alignments[source.op] = max(2 * options.alignment, 16)
                 elif verdict := blame(lost, self._heartbeat, retried == done, is_new and done == began, self._sanitize):
-                    before = (*self._recent, (source, range(began, done)))
+                    fatal = max(self._heartbeat.ahead, done) if self._heartbeat.side == Side.BACKEND else done
+                    before = (*self._recent, (source, range(began, fatal)))
                     # Drawing the case may be what was fatal.
-                    kind = UNKNOWN if self._heartbeat.side == Side.REFERENCE else combination(source.case(done))
+                    kind = UNKNOWN if self._heartbeat.side == Side.REFERENCE else combination(source.case(fatal))
+                    # The backend may have been ahead of the judge. Then the cases in between still need their verdicts.
+                    yield from self.run(request._replace(indices=range(done, done := fatal)))
                     yield Progress(0, done, verdict, kind, before=before)
                     # The rest of its compile group would each pay for a new process and the same compile.
                     for spared in range(done + 1, done := min(source.compile_group(done).stop, end)):
