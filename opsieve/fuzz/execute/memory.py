@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_KEPT = {-3: 2**23, -1: 2**26}  # bytes, for M_MMAP_THRESHOLD and M_TRIM_THRESHOLD
 
 
 def default_cap() -> int:
@@ -28,6 +29,13 @@ def resident(pid: int) -> int:
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
     except OSError:
         return 0
+
+
+def keep_freed() -> None:
+    """Has glibc keep freed arrays until `trim`, since the reference would fault their pages in again and again."""
+    with contextlib.suppress(AttributeError):
+        for option, size in _KEPT.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def trim() -> None:

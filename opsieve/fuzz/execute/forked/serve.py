@@ -44,6 +44,7 @@ def serve(connection_descriptor: int, heartbeat_descriptor: int, link_descriptor
 
 def _serve(connection: Connection, heartbeat: Heartbeat, link: Link) -> None:
     np.seterr(all="ignore")
+    memory.keep_freed()
     start = connection.recv()
     os.chdir(start.folder or ".")
     try:
