@@ -131,6 +131,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)
 
+    gc.disable()  # imports leave little garbage, and looking for it takes a fifth of their time
     use_full_precision()  # this imports torch
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _obey(control)
@@ -144,6 +145,7 @@ def _obey(control: socket.socket) -> None:
     libraries()
     gc.freeze()  # or each collection would walk, and so copy, all that was imported
     gc.set_threshold(_COLLECTED_AFTER)
+    gc.enable()
     workers: set[int] = set()
     with contextlib.suppress(OSError):
         while (received := socket.recv_fds(control, _WORD.size, 3))[0]:
