@@ -1,6 +1,7 @@
 """The `fuzz` command."""
 
 import contextlib
+import importlib
 import math
 import os
 import re
@@ -118,6 +119,7 @@ def _workers(scheduler: str | None, send: Sequence[Path]) -> Iterator[tuple[Exec
     """How to get a worker, and how many there is room for."""
     if scheduler is None:
         with ForkServer(MOST_LINES, fork=True) as fork_server:
+            importlib.import_module("opsieve.fuzz.minimize.shrink")  # now, while we must wait for torch anyway
             yield partial(Worker, fork_server), _cores()
         return
     from opsieve.fuzz.execute.cluster import Cluster

@@ -122,6 +122,9 @@ def take(executor: Executor, op: str, size: str, settings: Settings) -> Surveyed
             deaths += failure.is_death
         if (failure and failure.is_slow) or deaths >= _MOST_DEATHS or time.monotonic() > until:
             break
+        began = time.monotonic()
+        taken.digest(len(taken.marks))  # it draws each call again, which costs no time while the worker is busy
+        until += time.monotonic() - began
     executor.stop()  # it may be in the middle of the list, and the repeats need a new process
     values = [origin for origin in taken.failures if origin.failure.kind == "value"][: -_REPEATED - 1 : -1]
     repeats = ((origin.failure, executor.judge(origin.case, settings).failure) for origin in values)
