@@ -5,12 +5,13 @@ indices, so the number of jobs changes neither the cases nor the findings.
 """
 
 import contextlib
+import functools
 import itertools
 import math
 import queue
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -58,6 +59,7 @@ class Campaign:
         self.report.started -= checkpoint.seconds if checkpoint else 0
         self.remarks: list[str] = []  # for the user, who takes them off the list
         self._targets: dict[tuple[str, str], Target] = {}  # by backend and op
+        self._told = Counter[Triage]()  # how many of its findings are in the report
         self._planned = math.inf  # cases in all
         self._deadline = Deadline(self.report.started + (plan.seconds or math.inf))
         self._generating = replace(self._deadline)
@@ -152,6 +154,7 @@ class Campaign:
             triage = Triage(
                 examiner, stream, plan.settings, Filing(corpus, stored, stream.op, label(backend)), plan.minimize
             )
+            triage.on_finding = functools.partial(self._report_findings, triage)
             self.report.note_declarations(stream.op, stream.contracts)
             self._targets[backend, stream.op] = target = Target(backend, stream, triage, *plan.span(stream, place))
             tally.is_asked = target.done < target.end  # a shard's share of a few cases may be none
@@ -212,9 +215,11 @@ class Campaign:
         units = itertools.takewhile(lambda _: not self._generating.passed, scheduled)
         running: deque[tuple[Unit, _Results]] = deque()
         # A huge failure is minimized in the memory of the job that found it, so that one must wait.
-        ahead = self.plan.jobs * (1 if self.plan.size == "huge" else _UNITS_AHEAD)
+        most_ahead = self.plan.jobs * (1 if self.plan.size == "huge" else _UNITS_AHEAD)
         is_isolated = self._executors[0].is_isolated
-        while True:
+        for taken in itertools.count():
+            # Few at first: most faults show at once, and cases run ahead would take the cores from minimizing.
+            ahead = min(max(taken, self.plan.jobs), most_ahead)
             for unit in itertools.islice(units, (ahead if is_isolated else 1) - len(running)):
                 running.append((unit, results := _Results()))
                 wait([pool.submit(self._work, unit, results)], 0 if is_isolated else None)
@@ -309,18 +314,21 @@ class Campaign:
 
     @contextlib.contextmanager
     def _reporting(self, target: Target) -> Iterator[None]:
-        """A finding is in the checkpoint before anyone sees it."""
-        known = len((ledger := target.triage.ledger).findings)
         try:
             yield
         finally:
-            self.report.notes += [note for note in ledger.notes if note not in self.report.notes]
-            if new := ledger.findings[known:]:
-                try:
-                    self._save()
-                finally:
-                    self.report.findings += [self._enrich(reported, target.triage.executor) for reported in new]
-                self._on_change()
+            self._report_findings(target.triage)
+
+    def _report_findings(self, triage: Triage) -> None:
+        """A finding is in the checkpoint before anyone sees it."""
+        self.report.notes += [note for note in triage.ledger.notes if note not in self.report.notes]
+        if new := triage.ledger.findings[self._told[triage] :]:
+            try:
+                self._save()
+            finally:
+                self.report.findings += [self._enrich(reported, triage.executor) for reported in new]
+                self._told[triage] += len(new)
+            self._on_change()
 
     def _save(self) -> None:
         if self._checkpoint:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from opsieve.backends.contract import is_taken
@@ -41,6 +41,7 @@ class Triage:
         self._diagnoser = functools.partial(Diagnoser, executor, budget=budget)
         self.executor, self._stream, self._settings, self._filing = executor, stream, settings, filing
         self.ledger = Ledger(executor, stream, settings, filing, self._diagnoser)
+        self.on_finding: Callable[[], None] = lambda: None  # for one that is complete while an examination goes on
         self._seen = Counter[object]()
         self._misses = Counter[object]()
         self._examined: set[int] = set()  # indices in the survey
@@ -89,6 +90,7 @@ class Triage:
                     self._filing.discard(draft)
                     draft = None
                 self._investigate(other, other)
+                self.on_finding()
                 if self.ledger.explaining(symptom):
                     return True
             draft = draft or self._filing.draft(self.ledger.entry(raw))
@@ -135,8 +137,6 @@ class Triage:
             yield first
 
     def _diagnose(self, diagnoser: Diagnoser, symptom: Symptom, origin: Origin) -> Diagnosis | None:
-        from opsieve.fuzz.minimize.shrink import shrink  # slow to import, and a clean run needs none
-
         failure, stream = symptom.failure, origin.stream
         if not diagnoser.reproduces():
             # A busy machine, a slow leak or someone's kill is no fault of this case. A wrong answer always is.
@@ -152,6 +152,8 @@ class Triage:
             or stream.aim(origin.index)
         ):
             return diagnoser.minimize()
+        from opsieve.fuzz.minimize.shrink import shrink  # slow to import, and a clean run needs none
+
         stream.draw(draws := stream.draws(origin.index))
         return diagnoser.minimize(functools.partial(shrink, draw=stream.draw, record=draws.record))
 
