@@ -149,8 +149,6 @@ class Campaign:
             except UsageError as error:
                 tally.reason = str(error)
                 continue
-            if any(contract.called.has_triton for contract in stream.contracts):
-                stream = self._with_tiles(stream, examiner)
             triage = Triage(
                 examiner, stream, plan.settings, Filing(corpus, stored, stream.op, label(backend)), plan.minimize
             )
@@ -169,6 +167,13 @@ class Campaign:
             if absent := sorted(optional.intersection(*(contract.takes.absent for contract in stream.contracts))):
                 self.report.not_sent[stream.op] = absent
                 self.remarks.append(f"{stream.op}: not testing {', '.join(absent)}, which {backend} does not take")
+
+    def _before_first_turn(self, target: Target) -> None:
+        """Not when the run is set up, or no op would be fuzzed until the kernels of all had been compiled."""
+        if not target.has_begun and any(contract.called.has_triton for contract in target.stream.contracts):
+            with contextlib.suppress(OutOfTime):
+                target.stream = self._with_tiles(target.stream, target.triage.executor)
+        target.has_begun = True
 
     def _with_tiles(self, stream: Stream, examiner: Executor) -> Stream:
         """Adds the block sizes that a few fixed calls launch. They do not depend on the seed, the shard or the jobs."""
@@ -221,6 +226,7 @@ class Campaign:
             # Few at first: most faults show at once, and cases run ahead would take the cores from minimizing.
             ahead = min(max(taken, self.plan.jobs), most_ahead)
             for unit in itertools.islice(units, (ahead if is_isolated else 1) - len(running)):
+                self._before_first_turn(unit.target)
                 running.append((unit, results := _Results()))
                 wait([pool.submit(self._work, unit, results)], 0 if is_isolated else None)
             if not running:

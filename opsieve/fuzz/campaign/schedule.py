@@ -37,6 +37,7 @@ class Target:
     end: float = math.inf
     clock: float = 0.0  # seconds that it has had, weighted against it
     lost: float = 0.0  # seconds spent waiting for hangs
+    has_begun: bool = False  # in this process
     is_given_up: bool = False
     turns: int = 0  # units handed out
     is_tested: bool = False
