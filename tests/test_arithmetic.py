@@ -5,11 +5,13 @@ import pytest
 
 import opsieve
 from opsieve.backends.declaration import contract_of
+from opsieve.case.dtypes import FLOAT16
 from opsieve.defaults import ACCURACIES
 from opsieve.errors import UsageError
 from opsieve.fuzz.judge.judge import judge
+from opsieve.reference.bounds.real import real, staged
 from opsieve.reference.ops import OPS
-from tests.oracle.harness import backend_of
+from tests.oracle.harness import backend_of, verdict_on
 
 PLAIN = 'arrays="torch", finite=True, between=(-8, 8), mixed_dtypes=False'
 HALVES, F32 = f'{PLAIN}, dtypes=["float16", "bfloat16"]', f'{PLAIN}, dtypes=["float32"]'
@@ -134,6 +136,26 @@ def test_mirrored_formula_passes_and_a_small_slip_does_not(op, mirrored, args):
     case.verify(np.asarray(mirrored(*args)))
     with pytest.raises(AssertionError):
         case.verify(np.asarray(mirrored(*args) * np.float32(0.999)))
+
+
+@pytest.mark.parametrize(("x", "outcome"), [(10, "passed"), (-10, "failed")])
+def test_sigmoid_may_be_mirrored_only_where_that_does_not_cancel(x, outcome):
+    backend = backend_of("sigmoid", lambda x: 1 - 1 / (1 + np.exp(x)))
+    assert verdict_on(backend, "sigmoid", np.float32([x])).outcome == outcome
+
+
+@pytest.mark.parametrize(("x", "answer", "fails"), [(20, 0, False), (20, 1e-5, True), (12, 0, True)])
+def test_binary_loss_may_cancel_to_a_few_ulps_of_its_logit_and_no_more(x, answer, fails):
+    backend = backend_of(op := "binary_cross_entropy_with_logits", lambda *args: np.float32(answer))
+    assert bool(verdict_on(backend, op, np.float32([x]), np.float32([1])).failure) == fails
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(("past_the_tie", "may_go_back"), [(2.0**-25, True), (2.0**-23, False)])
+def test_step_may_round_to_the_further_neighbour_only_if_float32_sees_a_tie(side, past_the_tie, may_go_back):
+    x = staged(real(np.float16([1]), FLOAT16)).exactly(np.float64([side * (1 + 2**-11 + past_the_tie)]))
+    least, most = sorted(abs(end.item()) for end in (x.rounded().low, x.rounded().high))
+    assert (least, most) == (1 if may_go_back else abs(x.value.item()), 1 + 2**-10)
 
 
 @pytest.mark.parametrize(("answer", "is_right"), [(1607, False), (1608, True), (1609, True), (1610, False)])

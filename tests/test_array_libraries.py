@@ -104,3 +104,19 @@ def test_forward_mode_of_mlx_is_judged_too(tangent, kind):
     call = with_backward(Call("pow", {"input": x, "exponent": 2}), ["input"], [Tensor.of(np.float32([3, 4]))])
     failure = judge(Case((call,)), backend_of("pow", lambda x, _: square(x), arrays="mlx", grad=True)).failure
     assert (failure and failure.kind) == kind and (not failure or "forward mode" in failure.message)
+
+
+@pytest.mark.parametrize(
+    ("said", "slope", "kind"), [("Not implemented", 2, None), ("Not implemented", 3, "value"), ("No axis", 2, "crash")]
+)
+def test_forward_mode_that_mlx_lacks_excuses_no_other_error_and_no_wrong_gradient(said, slope, kind):
+    def tangent(x, dx):
+        raise ValueError(f"[Primitive::jvp] {said}")
+
+    square = mx.custom_function(mx.square)
+    square.jvp(tangent)
+    square.vjp(lambda x, dy, y: slope * x * dy)
+    x = Tensor.of(np.float32([1, 2]))
+    call = with_backward(Call("pow", {"input": x, "exponent": 2}), ["input"], [Tensor.of(np.float32([3, 4]))])
+    verdict = judge(Case((call,)), backend_of("pow", lambda x, _: square(x), arrays="mlx", grad=True))
+    assert verdict.failure.kind == kind if kind else verdict.outcome == "passed"

@@ -100,6 +100,23 @@ def _giving(call, outputs):
     return backend_of(call.op, kernel, arrays="torch")
 
 
+@pytest.mark.parametrize("op", ["var", "std"])
+def test_spread_has_a_gradient_to_judge_while_any_freedom_is_left(op):
+    x = tensor([[1.0, 3.0], [2.0, 8.0]])
+    assert "degrees of freedom" in invalidity(Case((backward_of(op, ["input"], x, dim=1, correction=2),)))
+    for correction in (1, 1.5):
+        value, gradient = Oracle(call := backward_of(op, ["input"], x, dim=1, correction=correction)).values
+        outcomes = [judge(Case((call,)), _giving(call, [value, gradient * by])).outcome for by in (1, 1.001)]
+        assert outcomes == ["passed", "failed"]
+
+
+@pytest.mark.parametrize("op", ["var", "std"])
+def test_spread_without_freedom_still_has_its_forward_result_judged(op):
+    case = Case.from_call(op, np.float32([1]))
+    backends = (backend_of(op, lambda x, answer=answer: np.float32(answer)) for answer in (np.nan, 0))
+    assert [judge(case, backend).outcome for backend in backends] == ["passed", "failed"]
+
+
 @pytest.mark.parametrize("dispute", [each for each in DISPUTES if each.is_backward], ids=lambda dispute: dispute.name)
 def test_wrong_gradient_is_caught_where_a_dispute_applies(dispute):
     def applies(call):

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given, settings
 
 import opsieve
+from opsieve.backends.kernel import Backend, collecting
 from opsieve.case import Tensor
 from opsieve.errors import UsageError
 from opsieve.fuzz.generate.stream import Stream
@@ -127,6 +128,28 @@ def test_backward_pass_that_misbehaves_is_a_finding_unless_it_may_overwrite(back
         assert judge(case, backend_of("exp", _exp(backward), arrays="torch", overwrites=overwrites)).outcome == "passed"
         doubled = _exp(lambda ctx, g: 2 * backward(ctx, g))
         assert judge(case, backend_of("exp", doubled, arrays="torch", overwrites=overwrites)).outcome == "failed"
+
+
+def _lacking(ctx, grad):
+    raise NotImplementedError("no backward pass")
+
+
+@pytest.mark.parametrize(
+    ("backward", "of_compiler", "of_kernel"),
+    [
+        (lambda ctx, g: g * ctx.y, "passed", "passed"),
+        (lambda ctx, g: g * ctx.x, "failed", "failed"),
+        (_raises, "failed", "failed"),
+        (_lacking, "unsupported", "failed"),
+    ],
+)
+def test_only_a_compiler_may_lack_a_backward_pass_and_that_is_no_pass(backward, of_compiler, of_kernel):
+    (call,) = opsieve.Case.from_call("exp", torch.tensor([1.0, 2.0])).calls
+    case = opsieve.Case((with_backward(call, ["input"], [Tensor.of(np.float32([3, 4]))]),))
+    with collecting() as kernels:
+        opsieve.compiler(ops=["exp"])(lambda program, inputs: lambda x: (_exp(backward)(x),))
+    backends = Backend(kernels), backend_of("exp", _exp(backward), arrays="torch")
+    assert [judge(case, backend).outcome for backend in backends] == [of_compiler, of_kernel]
 
 
 def test_parameters_of_a_module_get_gradients_and_its_buffers_do_not():

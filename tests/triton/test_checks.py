@@ -257,8 +257,28 @@ def test_stores_may_race_only_where_any_write_may_win(index, slip, kind):
     assert (failure and failure.kind) == kind
 
 
-@pytest.mark.parametrize(("step", "is_stray"), [(2, False), (3, True)])
-def test_view_with_a_zeroed_stride_reaches_as_far_as_the_tensor_that_it_was_made_of(step, is_stray):
+@pytest.mark.parametrize(("how", "kind"), [("copies", None), ("doubles", "value"), ("reads first", "race")])
+def test_repeated_index_excuses_neither_a_value_that_nobody_wrote_nor_a_race_with_a_load(how, kind):
+    @triton.jit
+    def kernel(out, src, HOW: tl.constexpr):
+        value = tl.load(src + tl.program_id(0))
+        if HOW == "reads first":
+            value += 0 * tl.load(out)
+        tl.store(out, value * 2 if HOW == "doubles" else value)
+
+    def scatter(input, dim, index, src):
+        kernel[(2,)](out := input.clone(), src, how)
+        return out
+
+    arguments = torch.zeros(2), 0, torch.tensor([0, 0]), torch.tensor([1.0, 3.0])
+    failure = verdict_on(backend_of("scatter", scatter, arrays="torch"), "scatter", *arguments).failure
+    assert (failure and failure.kind) == kind
+
+
+@pytest.mark.parametrize(
+    ("stride", "step", "is_stray"), [(0, 2, False), (0, 3, True), (0, -1, True), (1, 1, False), (1, 2, True)]
+)
+def test_view_with_a_zeroed_stride_reaches_as_far_as_the_tensor_that_it_was_made_of(stride, step, is_stray):
     with checked():
 
         @triton.jit
@@ -268,7 +288,7 @@ def test_view_with_a_zeroed_stride_reaches_as_far_as_the_tensor_that_it_was_made
     whole = torch.zeros(6)
     try:
         with checked():
-            kernel[(1,)](whole[:3].as_strided((2,), (0,)), torch.zeros(1), step)
+            kernel[(1,)](whole[1:4].as_strided((2,), (stride,)), torch.zeros(1), step)
     except DeviceFault:
         assert is_stray
     else:
