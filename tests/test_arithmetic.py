@@ -172,3 +172,12 @@ def test_mean_by_weights_that_add_up_to_zero_is_judged_unless_its_sign_is_free(w
     arguments = np.zeros((1, 2), np.float32), np.int64([0]), np.float32([weight, 1])
     case = opsieve.Case.from_call("cross_entropy", *arguments, label_smoothing=0.5)
     assert judge(case, backend_of("cross_entropy", lambda *args, **keywords: np.float32(-np.inf))).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("targets", "outcome"), [([1, 1], "undecided"), ([1, -100], "undecided"), ([0, 0], "failed"), ([0, 1], "failed")]
+)
+def test_weight_of_negative_zero_frees_the_sign_only_if_every_target_has_it(targets, outcome):
+    arguments = np.zeros((2, 3), np.float32), np.int64(targets), np.float32([0.0, -0.0, 1])
+    case = opsieve.Case.from_call("cross_entropy", *arguments, label_smoothing=0.5)
+    assert judge(case, backend_of("cross_entropy", lambda *args, **keywords: np.float32(-np.inf))).outcome == outcome

@@ -152,9 +152,9 @@ def cross_entropy(
 
         apart = mixed(reduced(own, reduction, count), reduced(spread, reduction, count))
         result = reduced(mixed(own, spread), reduction, count).hull(apart)
-        # Weights of -0 may add up to either zero, so a mean by them may be either infinity.
-        has_negative_zero = weight is not None and np.signbit(weight[weight == 0]).any()
-        is_free = has_negative_zero and reduction == "mean" and count.value == 0 and np.isinf(result.value)
+        # Weights that are all -0 may add up to either zero, so a mean by them may be either infinity.
+        are_negative = weight is not None and np.signbit(weight[target[target != ignore_index]]).all()
+        is_free = are_negative and reduction == "mean" and count.value == 0 and np.isinf(result.value)
         return result.hull(-result) if is_free else result
 
     return or_overflowed(formula, real(_rows(input), dtype))
