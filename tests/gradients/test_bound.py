@@ -151,6 +151,27 @@ def test_kernel_may_multiply_an_infinite_gradient_by_a_triangle_or_by_where_the_
     assert passes(oracle, [[INF, NAN], [1, 0]]) and not passes(oracle, [[INF, 0], [1, NAN]])
 
 
+@pytest.mark.parametrize(
+    ("reference", "x", "incoming"),
+    [
+        (torch.tril, [[1.0, 1.0]], [[INF, INF]]),
+        (torch.triu, [[1.0], [1.0]], [[INF], [INF]]),
+        (torch.relu, [1.0, -1.0], [INF, INF]),
+        (lambda x: x.max(0, True).values, [1.0, 0.0], [INF]),
+    ],
+)
+def test_infinite_gradient_may_leave_nan_under_a_mask_but_may_not_get_through_it(reference, x, incoming):
+    oracle, shape = oracle_of(reference, tensor(x), tensor(incoming)), tensor(x).shape
+    right, wrong = [[INF, 0], [INF, NAN]], [[INF, INF], [INF, -INF], [INF, 1], [0, 0], [NAN, 0], [-INF, 0]]
+    assert [answer for answer in right + wrong if passes(oracle, tensor(answer).view(shape))] == right
+
+
+@pytest.mark.parametrize("reference", [torch.relu, lambda x: x.clamp(0, 6), lambda x: torch.where(x > 0, x, 0)])
+def test_infinite_gradient_may_get_through_a_kink(reference):
+    oracle = oracle_of(reference, tensor([0.0, -1.0]), tensor([INF, INF]))
+    assert [passes(oracle, answer) for answer in ([0, 0], [NAN, 0], [INF, 0], [INF, INF])] == [True, True, True, False]
+
+
 def test_copysign_has_a_kink_at_zero():
     call = Call("copysign", {"input": Tensor.of(as_numpy(tensor([0.0, 2.0]))), "other": -1.0})
     oracle = Oracle(with_backward(call, ["input"], [Tensor.of(as_numpy(tensor([3.0, 3.0])))]))

@@ -67,7 +67,7 @@ class GradientAnalysis(Analysis):
         return [x.numpy() for x in results]
 
     def room(self, output: int, index: Shape) -> tuple[float, float]:
-        low, high, spread, _ = self.estimates[output]
+        low, high, spread, *_ = self.estimates[output]
         bound = self.bound(output, index)
         if not self.has_known_choices or low[index] != high[index] or not 0 < spread[index] < np.inf:
             return bound, bound
@@ -97,7 +97,8 @@ class Gradient(Derived):
             return None
         before, estimates = len(outputs) - len(thorough.estimates), thorough.estimates
         ends = np.cumsum([x.low.size for x in estimates])
-        low, high, spread, special = (_joined(parts) for parts in zip(*estimates, strict=True))
+        parts = ((x.low, x.high, x.spread, x.special | x.nan) for x in estimates)
+        low, high, spread, special = map(_joined, zip(*parts, strict=True))
         quick, got = _joined(x.spread for x in self.analysis.estimates), _joined(outputs[before:])
         is_plain = (low == high) & ~(special > 0) & (spread < np.inf) & np.isfinite(got - low)
         rounded = thorough.slack * spread  # type: ignore[attr-defined]

@@ -48,7 +48,7 @@ class GradientNoise(Noise):
         if is_masking_a_gradient(step):
             floats = [x.numpy() for slot in step.inputs if (x := exact[slot]).is_floating_point()]
             if floats and (mask := (made[0].numpy() == 0) & ~np.isfinite(sum(floats))).any():
-                self.fragile[place] = mask
+                self.masked[place] = mask
         if step.kind == Kind.TIE:
             self._tie(place, step)
         if self._is_free and self._has_kink and step.kind == Kind.DOT and not step.is_backward:
@@ -84,7 +84,7 @@ class GradientNoise(Noise):
         gradient, x, labels = (self.runs[0][slot].numpy() for slot in step.inputs)
         is_open = np.isin(labels, labels[x != x]) & step.args[3]  # a maximum that is NaN has no derivative
         if step.args[3] and (is_lost := ~np.isfinite(gradient)).any():  # a kernel may multiply by where the maximum is
-            self.fragile[place] = np.isin(labels, labels[is_lost])
+            self.masked[place] = np.isin(labels, labels[is_lost]) & ~np.isinf(gradient)
         if self._is_free:
             radius = np.broadcast_to(self._radii(step).get(step.inputs[1], 0.0), x.shape)
             self._choice = tie = Tie(gradient, x, radius, labels, step.args[3])

@@ -37,6 +37,7 @@ class Estimate(NamedTuple):
     high: Array
     spread: Array  # infinite where nothing can be said
     special: Array  # where NaN and the infinities pass
+    nan: Any = False  # where NaN alone does
 
     @classmethod
     def exactly(cls, value: Array) -> Self:
@@ -57,7 +58,7 @@ class Estimate(NamedTuple):
         low = np.where(is_other & (~is_own | (other.low < self.low)), other.low, self.low)
         high = np.where(is_other & (~is_own | (other.high > self.high)), other.high, self.high)
         spread = np.where(is_other, np.maximum(self.spread, other.spread), self.spread)
-        return Estimate(low, high, spread, self.special | (is_own != is_other))
+        return Estimate(low, high, spread, self.special | (is_own != is_other), self.nan | other.nan)
 
 
 class Analysis:
@@ -98,7 +99,7 @@ class Analysis:
         if not any(is_extreme(memory.numpy()) for memory in self.tape.memories):
             return estimates
         return [
-            each.opened(each.special | ~np.isfinite(each.low) | (abs(each.low) < _UNDERFLOWED))
+            each.opened(each.special | each.nan | ~np.isfinite(each.low) | (abs(each.low) < _UNDERFLOWED))
             if each.low.dtype == FLOAT64 and self._noise.is_computed(slot)
             else each
             for each, slot in zip(estimates, self._noise.tape.results, strict=True)
@@ -116,7 +117,10 @@ class Analysis:
             estimates = [each.opened(each.lacks(x.numpy())) for each, x in results]
         if noise.reaches or noise.fragile:
             results = zip(estimates, replay(marked(tape, noise.reaches, noise.fragile)), strict=True)
-            estimates = [_or_marked(each, x.numpy()) for each, x in results]
+            estimates = [each._replace(special=each.special | _is_marked(each, x.numpy())) for each, x in results]
+        if noise.masked:
+            results = zip(estimates, replay(marked(tape, {}, noise.masked)), strict=True)
+            estimates = [each._replace(nan=_is_marked(each, x.numpy())) for each, x in results]
         for place, value in noise.reads:
             with contextlib.suppress(Invalid):  # the branch of an assertion
                 estimates = self._or_variant(estimates, self.recorder({**forced, place: value}))
@@ -152,7 +156,7 @@ class Analysis:
 
     def ranking(self, output: int) -> Ranking | None:
         """If the output is the positions that a sort or a maximum gave, and some of those tie."""
-        low, _, spread, _ = self.estimates[output]
+        low, _, spread, *_ = self.estimates[output]
         if spread.any() or not (found := self._noise.rankings.get(self._noise.tape.results[output])):
             return None
         is_unchanged = np.array_equal(low.ravel(), found.first.ravel()) and low.dtype.kind in "iu"
@@ -203,5 +207,5 @@ def _is_moved(usual: Array, other: Array, estimate: Estimate) -> Array:
     return np.asarray(~((gap <= estimate.spread * _NEGLIGIBLE) | same(usual, other) | (gap == 0)))
 
 
-def _or_marked(estimate: Estimate, result: Array) -> Estimate:
-    return estimate._replace(special=estimate.special | ((result != result) & (estimate.low == estimate.low)))
+def _is_marked(estimate: Estimate, result: Array) -> Array:
+    return np.asarray((result != result) & (estimate.low == estimate.low))

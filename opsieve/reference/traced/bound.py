@@ -31,7 +31,7 @@ class Derived(Expected):
             is_valid = got.view(np.uint8) < 2 if got.dtype == bool else True
             for analysis in (self.analysis, self.analysis.thorough):
                 if not right.all():
-                    low, high, spread, _ = analysis.estimates[self.output]
+                    low, high, spread, *_ = analysis.estimates[self.output]
                     is_within = (low <= got) & (got <= high) & is_valid
                     if ranking := analysis.ranking(self.output):
                         is_within &= (low == high) | ranking.admits(got)
@@ -60,7 +60,8 @@ class Derived(Expected):
     @np.errstate(all="ignore")
     def ranges(self, index: Shape) -> list[Range]:
         analysis, own = self.analysis.thorough, comparable(self.value)[index].item()
-        low, high, spread, special = (part[index].item() for part in analysis.estimates[self.output])
+        parts = np.broadcast_arrays(*analysis.estimates[self.output])
+        low, high, spread, special, nan = (part[index].item() for part in parts)
         if not is_float(self.value.dtype):
             if (ranking := analysis.ranking(self.output)) and low < high:
                 place = int(np.ravel_multi_index(index, self.value.shape)) if index else 0
@@ -73,7 +74,7 @@ class Derived(Expected):
             (_inward(low - below, self.value.dtype, 1) or -0.0, _inward(high + above, self.value.dtype, -1) or 0.0)
         ]
         ranges = [(low, high) for low, high in ranges if low <= high]
-        ranges += [(-np.inf, -np.inf), (np.inf, np.inf), (np.nan, np.nan)] * special
+        ranges += [(-np.inf, -np.inf), (np.inf, np.inf)] * special + [(np.nan, np.nan)] * (special or nan)
         is_listed = any(low <= own <= high or (own != own and low != low) for low, high in ranges)
         return ranges + [(own, own)] * (not is_listed)
 
@@ -86,7 +87,7 @@ class Derived(Expected):
 
         An output of all zeros has no scale, and takes the first input's.
         """
-        low, high, spread, _ = self.analysis.estimates[self.output]
+        low, high, spread, *_ = self.analysis.estimates[self.output]
         width = np.nan_to_num(cast(high, FLOAT64) - cast(low, FLOAT64))
         if not is_float(self.value.dtype):
             return np.asarray(((spread > 0) | (width > (low.dtype != bool))) & (not self.analysis.ranking(self.output)))
@@ -98,10 +99,10 @@ class Derived(Expected):
 
 def _distance(got: Array, estimate: Estimate) -> Array:
     """From the range of right values, before errors."""
-    low, high, spread, special = estimate
+    low, high, spread, special, nan = estimate
     off = np.maximum(np.maximum(low - got, got - high), 0)
-    is_right = (spread == np.inf) | (special & ~np.isfinite(got)) | (got == low) | ((got != got) & (low != low))
-    return np.where(is_right, 0, np.where(off == off, off, np.inf))
+    is_right = (spread == np.inf) | (special & ~np.isfinite(got)) | (got == low)
+    return np.where(is_right | ((got != got) & (nan | (low != low))), 0, np.where(off == off, off, np.inf))
 
 
 def _inward(end: float, dtype: Any, toward: int) -> float:

@@ -40,6 +40,7 @@ class Noise:
         self.errors: dict[int, Array] = {}  # by step, with what it may bend or jump
         self.reaches: dict[int, Reach] = {}  # by step
         self.fragile: dict[int, Array] = {}  # by step, where another order of steps may give NaN
+        self.masked: dict[int, Array] = {}  # by step, where multiplying by a mask gives NaN, and never an infinity
         self.rankings: dict[Slot, tipping.Ranking] = {}
         self.doubts: dict[int, tuple[Array, Array, Array]] = {}  # by step, a discrete result with its least and most
         self.has_diverged = False  # whether rounding can change a shape, or lead to an index out of range
