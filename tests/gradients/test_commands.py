@@ -152,6 +152,20 @@ def test_only_a_compiler_may_lack_a_backward_pass_and_that_is_no_pass(backward, 
     assert [judge(case, backend).outcome for backend in backends] == [of_compiler, of_kernel]
 
 
+@pytest.mark.parametrize(("declines", "status"), [("x.requires_grad", 2), ("x.requires_grad and x.ndim > 1", 0)])
+def test_run_that_declines_every_backward_pass_is_not_green(here, declines, status):
+    backend = here.backend(f"""
+        @opsieve.implements("neg", arrays="torch", dtypes=["float32"], grad=True)
+        def neg(x):
+            if {declines}:
+                raise opsieve.Unsupported("no backward pass")
+            return -x
+    """)
+    run = here.fuzz(backend, cases=60)
+    assert run.status == status and run.report["ops"]["neg"]["compared"]
+    assert ("cases with a backward pass was judged" in " ".join((run.out + run.err).split())) == bool(status)
+
+
 def test_parameters_of_a_module_get_gradients_and_its_buffers_do_not():
     module = torch.nn.BatchNorm1d(3).eval()
     backend = backend_of(module, lambda input: module(input), example=(torch.randn(4, 3),), grad=True)

@@ -33,6 +33,7 @@ class _Tally(Record):
     compared: int | None = None
     dtypes: dict[str, dict[str, int]] = field(default_factory=dict)
     axes: tuple[tuple[str | int, tuple[int, int]], ...] = ()
+    backward: dict[str, int] = field(default_factory=dict)
 
 
 class _State(Record, omit_defaults=False):
@@ -113,7 +114,7 @@ class Checkpoint:
             state.counts = _copied(report.counts)
             state.disputes, state.declined = {**report.disputes}, {**report.declined}
             state.tallies = {
-                _key(*key): _Tally(t.bound_used, t.compared, _copied(t.dtypes), tuple(t.axes.items()))
+                _key(*key): _Tally(t.bound_used, t.compared, _copied(t.dtypes), tuple(t.axes.items()), dict(t.backward))
                 for key, t in report.tallies.items()
             }
             state.spoiled = {_key(*key): count for key, count in report.spoiled.items()}
@@ -132,6 +133,7 @@ class Checkpoint:
         tally.bound_used, tally.reason = saved.bound_used, report.declined.get(target.stream.op, "")
         tally.compared = counts["elements"] - counts["unjudged"] if saved.compared is None else saved.compared
         tally.axes.update(saved.axes)
+        tally.backward.update(saved.backward)
         tally.dtypes.update({dtype: Counter(counts) for dtype, counts in saved.dtypes.items()})
         for name in self._state.findings.get(key, ()):
             for item in [item for item in stored if item.id == name and item.entry.finding][:1]:

@@ -40,6 +40,7 @@ class Tally:
     bound_used: float | None = None  # the greatest share of a bound, if measured and if any answer had room
     axes: dict[str | int, tuple[int, int]] = field(default_factory=dict)  # the least and the greatest length judged
     compared: int = 0  # output elements that were judged
+    backward: Counter[str] = field(default_factory=Counter)  # the outcomes of its cases with a backward pass
     reason: str = ""  # why its first case that was not judged was not, or why it has no cases
     is_asked: bool = True  # whether the run is meant to test it
     may_lack: bool = False  # whether the backend need not have it: a built-in one, on an op that nobody named
@@ -85,11 +86,13 @@ class Report:
         for combination, count in progress.tried.items():
             tally.dtypes[combination.dtype]["passed"] += count
             self.counts[op]["gradients"] += count * combination.has_backward
+            tally.backward["passed"] += count * combination.has_backward
         if progress.bound_used is not None:
             tally.bound_used = max(tally.bound_used or 0, progress.bound_used)
         if verdict := progress.verdict:
             tally.dtypes[progress.combination.dtype][verdict.outcome] += 1
             self.counts[op]["gradients"] += progress.combination.has_backward and verdict.outcome in JUDGED
+            tally.backward[verdict.outcome] += progress.combination.has_backward
             if verdict.outcome in NOT_JUDGED:
                 tally.reason = tally.reason or verdict.reason or verdict.unlisted
             self._count(op, verdict, where)
@@ -136,7 +139,7 @@ class Report:
 
     @property
     def untested(self) -> list[Untested]:
-        """The ops that were asked for, and of which no output element was compared."""
+        """The ops that were asked for, and of which no output element, or no gradient, was compared."""
         faulted = {(reported.backend, reported.op) for reported in self.findings if self.fails(reported)}
         # Failures that nobody accepted, and that are too mild to fail the run, must not pass for a test.
         waived = {(reported.backend, reported.op) for reported in self.findings if not reported.acceptance}
@@ -144,7 +147,7 @@ class Report:
             Untested(*key, why)
             for key, tally in sorted(self.tallies.items())
             if tally.is_asked and key not in faulted and not self._lacks(tally)
-            if (why := self._why_untested(tally, key in waived and self.seed is not None))
+            if (why := self._why_untested(tally, key in waived and self.seed is not None) or _why_no_gradient(tally))
         ]
 
     @property
@@ -193,3 +196,10 @@ class Report:
         if self.interrupted:
             return 130
         return 0 if self.total(*JUDGED) and not self.untested else 2
+
+
+def _why_no_gradient(tally: Tally) -> str:
+    """Empty if one was judged, or if no case had one."""
+    if tally.may_lack or not tally.backward.total() or any(tally.backward[outcome] for outcome in JUDGED):
+        return ""
+    return f"none of its {tally.backward.total():,} cases with a backward pass was judged: {tally.reason}"
