@@ -60,6 +60,11 @@ class Watch:
     allocations: list[Any] = field(default_factory=list)  # the memory of the tensors made so far
     launches: ClassVar[int] = 0  # so far in this process
 
+    @property
+    def has_sure_fault(self) -> bool:
+        """A race between two stores may turn out to be allowed."""
+        return bool(self.faults) and not self.faults[0].is_between_stores
+
     def __enter__(self) -> Self:
         _watches.append(self)
         return self

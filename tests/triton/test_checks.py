@@ -275,6 +275,28 @@ def test_repeated_index_excuses_neither_a_value_that_nobody_wrote_nor_a_race_wit
     assert (failure and failure.kind) == kind
 
 
+@pytest.mark.parametrize(("how", "kind"), [("plain", None), ("shared cell", "race"), ("counter", "race")])
+def test_repeated_index_hides_no_race_elsewhere(how, kind):
+    @triton.jit
+    def kernel(out, src, scratch, HOW: tl.constexpr):
+        value = tl.load(src + tl.program_id(0))
+        if HOW == "shared cell":
+            tl.store(scratch, value)
+            tl.debug_barrier()
+            value = tl.load(scratch)
+        tl.store(out, value)
+        if HOW == "counter":
+            tl.store(scratch, tl.load(scratch) + 1)
+
+    def scatter(input, dim, index, src):
+        kernel[(2,)](out := input.clone(), src, torch.zeros(1), how)
+        return out
+
+    arguments = torch.zeros(2), 0, torch.tensor([0, 0]), torch.tensor([1.0, 3.0])
+    failure = verdict_on(backend_of("scatter", scatter, arrays="torch"), "scatter", *arguments).failure
+    assert (failure and failure.kind) == kind
+
+
 @pytest.mark.parametrize(
     ("stride", "step", "is_stray"), [(0, 2, False), (0, 3, True), (0, -1, True), (1, 1, False), (1, 2, True)]
 )

@@ -144,7 +144,7 @@ class Memory:
     def _note(self, by: Operation, access: str, lanes: Lanes, changes: Array | None) -> None:
         self.changes += changes is not None and bool(changes.any())
         region, width, races = lanes.region, lanes.elements.itemsize, self._races
-        if not races or self._watch.faults or region.storage.nbytes() > _LARGEST_SHADOWED:
+        if not races or self._watch.has_sure_fault or region.storage.nbytes() > _LARGEST_SHADOWED:
             return
         if (key := region.address - region.start) not in self._shadows:
             self._shadows[key] = Shadow(region.storage.nbytes(), width)
@@ -160,9 +160,10 @@ class Memory:
 
     def _report(self, kind: str, what: str, words: str, *operations: Operation) -> None:
         """The launch goes on, so that the finding can say whether the answer is right."""
-        faults = self._watch.faults
-        if not faults or (faults[0].is_between_stores and kind == "memory"):  # such a race may be allowed
-            faults[:] = [self.fault(kind, what, words, *operations)]
+        if not self._watch.has_sure_fault:
+            fault = self.fault(kind, what, words, *operations)
+            if not (self._watch.faults and fault.is_between_stores):
+                self._watch.faults[:] = [fault]
 
     def fault(self, kind: str, what: str, words: str, *operations: Operation) -> DeviceFault:
         kernel, lines = self._module.name, dict.fromkeys(map(self._module.line, operations))

@@ -32,7 +32,7 @@ class Shadow:
         cells = (offsets // self._unit)[:, None]
         return cells if width == self._unit else cells + np.arange(width // self._unit)
 
-    def note(self, kind: str, cells: Array, time: int) -> None:
+    def note(self, kind: str, cells: Array, time: int | Array) -> None:
         if kind not in self.first:
             self.first[kind] = np.full(-(-self._size // self._unit), _NEVER, np.int32)
         times = self.first[kind]
@@ -68,6 +68,8 @@ class Races:
         for earlier, where in self._conflicts(shadow, cells, access, changed):
             if earlier in shadow.first and where.size and (times := shadow.first[earlier][where]).min() < self._began:
                 found = found or next(self._unordered(np.unique(times[times < self._began])), None)
+        if found and access == "store":  # two stores may be allowed to race, but then nobody may load the outcome
+            shadow.note("contested", changed, shadow.first["stored"][changed] if "stored" in shadow.first else time)
         shadow.note(f"{kind} access", cells, time)
         if changed.size:
             shadow.note(f"{kind} change", changed, time)
@@ -81,10 +83,11 @@ class Races:
             return [("plain access", changed), ("atomic access", changed)]
         if access == "atomic":
             return [("plain access", changed), ("plain change", cells)]
+        others = cells
         if "stored" in shadow.first:  # a program may read back what it stored, even if another stored the same
             stored = shadow.first["stored"][cells]
-            cells = cells[(stored < self._began) | (stored == _NEVER)]
-        return [("plain change", cells), ("atomic change", cells)]
+            others = cells[(stored < self._began) | (stored == _NEVER)]
+        return [("plain change", others), ("atomic change", others), ("contested", cells)]
 
     def _unordered(self, times: Array) -> Iterator[Access]:
         for time in times.tolist():

@@ -147,7 +147,7 @@ class LocalRunner:
             return answer._replace(launched=True) if Watch.launches > launches else answer
         with instrumentation.watch(trial) as watch:
             answer = self._answer(kernel, calls, buffers)
-        fault = next(iter(watch.faults), None)
+        fault = min(watch.faults, key=lambda fault: fault.is_between_stores, default=None)
         seen = watch.seen if watch.seen.trials else None
         return answer._replace(fault=fault, groups=watch.most_groups, launched=Watch.launches > launches, seen=seen)
 
