@@ -28,7 +28,7 @@ from opsieve.backends.arrays.torch import use_full_precision
 from opsieve.backends.loading import compiler_of
 from opsieve.defaults import COMPILERS
 from opsieve.errors import UsageError, printable
-from opsieve.fuzz.execute.forked import ONE_THREAD
+from opsieve.fuzz.execute.forked import ONE_THREAD, SMALL_CACHES
 
 _WORD = struct.Struct("=q")
 # A request above these is the pid of a process to end, and one below them is a compiler's number, counted down.
@@ -131,6 +131,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)
 
+    os.environ.update(SMALL_CACHES | os.environ)
     gc.disable()  # imports leave little garbage, and looking for it takes a fifth of their time
     use_full_precision()  # this imports torch
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
