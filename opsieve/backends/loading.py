@@ -5,7 +5,7 @@ import importlib.util
 import re
 import sys
 import traceback
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -26,6 +26,13 @@ _MODULES = {"opencl": "opsieve.backends.opencl.ops", "torch": "opsieve.backends.
 
 def is_built_in(spec: str) -> bool:
     return spec.partition(":")[0] in BUILT_IN
+
+
+def mentions_torch(spec: str) -> bool:
+    """Whether it is a file that may have a reference in torch. This is a guess, made without running it."""
+    with suppress(OSError):
+        return is_file(spec) and b"torch" in Path(Files.of(spec).backend).read_bytes()
+    return False
 
 
 def compiler_of(spec: str) -> str:

@@ -1,6 +1,7 @@
 """The `fuzz` command."""
 
 import contextlib
+import gc
 import importlib
 import math
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from opsieve import reports
-from opsieve.backends.loading import check, is_built_in
+from opsieve.backends.loading import check, is_built_in, mentions_torch
 from opsieve.cli import printing, resuming, terminal
 from opsieve.config import read_config
 from opsieve.corpus.causes import Severity
@@ -46,6 +47,8 @@ def fuzz(resume: bool, scheduler: str | None, send: Sequence[Path], **flags: Any
     checkpoint = resuming.take_up(folder, flags) if resume else None
     _settle(flags)
     _plan(flags, 1)  # refuses bad flags before anything starts
+    if flags["grad"] or any(map(mentions_torch, flags["backends"])):
+        _import_autograd()
     with _workers(scheduler, send) as (factory, room):
         plan = _plan(flags, flags["jobs"] or (1 if flags["size"] == "huge" else min(room, MAX_JOBS)))
         plan = replace(plan, has_default_jobs=not flags["jobs"] and scheduler is None)
@@ -112,6 +115,15 @@ def _plan(flags: dict[str, Any], jobs: int) -> Plan:
         shard=_shard(flags["shard"]),
         detailed=reports.are_detailed(flags),
     )
+
+
+def _import_autograd() -> None:
+    """Before the fork. For a reference in torch, this process and each new judge would import it by themselves."""
+    gc.disable()  # imports leave little garbage, and looking for it takes a fifth of their time
+    importlib.import_module("opsieve.reference.traced.analysis")
+    importlib.import_module("torch.fx.experimental.symbolic_shapes")  # as autograd does on first use
+    gc.freeze()
+    gc.enable()
 
 
 @contextlib.contextmanager
