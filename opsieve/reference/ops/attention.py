@@ -19,6 +19,7 @@ from opsieve.reference.sampler import ANY, Args, Domain, Sampler
 from opsieve.reference.shapes import bounded, common_shape, stretch
 
 HEAD_WIDTHS = (16, 32, 40, 64, 80, 96, 128, 256)  # fused kernels are built for each
+DECODED = 8  # queries, up to which decoding has kernels of its own
 LOG2_E = math.log2(math.e)  # kernels fold this into the scale, to use exp2
 
 
@@ -33,6 +34,8 @@ def sample_attention(g: Sampler) -> Args:
         queries = keys = min(queries, keys)
     elif g.flag():
         queries, keys = keys, queries
+    if queries > DECODED and g.flag() and g.flag():  # a step of decoding: the longer side is the cache of keys
+        queries, keys = g.choice((1, 1, 2, 4, DECODED)), max(queries, keys)
     depth = g.shape(1, 1, beside=repeats * max(queries, keys, queries * keys // 4, 1))[0] if g.rarely() else width
     options = g.options(
         scale=lambda: g.scalar(FLOAT32, Domain((-2, 2))) if g.rarely() else g.choice((1.0, 0.5, 0.125, 0.3, None)),
