@@ -95,8 +95,10 @@ def test_sorted_tensor_may_lie_in_a_storage_past_the_size_of_a_huge_one():
     assert Stream("searchsorted", seed=4242).case(214).storages[0].size > 2**20
 
 
-def test_aimed_cases_have_every_triple_of_levels_under_every_trial():
-    aims = {index: aim for index in range(500) if (aim := Stream("sort", aims=True).aim(index))}
+@pytest.mark.parametrize(("is_tiled", "cases"), [(False, 500), (True, 1000)])
+def test_aimed_cases_have_every_triple_of_levels_under_every_trial(is_tiled, cases):
+    stream = Stream("sort", aims=True)
+    aims = {index: aim for index in range(cases) if (aim := stream.aim(index)) and aim.is_tiled == is_tiled}
     for factors in itertools.combinations(range(5), 3):
         assert len({tuple(aim[factor] for factor in factors) for aim in aims.values()}) == 125
     assert len({(index % 5, aim.size) for index, aim in aims.items()}) == 25 and len({i % 4 for i in aims}) == 4
@@ -109,6 +111,48 @@ def test_default_run_takes_each_axis_past_each_cliff_early_with_a_telling_value_
         assert {x.shape[axis].bit_length() for x in inputs} >= {13, 14, 16, 17}
     long = [x.array.ravel() for x in inputs if x.size >= 2**15]
     assert any(x[-1] > x[:-1].max() for x in long) and any(x[-1] < x[:-1].min() for x in long)
+
+
+def aimed(name, is_tiled):
+    """The arguments of those cases of a default run."""
+    stream = Stream(name, aims=True)
+    return [stream.case(i).calls[0].args for i in range(1000) if (aim := stream.aim(i)) and aim.is_tiled == is_tiled]
+
+
+def test_tiled_products_are_ragged_along_no_axis_each_axis_and_every_axis():
+    calls = [a for a in aimed("mm", True) if min(*a["input"].shape, *a["mat2"].shape) >= 32]
+    ragged = {tuple(int(n % 32 > 0) for n in (*a["input"].shape, a["mat2"].shape[1])) for a in calls}
+    assert ragged >= {(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1)}
+    halves = [(a["input"], a["mat2"]) for a in calls if a["input"].dtype.itemsize == 2]
+    assert len({(x.strides[0] == 1, y.strides[0] == 1) for x, y in halves}) == 4
+
+
+def test_long_axis_comes_at_every_rank_and_with_channels_last():
+    inputs = [a["input"] for a in aimed("exp", False)]
+    assert {x.ndim for x in inputs if max(x.shape) >= 2**15} == set(range(1, 7))
+    images = [a["input"] for a in aimed("max_pool2d", False) if a["input"].ndim == 4 and a["input"].size >= 1024]
+    assert sum(x.strides[1] == 1 and x.strides[-1] == x.shape[1] > 1 for x in images) >= 20
+
+
+def test_long_axis_goes_to_a_later_shape_too():
+    assert sum(a["index"].size >= 2**15 > a["input"].size for a in aimed("index_select", False)) >= 10
+
+
+def test_long_float16_rows_of_one_sign_mostly_have_a_finite_sum():
+    inputs = [a["input"] for a in aimed("neg", False)]
+    rows = [x.array.astype(float) for x in inputs if x.dtype == dtypes.FLOAT16 and max(x.shape) >= 2**15]
+    sums = [np.median(x) * max(x.shape) for x in rows if x.min() > 0]
+    assert len(sums) >= 3 and np.median(sums) < 65_504
+
+
+def test_index_is_often_one_list_expanded():
+    indices = [Stream("scatter_add").case(i).calls[0].args["index"] for i in range(500)]
+    assert sum(x.ndim > 1 and min(x.shape[:2]) > 1 and x.strides == (1, *[0] * (x.ndim - 1)) for x in indices) >= 8
+
+
+def test_attention_decodes_a_few_queries_against_many_keys():
+    calls = aimed("scaled_dot_product_attention", True)
+    assert sum(a["query"].shape[-2] <= 8 and min(a["key"].shape[-2:]) >= 32 for a in calls) >= 12
 
 
 @pytest.mark.parametrize("name", sorted(OPS))

@@ -1,6 +1,7 @@
 """An op's sampler asks for the valid parts of a call, and the generator answers with interesting ones."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,8 +17,8 @@ from opsieve.errors import Invalid
 from opsieve.fuzz.generate import sizes
 from opsieve.fuzz.generate.aims import Aim
 from opsieve.fuzz.generate.draws import Draws, WeightedChoice
-from opsieve.fuzz.generate.layouts import AIMED_LAYOUTS, Block, draw_layout
-from opsieve.fuzz.generate.sizes import CLIFFS, MOST, SIZES
+from opsieve.fuzz.generate.layouts import AIMED_LAYOUTS, INDEX_LAYOUTS, TILED_LAYOUTS, Block, draw_layout
+from opsieve.fuzz.generate.sizes import AIMED_TILES, CLIFFS, MOST, RAGGED, SIZES
 from opsieve.fuzz.generate.values import (
     AIMED_SPRINKLES,
     FAMILIES,
@@ -29,6 +30,7 @@ from opsieve.fuzz.generate.values import (
     draw_scalar,
     draw_telling,
     repeating,
+    summable,
     with_outlier,
 )
 from opsieve.reference.large.parts import has_parts
@@ -50,6 +52,7 @@ _OFTEN = WeightedChoice((False, 2), (True, 3))
 _KEYWORDS = WeightedChoice((_SOMETIMES, 1), (_OFTEN, 2), (WeightedChoice((False, 1), (True, 7)), 1))
 _NEVER, _ALWAYS = WeightedChoice((False, 1)), WeightedChoice((True, 1))
 _AIMED_KEYWORDS = _NEVER, _OFTEN, _ALWAYS, _ALWAYS, _ALWAYS  # by level
+_TILED_KEYWORDS = _NEVER, _SOMETIMES, _OFTEN, _OFTEN, _ALWAYS
 _FLAGS_TURNED = 3  # the level from which flags are mostly not at their defaults
 _AIMED_DTYPES = (  # by level; the last has all the others
     (dtypes.FLOAT32,),
@@ -57,6 +60,8 @@ _AIMED_DTYPES = (  # by level; the last has all the others
     (dtypes.BFLOAT16,),
     (dtypes.INT32, dtypes.INT64),
 )
+_TILED_DTYPES = (*_AIMED_DTYPES[:3], (dtypes.FLOAT16, dtypes.BFLOAT16))  # which matrix units take
+_LATER_SHAPE = WeightedChoice((False, 4), (True, 1))
 _WORKLOAD = WeightedChoice((False, 2), (True, 1))
 _ALIASED = WeightedChoice((False, 19), (True, 1))
 _BROADCAST = WeightedChoice(("same", 55), ("some axes", 25), ("fewer axes", 10), ("both", 10))
@@ -75,8 +80,9 @@ def _allowed(among: tuple[DType, ...], drawn: frozenset[DType]) -> Sequence[DTyp
 def _aimed_dtypes(aim: Aim | None, allowed: Sequence[DType]) -> Sequence[DType]:
     if not aim:
         return allowed
-    others = [dtype for dtype in allowed if not any(dtype in level for level in _AIMED_DTYPES)]
-    return [dtype for dtype in (*_AIMED_DTYPES, others)[aim.dtype] if dtype in allowed] or allowed
+    levels = _TILED_DTYPES if aim.is_tiled else _AIMED_DTYPES
+    others = [dtype for dtype in allowed if not any(dtype in level for level in levels)]
+    return [dtype for dtype in (*levels, others)[aim.dtype] if dtype in allowed] or allowed
 
 
 class Generator:
@@ -102,19 +108,27 @@ class Generator:
         self._own, self._values = own, own or draws
         self._resized: dict[int, int] | None = {} if resize else None
         self._draws, self._op, self._takes, self._attempt = draws, op, takes, attempt
+        if aim and aim.is_tiled and size == "huge":
+            aim = None
         self._size, self._is_huge, self._aim = SIZES[size](draws), size == "huge", aim
-        self._cliff = CLIFFS[size][aim.size] if aim and not self._is_huge else 0
+        self._tile = AIMED_TILES[size][aim.size] if aim and aim.is_tiled else 0
+        self._ragged = itertools.cycle(RAGGED(draws) if self._tile else ())
+        self._cliff = CLIFFS[size][aim.size] if aim and not self._is_huge and not self._tile else 0
         self._long: Shape = ()  # the shape with an axis at that cliff, once drawn
-        if self._cliff:
-            self._size = min(4 * self._cliff, MOST[size])
+        if self._cliff or self._tile:
+            self._size = min(4 * (self._cliff or self._tile**2), MOST[size])
         self.room, self.most = self._size or MOST["small"], MOST[size]
         self._draw_shape = sizes.draw_workload if _WORKLOAD(draws) and self._size > MOST["small"] else sizes.draw_shape
         self._huge_size = 0  # its elements, once drawn
-        # Whether the huge shape goes to a later argument, such as indices.
-        self._defers = self._is_huge and (attempt % 2 == 1 if aim else _SOMETIMES(draws))
+        # Whether the huge shape, or the long axis, goes to a later argument, such as indices or a filter.
+        if self._is_huge:
+            self._defers = attempt % 2 == 1 if aim else _SOMETIMES(draws)
+        else:
+            self._defers = bool(self._cliff) and _LATER_SHAPE(draws)
         self._has_shape = False
         self._layouts: dict[Shape, Block] = {}
-        self._fixed, self._keywords = dict(takes.fixed), _AIMED_KEYWORDS[aim.keywords] if aim else _KEYWORDS(draws)
+        keywords = _TILED_KEYWORDS if self._tile else _AIMED_KEYWORDS
+        self._fixed, self._keywords = dict(takes.fixed), keywords[aim.keywords] if aim else _KEYWORDS(draws)
         self._extents = [extents for extents in takes.extents if extents.argument in ("", *op.main[:1])]
         self._ranks = next((allowed for name, allowed in takes.ranks if name in op.main), ())
         self._drawn = takes.drawn(op)
@@ -127,7 +141,11 @@ class Generator:
         self._sources: list[Tensor | Scalar] = []  # whatever a later value may echo
 
     def call(self) -> Call:
-        return Call(self._op.name, self._op.ordered(self._op.sample(self)))
+        args = self._op.sample(self)
+        if self._cliff and self._defers and not self._long:  # there was no later shape
+            self._defers, self._layouts, self._tensors, self._sources = False, {}, [], []
+            args = self._op.sample(self)
+        return Call(self._op.name, self._op.ordered(args))
 
     def has_huge_input(self, case: Case) -> bool:
         """Whether the huge shape went into an input, and not only into the result, if there is any input."""
@@ -183,7 +201,7 @@ class Generator:
         elif self._extents:
             min_rank = min(max(min_rank, *(-extents.axis for extents in self._extents)), max_rank)
         is_due = not self._defers or (self._has_shape and beside <= _MOST_BESIDE_HUGE_SHAPE)
-        self._has_shape = True
+        is_later, self._has_shape = self._has_shape, True
         if self._is_huge and not self._huge_size and is_due:
             in_parts = has_parts(self._op) and not self._defers
             if self._aim:
@@ -195,7 +213,12 @@ class Generator:
         if self._huge_size:
             beside = max(beside * 64 // self._huge_size, 1)
         room = max(self.most // max(beside, 1), 1)
-        if self._aim and self._cliff and max_rank and not self._long:
+        if self._tile:
+            shape = sizes.draw_tiled(self._draws, self._tile, self._ragged, room, min_rank, max_rank, least)
+        elif self._cliff and self._defers and not is_later:  # short enough to leave room for the long axis
+            short = self.most // (self._cliff + 1)
+            shape = sizes.draw_shape(self._draws, sizes.TINY, min_rank, max_rank, max(least, 1), -(-256 // short))
+        elif self._aim and self._cliff and max_rank and not self._long:
             shape = sizes.draw_long(self._draws, self._cliff, self._aim.turn, room, min_rank, max_rank, least)
             self._long = shape
         else:
@@ -235,7 +258,7 @@ class Generator:
         rank = rank or 1
         if axis is None and self._fixed.get("dim") in range(-rank, rank):
             return int(self._fixed["dim"])
-        if axis is None and len(self._long) == rank and _OFTEN(self._draws):
+        if axis is None and len(self._long) == rank and not _SOMETIMES(self._draws):
             axis = self._long.index(max(self._long))
         if axis is None:
             axis = self._draws.integer(0, rank - 1)
@@ -247,14 +270,15 @@ class Generator:
             return alias
         domain = self._declared(domain, dtype)
         if shape not in self._layouts or not _RARELY(self._draws):  # operands that lie alike have fast paths
-            among = AIMED_LAYOUTS[self._aim.layout * (not self._is_huge)] if self._aim else None
+            among = self._layouts_for(shape, dtype, domain)
             self._layouts[shape] = draw_layout(self._draws, shape, not self._is_huge, self._takes.contiguous, among)
         layout = self._layouts[shape]
         if self._aim and self._cliff and math.prod(shape) > 1 and not domain.ascending:
             return self._noted(self._aimed_tensor(self._aim.values, shape, dtype, domain), free)
         order = "" if self._is_huge else _ORDER(self._values)
         family = self._families(self._values) if _SOMETIMES(self._values) else self._family
-        source = "" if self._aim and self._is_huge else None
+        # A NaN in each long sum would hide all else.
+        source = "" if self._aim and (self._is_huge or self._aim.values < len(TELLING)) and not self._cliff else None
         recipe = draw_recipe(self._values, family, dtype, layout.size, domain, self._echo, source)
         if self._is_huge and layout.size > (HUGE if domain.ascending else MAX_HUGE):
             raise Invalid("too large")
@@ -271,12 +295,23 @@ class Generator:
             storage = Storage.of(storage.data[::-1])
         return self._noted(Tensor(storage, shape, layout.strides, layout.offset), free)
 
+    def _layouts_for(self, shape: Shape, dtype: DType, domain: Domain) -> WeightedChoice[tuple[str, ...]] | None:
+        """None for the usual ones."""
+        is_index = domain.between and dtype in dtypes.INDICES and not domain.ascending
+        if is_index and len(shape) > 1 and not self._is_huge and _RARELY(self._draws):
+            return INDEX_LAYOUTS
+        if not self._aim:
+            return None
+        return (TILED_LAYOUTS if self._tile else AIMED_LAYOUTS)[self._aim.layout * (not self._is_huge)]
+
     def _aimed_tensor(self, level: int, shape: Shape, dtype: DType, domain: Domain) -> Tensor:
         layout, draws = self._layouts[shape], self._values
         aim = TELLING[level] if level < len(TELLING) else ""
         source = "" if aim else AIMED_SPRINKLES[level - len(TELLING)](draws)
         family = "constant" if dtype == dtypes.BOOL and not source else self._family
         recipe = draw_recipe(draws, family, dtype, layout.size, domain, self._echo, source)
+        if dtype == dtypes.FLOAT16 and domain is ANY and not _SOMETIMES(draws):
+            recipe = summable(recipe, dtype, max(shape))
         tensor = Tensor(Storage(dtype, layout.size, recipe), shape, layout.strides, layout.offset)
         if source or (telling := draw_telling(draws, aim, recipe, dtype, domain)) is None:
             return tensor

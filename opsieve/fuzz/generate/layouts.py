@@ -18,14 +18,20 @@ _LAYOUTS = WeightedChoice(
     (("permuted", "sliced", "offset", "repeated"), 4),
 )
 _ALL_AT_ONCE = "permuted", "sliced", "offset", "repeated"
+_CHANNELS_LAST = "permuted", "channels last"  # any other order, for a tensor that is no batch of images
 # By the level of an aim. Most kernels keep their paths for long axes to contiguous tensors.
 AIMED_LAYOUTS: tuple[WeightedChoice[tuple[str, ...]], ...] = (
     WeightedChoice(((), 1)),
     WeightedChoice(((), 1), (("offset",), 1)),
-    WeightedChoice((("permuted",), 1)),
+    WeightedChoice((("permuted",), 1), (_CHANNELS_LAST, 1)),
     WeightedChoice((("sliced",), 1)),
     WeightedChoice((("repeated",), 1), (_ALL_AT_ONCE[:3], 2), (_ALL_AT_ONCE, 1)),
 )
+# Tiled paths take dense operands, and have a variant for each one that is transposed.
+_DENSE: WeightedChoice[tuple[str, ...]] = WeightedChoice(((), 1), (_CHANNELS_LAST, 1))
+TILED_LAYOUTS = AIMED_LAYOUTS[0], AIMED_LAYOUTS[2], _DENSE, _DENSE, _LAYOUTS
+# An index is often one list of positions, expanded over the other axes.
+INDEX_LAYOUTS: WeightedChoice[tuple[str, ...]] = WeightedChoice((("expanded",), 1))
 _IMAGE = WeightedChoice((False, 4), (True, 1))  # whether a batch of images that would be plain has its channels last
 _ORDERS = WeightedChoice(("transposed", 1), ("channels last", 1), ("any", 3))
 
@@ -58,7 +64,12 @@ def draw_layout(
     if "repeated" in layouts and rank and may_repeat:
         for axis in {draws.integer(0, rank - 1) for _ in range(2)}:
             block[axis], steps[axis], skips[axis] = 1, 0, 0
-    if "permuted" in layouts and rank > 1:
+    if "expanded" in layouts and rank and may_repeat:
+        for axis in set(order) - {draws.integer(0, rank - 1) * draws.integer(0, 1)}:
+            block[axis], steps[axis] = 1, 0
+    if "channels last" in layouts and rank in (4, 5):
+        order = _channels_last(rank)
+    elif "permuted" in layouts and rank > 1:
         order = _draw_order(draws, rank)
     elif rank in (4, 5) and not layouts and not plain and _IMAGE(draws):
         order = _channels_last(rank)

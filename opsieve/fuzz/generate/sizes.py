@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from opsieve.case import Shape
 from opsieve.fuzz.generate.draws import Draws, WeightedChoice
@@ -16,13 +16,22 @@ SIZES = {
 MOST = {"small": 256, "mixed": 2**17, "huge": 2**17}  # elements
 # By the level of an aim, a length at which kernels change their method, or at which a count overflows.
 CLIFFS = {"small": (8, 16, 32, 64, 128), "mixed": (2**10, 2**12, 2**13, 2**15, 2**16)}
+AIMED_TILES = {"small": (4, 4, 8, 8, 16), "mixed": (16, 32, 64, 128, 128)}  # by the level of a tiled aim
 
 _RANK = WeightedChoice((1, 26), (2, 30), (3, 20), (0, 5), (4, 10), (5, 5), (6, 4))
 _EXTENT = WeightedChoice((1, 22), (2, 28), (3, 21), (4, 11), (5, 7), (6, 2), (7, 3), (8, 2), (9, 2), (0, 2))
 _EDGE = WeightedChoice(("power of two", 48), ("tile multiple", 22), ("model width", 10), ("any", 20))
 _NUDGE = WeightedChoice((0, 4), (1, 4), (-1, 3))
 _PAST = WeightedChoice(("just past", 5), ("on", 2), ("further", 2))
-_LONG_RANK = WeightedChoice((1, 3), (2, 5), (3, 2), (4, 1))
+_LONG_RANK = WeightedChoice((1, 6), (2, 10), (3, 4), (4, 2), (5, 3), (6, 1))
+_TILED_RANK = WeightedChoice((2, 4), (3, 4), (4, 2), (5, 1))
+_TILED_AXES = WeightedChoice((2, 5), (1, 2), (3, 1))
+_TILE_COUNT = WeightedChoice((1, 6), (2, 2), (3, 1))
+_SHORT = WeightedChoice((1, 5), (2, 3), (3, 2), (4, 1))
+# Of the tiled axes of a call, in the order drawn, those that end in a part of a tile. The pattern repeats.
+RAGGED = WeightedChoice(
+    ((False,), 1), ((True, False, False), 1), ((False, True, False), 1), ((False, False, True), 1), ((True,), 1)
+)
 _SPREAD = WeightedChoice(("one axis", 56), ("a product", 17), ("two axes", 14), ("a square", 5), ("every axis", 8))
 _LESSER_HUGE_SHAPES = WeightedChoice(("rows", 7), ("edge", 3))
 _HUGE_SHAPES = WeightedChoice(("rows", 56), ("edge", 22), ("2^24", 10), ("vocabulary", 6), ("2^31", 6))
@@ -67,13 +76,41 @@ def draw_long(draws: Draws, cliff: int, turn: int, room: int, min_rank: int, max
     """One axis on or past a cliff, and the others short. `turn` counts the long one from the back, round and round."""
     rank, kind = min(max(_LONG_RANK(draws), min_rank), max_rank), _PAST(draws)
     long = max(min(cliff + (draws.integer(2, cliff // 4) if kind == "further" else kind != "on"), room), least)
-    extents, room = list[int](), min(room, 4 * long) // long
+    extents, room = list[int](), min(room, (4 if rank < 5 else 2) * long) // long  # many axes would always fill it
     for _ in range(rank - 1):
         extents.append(max(min(_EXTENT(draws), room), least, 1))
         room //= extents[-1]
     extents = list(_shuffled(draws, extents))
     extents.insert(rank - 1 - turn % rank, long)
     return tuple(extents)
+
+
+def draw_tiled(
+    draws: Draws, tile: int, ragged: Iterator[bool], room: int, min_rank: int, max_rank: int, least: int
+) -> Shape:
+    """Axes of a few tiles each, usually after a short batch. The tile shrinks until they fit."""
+    rank = min(max(_TILED_RANK(draws), min_rank), max_rank)
+    # A lone axis is at times short, since one row against a wide matrix has a kernel of its own.
+    count = min(_TILED_AXES(draws), rank) if rank != 1 else int(draws.integer(0, 3) > 0)
+    while count > 2 and tile**count > room:
+        count -= 1
+    while tile > 1 and tile**count > room:
+        tile //= 2
+    extents: list[int] = []
+    for left in reversed(range(count)):
+        most = room // tile**left
+        extent = tile * min(_TILE_COUNT(draws), most // tile)
+        if next(ragged):
+            rest = draws.integer(1, max(tile // 4, 1))
+            extent += rest if extent + rest <= most else -min(rest, extent - 1)
+        extents.append(extent)
+        room //= extent
+    room = min(room, max(4 * tile**count, 2**14) // math.prod(extents) or 1)  # a batch adds only time to wide axes
+    while len(extents) < rank:
+        extents.insert(0, min(_SHORT(draws), room))
+        room //= extents[0]
+    extents = [max(extent, least) for extent in extents]
+    return _shuffled(draws, extents) if rank > 2 and draws.integer(0, 2) == 2 else tuple(extents)
 
 
 def draw_huge_shape(draws: Draws, itemsize: int, in_parts: bool, min_rank: int, max_rank: int) -> Shape:

@@ -101,6 +101,14 @@ def with_outlier(draws: Draws, recipe: Recipe, dtype: DType, domain: Domain) -> 
     return replace(recipe, last=outliers[draws.integer(0, len(outliers) - 1)]) if outliers else recipe
 
 
+def summable(recipe: Recipe, dtype: DType, count: int) -> Recipe:
+    """Scaled down exactly, until `count` values cannot overflow their sum. An infinity would hide all that follows."""
+    excess = count * max(abs(recipe.low), abs(recipe.high)) * recipe.scale / limits(dtype)[1]
+    if excess <= 1 or recipe.pattern not in ("integers", "ramp"):  # the others have no scale
+        return recipe
+    return replace(recipe, scale=recipe.scale / 2 ** math.ceil(math.log2(2 * excess)))
+
+
 def draw_telling(draws: Draws, aim: str, recipe: Recipe, dtype: DType, domain: Domain) -> Scalar | None:
     """A value that stands out from the recipe's, so that the result shows whether a kernel saw it."""
     low, high = domain.between or limits(dtype)
