@@ -145,6 +145,16 @@ def test_long_float16_rows_of_one_sign_mostly_have_a_finite_sum():
     assert len(sums) >= 3 and np.median(sums) < 65_504
 
 
+def test_a_whole_long_row_is_masked():
+    inputs = [a["input"].array for a in aimed("softmax", False) if a["input"].size >= 1024]
+    assert sum((x == -np.inf).all(np.argmax(x.shape)).any() for x in inputs) >= 4
+
+
+def test_contiguous_tensor_has_any_stride_on_an_axis_of_one(tensors):
+    rows = [t for t in tensors if t.ndim == 2 and t.shape[0] == 1 < t.shape[1] and t.strides[1] == 1]
+    assert sum(t.strides[0] == t.storage.size > t.size for t in rows) >= 5
+
+
 def test_index_is_often_one_list_expanded():
     indices = [Stream("scatter_add").case(i).calls[0].args["index"] for i in range(500)]
     assert sum(x.ndim > 1 and min(x.shape[:2]) > 1 and x.strides == (1, *[0] * (x.ndim - 1)) for x in indices) >= 8

@@ -308,6 +308,8 @@ class Generator:
         layout, draws = self._layouts[shape], self._values
         aim = TELLING[level] if level < len(TELLING) else ""
         source = "" if aim else AIMED_SPRINKLES[level - len(TELLING)](draws)
+        if source == "a row":  # all masked or all padding, which sprinkling never gives a long row
+            aim, source = source, ""
         family = "constant" if dtype == dtypes.BOOL and not source else self._family
         recipe = draw_recipe(draws, family, dtype, layout.size, domain, self._echo, source)
         if dtype == dtypes.FLOAT16 and domain is ANY and not _SOMETIMES(draws):
@@ -319,7 +321,9 @@ class Generator:
             return replace(tensor, storage=Storage(dtype, layout.size, replace(recipe, last=telling)))
         tensor = replace(tensor, storage=Storage.of(tensor.storage.data))
         place = tuple(-1 if aim.endswith("last") else draw_edge(draws, extent) for extent in shape)
-        tensor.array[place] = dtypes.cast(telling, dtype)
+        long = shape.index(max(shape))
+        row = (*place[:long], slice(None), *place[long + 1 :])
+        tensor.array[row if aim == "a row" else place] = dtypes.cast(telling, dtype)
         return tensor
 
     def _noted(self, tensor: Tensor, free: bool) -> Tensor:

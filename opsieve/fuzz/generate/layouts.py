@@ -78,6 +78,8 @@ def draw_layout(
     size = start + math.prod(block)
     offset = start + sum(skips[axis] * pitch[axis] for axis in order)
     strides = tuple(pitch[axis] * steps[axis] for axis in range(rank))
+    if layouts == ("offset",) and start % 2:  # cut from a wider tensor: still contiguous, whatever these strides are
+        strides = tuple(size if extent == 1 else stride for extent, stride in zip(shape, strides, strict=True))
     if "overlapping" in layouts and rank > 1 and may_repeat and size:
         axis = draws.integer(0, rank - 2)
         strides = (*strides[:axis], min(strides[axis + 1] * draws.integer(1, 2), strides[axis]), *strides[axis + 1 :])

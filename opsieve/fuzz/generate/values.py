@@ -37,7 +37,7 @@ MOSTLY_EXACT = WeightedChoice(
 ONE_SIGNED = WeightedChoice(("constant", 3), ("counts", 1))  # equal values round alike, so their errors add up
 # By the level of an aim: the one element that stands out, or else what may be sprinkled.
 TELLING = ("greatest last", "least last", "one at an edge")
-AIMED_SPRINKLES = (WeightedChoice(("NaN", 1)), WeightedChoice(("specials", 1), ("not finite", 1)))
+AIMED_SPRINKLES = (WeightedChoice(("NaN", 1)), WeightedChoice(("specials", 1), ("not finite", 1), ("a row", 1)))
 _SPRINKLE = WeightedChoice((None, 52), ("specials", 22), ("not finite", 8), ("zeros", 3), ("echoes", 15))
 _RARITY = WeightedChoice((3, 4), (1, 1), (10, 2), (0, 3))  # 0 stands for about once in the tensor
 _POINTS = (0.0, 1.0, 0.0, 1.0, -1.0, 0.5, math.pi / 2, math.pi)
@@ -114,7 +114,8 @@ def draw_telling(draws: Draws, aim: str, recipe: Recipe, dtype: DType, domain: D
     low, high = domain.between or limits(dtype)
     above = [x for x in (101, 2**14, high) if x > recipe.high * recipe.scale]
     below = [x for x in (0, -101, -(2**14), low) if x < recipe.low * recipe.scale]
-    wishes = {"greatest last": above, "least last": below}.get(aim, [*above, *below, math.nan, math.nan, math.inf])
+    named = {"greatest last": above, "least last": below, "a row": [-math.inf, -math.inf, -math.inf, 0, low, math.inf]}
+    wishes = named.get(aim, [*above, *below, math.nan, math.nan, math.inf])
     usable = _usable(wishes, dtype, domain)
     return usable[draws.integer(0, len(usable) - 1)] if usable else None
 
