@@ -9,6 +9,14 @@
 
 #define MAX_LANES 64
 
+// PoCL compiles a kernel's body three times, and more often around barriers, but a function that it calls only once.
+// So a kernel with barriers does the work between them in such functions.
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define APART __attribute__((noinline)) static
+#else
+#define APART static inline
+#endif
+
 #define TENSOR(name) global uchar *name, Layout name##_layout
 #define LOAD_AS(name, i, as) load(name, name##_layout.dtype, locate(&name##_layout, i), as)
 #define LOAD(name, i) LOAD_AS(name, i, WORK)
@@ -164,6 +172,18 @@ static inline void store(global uchar *p, int dtype, long at, T x) {
 #endif
     }
 }
+
+// A TENSOR as a function takes it, without a copy of its layout.
+typedef struct {
+    global uchar *p;
+    const Layout *layout;
+} View;
+
+#define VIEW(name) (View){name, &name##_layout}
+
+static inline T get_as(View x, long i, int as) { return load(x.p, x.layout->dtype, locate(x.layout, i), as); }
+static inline T get(View x, long i) { return get_as(x, i, WORK); }
+static inline void put(View out, long i, T x) { store(out.p, out.layout->dtype, locate(out.layout, i), x); }
 
 // Rows are cut into sections, and each section gets a team of `width` neighbouring lanes.
 // Short rows therefore share a work-group. `width` is a power of two that divides LANES.

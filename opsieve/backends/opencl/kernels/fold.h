@@ -36,30 +36,53 @@ static inline Entry combine(long fold, Entry a, Entry b) {
     }
 }
 
-// For a function that takes local memory: unless it is inlined, PoCL 3.1 may give all work-groups the same.
-// It must not return a struct, since Oclgrind cannot run what inlining makes of that.
+// Combines `width` entries as a tree, and spoils them.
+APART Entry combine_all(long fold, local Entry *entries, long width) {
+    while (width /= 2)
+        for (long j = 0; j < width; j++) entries[j] = combine(fold, entries[j], entries[j + width]);
+    return entries[0];
+}
+
+// PoCL 3.1 may give all work-groups the same local array if a function that is not inlined always gets its start.
+// So a function takes a lane's own place in one, or is INLINED.
+// Then it must not return a struct, since Oclgrind cannot run what inlining makes of that.
 #define INLINED __attribute__((always_inline)) static inline
 
-// Gives every lane of a team the combination of all their entries, by swapping with ever nearer partners.
-INLINED void across_team(local Entry *shared, long width, long fold, Entry *own) {
-    do {
-        shared[LANE] = *own;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        width /= 2;
-        if (width) *own = combine(fold, *own, shared[LANE ^ width]);
-        barrier(CLK_LOCAL_MEM_FENCE);
-    } while (width > 1);
+typedef struct {
+    Entry entries[MAX_LANES];
+    T results[MAX_LANES];
+} Exchange;
+
+// Gives every lane of a team the combination of all their values. The first lane works it out alone,
+// since a barrier in a loop takes PoCL several times as long to compile.
+INLINED T team_value(local Exchange *shared, long width, long fold, T value) {
+    long first = LANE & -width;
+    shared->entries[LANE] = entry(value, 0);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (LANE == first) shared->results[LANE] = combine_all(fold, shared->entries + LANE, width).value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return shared->results[first];
 }
 
-INLINED T team_value(local Entry *shared, long width, long fold, T value) {
-    Entry own = entry(value, 0);
-    across_team(shared, width, fold, &own);
-    return own.value;
+// The elements of a row that one lane of its team takes.
+typedef struct {
+    long row, start, end, step;
+} Share;
+
+APART Share share_of(long item, long rows, long n, long width) {
+    Team team = team_of(item, rows, 1, width);
+    Share share = {team.row, team.row * n + team.lane, team.active ? team.row * n + n : 0, width};
+    return share;
 }
+
+#define EACH(i, share) for (long i = share.start; i < share.end; i += share.step)
 
 // A kernel that sees `x` as `rows` rows of `n` elements, converted to `as` and cut into sections of `span`.
 // `places` is null unless wanted. `origins` is null unless `x` and it are the results of an earlier pass.
 #define FOLD(name, ...)                                                                                   \
     kernel void name(long first_group, long rows, long n, long sections, long width, long span, long fold, \
                      long as, TENSOR(out), global long *places, TENSOR(x), global const long *origins, __VA_ARGS__)
-#define ELEMENT(j) entry(LOAD_AS(x, team.row * n + j, as), origins ? origins[team.row * n + j] : j)
+
+static inline Entry element(View x, int as, global const long *origins, long row_start, long j) {
+    return entry(get_as(x, row_start + j, as), origins ? origins[row_start + j] : j);
+}

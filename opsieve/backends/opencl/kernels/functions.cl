@@ -21,7 +21,7 @@ static inline T soft_ramp(T x) { return (x < 0 ? 0 : x) + log1p(exp(-fabs(x))); 
 // Unlike clamp, this keeps NaN.
 static inline T hard_gate(T x) { return x <= -3 ? 0 : x >= 3 ? 1 : (x + 3) / 6; }
 
-static inline T of_one(int function, T x, T a, T b) {
+APART T of_one(int function, T x, T a, T b) {
     const T root_half = CONSTANT(0.70710678118654752440), root_8_over_pi = CONSTANT(1.5957691216057307118);
     switch (function) {
         WHEN(acos) return acos(x);
@@ -107,7 +107,7 @@ static inline T divided(int function, T x, T y) {
     }
 }
 
-static inline T of_two(int function, T x, T y, T a) {
+APART T of_two(int function, T x, T y, T a) {
     switch (function) {
 #if IS_FLOAT
         WHEN(atan2) return atan2(x, y);

@@ -2,7 +2,22 @@
 
 #include "fold.h"
 
-static inline T share(long form, T x, T peak, T total) {
+APART T peak_of(Share share, View x, int as) {
+    T peak = -INFINITY;
+    EACH(i, share) {
+        T next = get_as(x, i, as);
+        if (less(peak, next)) peak = next;
+    }
+    return peak;
+}
+
+APART T total_of(Share share, View x, int as, T peak) {
+    Sum sum = {0};
+    EACH(i, share) add_to(&sum, exp(get_as(x, i, as) - peak));
+    return TOTAL(sum);
+}
+
+static inline T part(long form, T x, T peak, T total) {
     switch (form) {
         WHEN(log_softmax) return x - peak - log(total);
         WHEN(attention) if (peak == -INFINITY) return 0;  // a query that sees no key; otherwise as softmax
@@ -10,23 +25,17 @@ static inline T share(long form, T x, T peak, T total) {
     }
 }
 
+APART void store_parts(Share share, View out, View x, long form, T peak, T total) {
+    EACH(i, share) put(out, i, part(form, get_as(x, i, out.layout->dtype), peak, total));
+}
+
 // `out` may be `x`.
 kernel void softmax(long first_group, long rows, long n, long width, long form, TENSOR(out), TENSOR(x)) {
-    local Entry shared[MAX_LANES];
-    Team team = team_of(ITEM, rows, 1, width);
-    long start = team.row * n + team.lane, end = team.active ? team.row * n + n : 0;
-    int as = out_layout.dtype;
-
-    T peak = -INFINITY;
-    Sum own = {0};
-    for (long i = start; i < end; i += width) {
-        T next = LOAD_AS(x, i, as);
-        if (less(peak, next)) peak = next;
-    }
-    peak = team_value(shared, width, IS_greatest, peak);
-    for (long i = start; i < end; i += width) add_to(&own, exp(LOAD_AS(x, i, as) - peak));
-    T total = team_value(shared, width, IS_sum, TOTAL(own));
-    for (long i = start; i < end; i += width) STORE(out, i, share(form, LOAD_AS(x, i, as), peak, total));
+    local Exchange shared;
+    Share share = share_of(ITEM, rows, n, width);
+    T peak = team_value(&shared, width, IS_greatest, peak_of(share, VIEW(x), out_layout.dtype));
+    T total = team_value(&shared, width, IS_sum, total_of(share, VIEW(x), out_layout.dtype, peak));
+    store_parts(share, VIEW(out), VIEW(x), form, peak, total);
 }
 
 // Readies attention's scores for softmax. `mask` may be null; one of bools hides, and one of floats is added.
