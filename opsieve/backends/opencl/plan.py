@@ -20,6 +20,7 @@ _DEFINES = {
     for work in (INT64, UINT64, FLOAT32, FLOAT64)
     for is_rare in (False, True)
 }
+_KNOWN_POCL = re.compile(r"PoCL .*LLVM 1[5-9]\.")  # those whose headers kernels/builtins.h is known to fit
 _SCALARS = {bool: (BOOL, 0), int: (INT64, 0), float: (FLOAT32, 0)}  # each with its weight in promotion
 
 
@@ -35,6 +36,11 @@ class Kernels(Program):
         macros = {NAMES[dtype].upper(): code for dtype, code in DTYPE_CODES.items()}
         macros |= {f"IS_{name}": code for name, code in self.codes.items()}
         self._source = "".join(f"#define {name} {code}\n" for name, code in macros.items()) + self._source
+
+    def _preamble(self) -> tuple[str, str]:
+        if not _KNOWN_POCL.search(queue().device.platform.version):
+            return "", ""
+        return self._read(KERNELS / "builtins.h"), "-D_OPENCL_H_"  # the include guard of clang's own list
 
     def run(self, kernel: str, dtype: DType, items: int, *args: Any, lanes: int = 0) -> None:
         """Gives the kernel at least `items` lanes, computing in the working type of `dtype`."""

@@ -173,6 +173,10 @@ class Program:
                 raise Unsupported("Oclgrind cannot run this kernel; it gives its reason on standard error") from None
             raise
 
+    def _preamble(self) -> tuple[str, str]:
+        """Source to put first, and an option, for the device in use."""
+        return "", ""
+
     def _build(self, defines: dict[str, Any]) -> cl.Program | BuildError:
         device = queue().device
         macros = {name: _C_TYPES[value] if isinstance(value, np.dtype) else value for name, value in defines.items()}
@@ -181,9 +185,10 @@ class Program:
         head = "".join(
             f"#define {name} {int(value) if value in (True, False) else value}\n" for name, value in macros.items()
         )
-        program: cl.Program = cl.Program(queue().context, head + self._source)
+        preamble, option = self._preamble()
+        program: cl.Program = cl.Program(queue().context, preamble + head + self._source)
         # As an option, this also keeps pyopencl's cache from serving an optimized build to the sanitizer.
-        options = f"-w -cl-kernel-arg-info {self._options}".strip() + " -cl-opt-disable" * sanitizer.is_on()
+        options = f"-w -cl-kernel-arg-info {self._options} {option}".strip() + " -cl-opt-disable" * sanitizer.is_on()
         try:
             with stage("compile"):
                 program.build(options, [device])
