@@ -10,7 +10,7 @@
 #define MAX_LANES 64
 
 // PoCL compiles a kernel's body three times, and more often around barriers, but a function that it calls only once.
-// So a kernel with barriers does the work between them in such functions.
+// So long code, and the work between barriers, is kept in such functions. The maps are quicker without a call.
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define APART __attribute__((noinline)) static
 #else
@@ -184,6 +184,9 @@ typedef struct {
 static inline T get_as(View x, long i, int as) { return load(x.p, x.layout->dtype, locate(x.layout, i), as); }
 static inline T get(View x, long i) { return get_as(x, i, WORK); }
 static inline void put(View out, long i, T x) { store(out.p, out.layout->dtype, locate(out.layout, i), x); }
+
+// For a kernel that stores once after a loop, where a call costs little.
+APART void put_result(View out, long i, T x) { put(out, i, x); }
 
 // Rows are cut into sections, and each section gets a team of `width` neighbouring lanes.
 // Short rows therefore share a work-group. `width` is a power of two that divides LANES.

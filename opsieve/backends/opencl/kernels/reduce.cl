@@ -33,8 +33,6 @@ APART Entry combine_share(long fold, Share share, long row_start, View x, int as
     return total;
 }
 
-APART void store_total(View out, long i, T total) { put(out, i, total); }
-
 FOLD(reduce, global const T *centres, T divisor) {
     local Entry shared[MAX_LANES];
     Team team = team_of(ITEM, rows, sections, width);
@@ -48,6 +46,6 @@ FOLD(reduce, global const T *centres, T divisor) {
 
     Entry total = combine_all(fold, shared + LANE, width);
     long i = team.row * sections + team.section;
-    store_total(VIEW(out), i, sections > 1 ? total.value : finish(fold, total.value, centre ? *centre : 0, divisor));
+    put_result(VIEW(out), i, sections > 1 ? total.value : finish(fold, total.value, centre ? *centre : 0, divisor));
     if (places) places[i] = total.place;
 }

@@ -16,7 +16,7 @@ static inline T cubic(T d, T a) {
 static inline T sinc(T d) { return d == 0 ? 1 : sin(PI * d) / (PI * d); }
 
 // The weight at a distance. A filter is known by its radius: 1 is linear, 2 cubic and 3 Lanczos.
-static inline T filter(T distance, long radius, bool antialias) {
+APART T filter(T distance, long radius, bool antialias) {
     T d = fabs(distance);
     if (d >= radius) return 0;
     return radius == 1 ? 1 - d : radius == 2 ? cubic(d, antialias ? -0.5f : -0.75f) : sinc(d) * sinc(d / 3);
@@ -50,7 +50,7 @@ kernel void resize(long first_group, long count, long old, long n, T step, long 
         sum = LOAD(input, row + min((long)(halves * 0.5f * (float)step), old - 1));
     }
     if (out_layout.dtype == UINT8) out[locate(&out_layout, i)] = convert_uchar_sat_rte(sum);
-    else STORE(out, i, sum);
+    else put_result(VIEW(out), i, sum);
 }
 
 // Mirrors a position at the centres of the outermost elements, or at their edges, until it lies between them.
@@ -69,7 +69,7 @@ typedef struct {
 } Taps;
 
 // The elements along one axis that a coordinate of the grid mixes.
-static inline Taps taps_at(T coordinate, long extent, long radius, long padding, bool corners) {
+APART Taps taps_at(T coordinate, long extent, long radius, long padding, bool corners) {
     T position = (coordinate + 1) * (extent - corners) * 0.5f - (corners ? 0 : 0.5f);
     T margin = 3;  // no filter reaches the image from this far outside
     switch (padding) {  // a cubic filter pads each tap, and the others the position
@@ -111,5 +111,5 @@ kernel void warp(long first_group, long count, long points, long rank, long radi
                 T value = LOAD_VOXEL(input, batch, channel, taps[2].index[z], taps[1].index[y], taps[0].index[x]);
                 sum += taps[2].weight[z] * taps[1].weight[y] * taps[0].weight[x] * value;
             }
-    STORE(out, i, sum);
+    put_result(VIEW(out), i, sum);
 }

@@ -9,7 +9,7 @@ typedef struct {
     long batch, channel, z, y, x;
 } Voxel;
 
-static inline Voxel voxel_of(const Layout *layout, long i) {
+APART Voxel voxel_of(const Layout *layout, long i) {
     long row = i / layout->shape[4], slice = row / layout->shape[3], plane = slice / layout->shape[2];
     Voxel voxel = {plane / layout->shape[1], plane % layout->shape[1],
                    slice % layout->shape[2], row % layout->shape[3], i % layout->shape[4]};

@@ -22,7 +22,7 @@ kernel void convolve(long first_group, long count, Axis depth, Axis height, Axis
                     add_to(&sum, MUL(w, LOAD_VOXEL(input, at.batch, first + c, z, y, x)));
                 }
             }
-    STORE(out, i, TOTAL(sum));
+    put_result(VIEW(out), i, TOTAL(sum));
 }
 
 // Divides by `divisor`, or where that is zero, by the size of the window.
@@ -39,7 +39,7 @@ kernel void average_pool(long first_group, long count, Axis depth, Axis height, 
             for (long x = xs.start; x < xs.end; x++) add_to(&window, LOAD_VOXEL(input, at.batch, at.channel, z, y, x));
     T sum = TOTAL(window);
     if (!divisor) divisor = count_padding ? zs.padded * ys.padded * xs.padded : window.terms;
-    STORE(out, i, divisor == -1 ? MUL(sum, -1) : sum / divisor);  // LONG_MIN / -1 would trap
+    put_result(VIEW(out), i, divisor == -1 ? MUL(sum, -1) : sum / divisor);  // LONG_MIN / -1 would trap
 }
 
 // A window of mere padding gives `least`. With `placed`, `places` gets where in its volume each maximum is.
@@ -60,6 +60,6 @@ kernel void max_pool(long first_group, long count, Axis depth, Axis height, Axis
                 peak = value;
                 place = (z * height.extent + y) * width.extent + x;
             }
-    STORE(out, i, peak);
+    put_result(VIEW(out), i, peak);
     if (placed) places[i] = place;
 }

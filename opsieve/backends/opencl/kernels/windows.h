@@ -20,7 +20,7 @@ typedef struct {
     long start, end, padded;
 } Span;
 
-static inline Span span_of(Axis axis, long window) {
+APART Span span_of(Axis axis, long window) {
     long start = window * axis.stride - axis.padding, end = start + (axis.taps - 1) * axis.dilation + 1;
     if (!axis.taps) {
         start = window * axis.extent / axis.windows;

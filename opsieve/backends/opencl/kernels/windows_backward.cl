@@ -7,7 +7,7 @@ typedef struct {
     long start, end;
 } Readers;
 
-static inline Readers readers_of(Axis axis, long at) {
+APART Readers readers_of(Axis axis, long at) {
     long before = at + axis.padding - (axis.taps - 1) * axis.dilation;
     Readers sliding = {before > 0 ? (before + axis.stride - 1) / axis.stride : 0,
                        min((at + axis.padding) / axis.stride + 1, axis.windows)};
@@ -30,7 +30,7 @@ kernel void spread_average(long first_group, long count, Axis depth, Axis height
             long size = count_padding ? ys.padded * xs.padded : (ys.end - ys.start) * (xs.end - xs.start);
             sum += LOAD_VOXEL(grad, at.batch, at.channel, 0, y, x) / (divisor ? divisor : size);
         }
-    STORE(out, i, sum);
+    put_result(VIEW(out), i, sum);
 }
 
 kernel void spread_maximum(long first_group, long count, Axis depth, Axis height, Axis width, TENSOR(out),
@@ -47,7 +47,7 @@ kernel void spread_maximum(long first_group, long count, Axis depth, Axis height
             long window = (plane * height.windows + y) * width.windows + x;
             if (LOAD_INDEX(places, window) == place) sum += LOAD(grad, window);
         }
-    STORE(out, i, sum);
+    put_result(VIEW(out), i, sum);
 }
 
 // `out` is like the weight. `pooled` has a number for each window of `image`, and `filters` channels in a group.
@@ -68,5 +68,5 @@ kernel void correlate(long first_group, long count, Axis depth, Axis height, Axi
                 for (long n = 0; n < image_layout.shape[0]; n++)
                     add_to(&sum, LOAD_VOXEL(image, n, channel, z, y, x) * LOAD_VOXEL(pooled, n, filter, wz, wy, wx));
             }
-    STORE(out, i, TOTAL(sum));
+    put_result(VIEW(out), i, TOTAL(sum));
 }
