@@ -9,8 +9,13 @@ BUILTIN __attribute__((convergent)) void barrier(cl_mem_fence_flags);
 BUILTIN uint atomic_cmpxchg(volatile global uint *, uint, uint);
 BUILTIN ulong atom_cmpxchg(volatile global ulong *, ulong, ulong);
 
-BUILTIN __attribute__((pure)) float vload_half(size_t, const global half *), vload_half(size_t, const private half *);
-BUILTIN void vstore_half_rte(float, size_t, global half *), vstore_half_rte(float, size_t, private half *);
+// A plain pointer is generic where the device has such, and otherwise private.
+BUILTIN __attribute__((pure)) float vload_half(size_t, const half *);
+BUILTIN void vstore_half_rte(float, size_t, half *);
+#ifndef __opencl_c_generic_address_space
+BUILTIN __attribute__((pure)) float vload_half(size_t, const global half *);
+BUILTIN void vstore_half_rte(float, size_t, global half *);
+#endif
 
 #define OF_INTEGERS(I, U) \
     PURE U abs(I);        \
