@@ -50,7 +50,7 @@ APART Entry combine_all(long fold, local Entry *entries, long width) {
 
 typedef struct {
     Entry entries[MAX_LANES];
-    T results[MAX_LANES];
+    volatile T results[MAX_LANES];  // or PoCL 7.1 may read one again after the next exchange has replaced it
 } Exchange;
 
 // Gives every lane of a team the combination of all their values. The first lane works it out alone,
