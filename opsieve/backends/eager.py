@@ -1,5 +1,6 @@
 """Eager torch: the second reference, and the `torch` backend."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -34,6 +35,7 @@ def torch_function(op: Op) -> Callable[..., Any]:
 
 
 def kernel(op: Op, device: str = "") -> Kernel:
+    warnings.filterwarnings("ignore", category=UserWarning, module="opsieve|torch")  # its advice on our odd calls
     contract, is_cuda = on_torch(device), device.startswith("cuda")
     if is_cuda and op.name == "scaled_mm":
         contract = contract._replace(computes=replace(contract.computes, accumulator_bits=HOPPER_BITS))

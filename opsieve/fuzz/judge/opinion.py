@@ -1,7 +1,6 @@
 """What torch makes of a call. This runs only in a process that no backend has touched."""
 
 import functools
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -25,7 +24,6 @@ class Opinion(NamedTuple):
 
 @functools.cache
 def torch_kernel(op: str, device: str = "") -> Kernel:
-    warnings.filterwarnings("ignore", category=UserWarning, module="opsieve|torch")  # its advice on layouts
     return eager.kernel(ops.named(op), device)
 
 
