@@ -30,8 +30,10 @@ def _one_pixel(op: Op, args: Args) -> bool:
 
 def _strided_column(op: Op, args: Args) -> bool:
     input = args["input"]
-    column = input.shape[-1] == 1 and input.strides[-1] != 1 and input.flags.c_contiguous
-    return bool(_in_bytes(args) and input.shape[1] <= 4 and column)
+    if not _in_bytes(args) or input.shape[1] > 4 or input.shape[-1] != 1:
+        return False
+    orders = (input, 1), (np.moveaxis(input, 1, -1), input.shape[1])  # each with the stride that it would give
+    return any(image.flags.c_contiguous and input.strides[-1] != usual for image, usual in orders)
 
 
 def _floors_in_float32(op: Op, args: Args) -> bool:
@@ -93,7 +95,8 @@ listed(
     Dispute(
         "resizing a strided column",
         ["interpolate"],
-        "torch's AVX kernel for uint8 misreads a contiguous image one element wide, unless that axis has stride 1.",
+        "torch's AVX kernel for uint8 misreads a contiguous or channels-last image one element wide, unless that "
+        "axis has the usual stride.",
         _strided_column,
         strays=True,
     ),
