@@ -46,8 +46,8 @@ def _row(seed: str, number: int) -> Aim:
     c = (number + b) % LEVELS
     # Three values of a quadratic determine it, so any three factors take each triple of levels in one row.
     orders = _orders(f"{seed} {number // _ROWS}")
-    others = (order[(a * x * x + b * x + c) % LEVELS] for x, order in enumerate(orders, 1))
-    return Aim(c, *others, number // LEVELS)  # type: ignore[call-arg]
+    dtype, layout, keywords, values = (order[(a * x * x + b * x + c) % LEVELS] for x, order in enumerate(orders, 1))
+    return Aim(c, dtype, layout, keywords, values, number // LEVELS)
 
 
 @functools.lru_cache(1024)

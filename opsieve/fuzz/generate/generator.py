@@ -322,7 +322,7 @@ class Generator:
         tensor = replace(tensor, storage=Storage.of(tensor.storage.data))
         place = tuple(-1 if aim.endswith("last") else draw_edge(draws, extent) for extent in shape)
         long = shape.index(max(shape))
-        row = (*place[:long], slice(None), *place[long + 1 :])
+        row: Any = (*place[:long], slice(None), *place[long + 1 :])
         tensor.array[row if aim == "a row" else place] = dtypes.cast(telling, dtype)
         return tensor
 
