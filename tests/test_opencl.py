@@ -144,3 +144,10 @@ def test_variant_picks_a_device_by_name(here):
     assert here.run("fuzz", "--backend", "opencl:nosuch").refused("is not 'nosuch'")
     for name, shown in [("pocl:pthread", "on pthread"), ("oclgrind", "on Oclgrind")]:
         assert shown in here.run("fuzz", "--backend", f"opencl:{name}", "--op", "neg", "--cases", 1).out
+
+
+def test_transposed_convolution_visits_only_the_taps_that_meet_its_input():
+    """Visiting all would take hours."""
+    weight = np.arange(2**20, dtype=np.float32).reshape(1, 1, -1)
+    out = FUNCTIONS["conv_transpose1d"](opencl.upload(np.full((1, 1, 1), 2, np.float32)), opencl.upload(weight))
+    assert np.array_equal(out.numpy(), 2 * weight)

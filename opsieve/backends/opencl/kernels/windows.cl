@@ -2,6 +2,13 @@
 
 #include "windows.h"
 
+// The taps that can meet the input. Transposed, most of a long filter's may miss it.
+APART Span taps_of(Axis axis, long window, long transposed) {
+    long reach = window + axis.padding, first = (reach - (axis.extent - 1) * axis.stride) / axis.dilation;
+    Span all = {0, axis.taps}, some = {max(first, 0L), min(reach / axis.dilation + 1, axis.taps)};
+    return transposed ? some : all;
+}
+
 // A group has `inputs` and `outputs` channels. `weight` has the axes that torch gives it.
 kernel void convolve(long first_group, long count, Axis depth, Axis height, Axis width, long inputs, long outputs,
                      long transposed, TENSOR(bias), TENSOR(out), TENSOR(input), TENSOR(weight)) {
@@ -11,9 +18,11 @@ kernel void convolve(long first_group, long count, Axis depth, Axis height, Axis
     long first = at.channel / outputs * inputs, within = at.channel % outputs;
 
     Sum sum = {LOAD(bias, at.channel)};
-    for (long kz = 0; kz < depth.taps; kz++)
-        for (long ky = 0; ky < height.taps; ky++)
-            for (long kx = 0; kx < width.taps; kx++) {
+    Span zs = taps_of(depth, at.z, transposed), ys = taps_of(height, at.y, transposed);
+    Span xs = taps_of(width, at.x, transposed);
+    for (long kz = zs.start; kz < zs.end; kz++)
+        for (long ky = ys.start; ky < ys.end; ky++)
+            for (long kx = xs.start; kx < xs.end; kx++) {
                 long z = source(depth, at.z, kz, transposed), y = source(height, at.y, ky, transposed);
                 long x = source(width, at.x, kx, transposed);
                 if (z < 0 || y < 0 || x < 0) continue;
