@@ -69,12 +69,12 @@ class Launch:
                 raise
             self._end_waits()
         except _OutOfSteps:
-            if not self._watch.has_sure_fault:
+            if not self._watch.faults:
                 raise TooLarge("it would take too long in the Triton interpreter") from None
         except DeviceFault:
             raise
         except Exception as error:  # the kernel has compiled, so this is no fault of its own
-            if not self._watch.has_sure_fault:
+            if not self._watch.faults:
                 line = self._module.line(self._operation)
                 raise Unsupported(f"the Triton interpreter cannot run this kernel: {error} ({line})") from error
         finally:
