@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import bfloat16, float16, float64, int8, int32, int64, ones, tensor, uint8
 
-import opsieve
 from opsieve import Case
 from opsieve.backends.arrays import library
 from opsieve.backends.buffers import DeviceBuffers
@@ -14,7 +13,6 @@ from opsieve.case import Tensor, dtypes
 from opsieve.fuzz.generate.stream import Stream
 from opsieve.fuzz.judge.judge import judge
 from opsieve.reference import disputes
-from opsieve.reference.disputes import applying
 from opsieve.reference.disputes.table import DISPUTES
 from opsieve.reference.oracle import Oracle
 from tests.oracle.harness import TORCH, backend_of, verdict_on
@@ -184,14 +182,12 @@ def test_only_torch_itself_is_excused_where_it_reads_stray_memory():
 @pytest.mark.parametrize(("stride", "applies"), [(4, True), (2, False)])
 def test_channels_last_column_is_disputed_only_with_an_odd_stride_and_is_still_judged(stride, applies):
     image = torch.tensor([61, 43, 74, 69], dtype=uint8).as_strided((1, 2, 2, 1), (4, 1, 2, stride))
-    case = opsieve.Case.from_call("interpolate", image, size=(4, 2), mode="bilinear")
-    assert bool(applying(case.calls, has_answer=False)) == applies
+    case = Case.from_call("interpolate", image, size=(4, 2), mode="bilinear")
+    assert bool(disputes.applying(case.calls, has_answer=False)) == applies
 
     def outcome(error):
         def kernel(input, **options):
-            return (
-                torch.nn.functional.interpolate(input.clone(memory_format=torch.contiguous_format), **options) + error
-            )
+            return F.interpolate(input.clone(memory_format=torch.contiguous_format), **options) + error
 
         return judge(case, backend_of("interpolate", kernel, arrays="torch")).outcome
 

@@ -128,7 +128,7 @@ class Judge:
     def _under_trials(self, calls: Sequence[Call], attempt: Attempt, is_large: bool = False) -> Verdict:
         if not (instrumented := self._instrumentation(calls)):
             return attempt(None)
-        conditions = Conditions(self.conditions.turn, self.conditions.alignment, self.supposing.get("config"))
+        conditions = self.conditions._replace(config=self.supposing.get("config"))
         return (conditions.run_large if is_large else conditions.run)(instrumented, attempt)
 
     def _run(self, work: Prepared, job: Job) -> tuple[Verdict, Sequence[Array]]:

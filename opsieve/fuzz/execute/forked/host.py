@@ -167,7 +167,8 @@ class RemoteRunner:
         """Waits for the jobs that were sent ahead, and keeps their replies."""
         while len(self._replies) < len(self._expected):
             self._replies.append(reply := self._receive())
-            if reply[2]:  # a later case has broken the process, so the present one must go to a new worker unblamed
+            *_, is_spent = reply
+            if is_spent:  # a later case has broken the process, so the present one must go to a new worker unblamed
                 self._heartbeat.begin()
                 raise HostEnded
 
