@@ -53,6 +53,13 @@ def test_gradients_that_are_not_wanted_are_left_out():
     assert [x.tolist() for x in evaluate("convolution_backward", *args, [False, True, False])] == [[[[30]]]]
 
 
+def test_gradient_through_a_long_filter_needs_no_table_of_taps_by_elements():
+    """Such a table would take a terabyte."""
+    weight = np.arange(2.0**20).reshape(1, 1, -1)
+    args = np.full((1, 1, 1), 2.0), weight, weight, None, [1], [0], [1], False, [0], 1, [True, False, False]
+    assert np.array_equal(*evaluate("convolution_backward", *args), 2 * weight)
+
+
 ROW, ONE = np.ones((1, 1, 2)), np.ones((1, 1, 1))
 
 

@@ -121,13 +121,15 @@ def _of_image(pooled: Array, weight: Array, windows: Windows) -> Real:
         shares = w.reshape(groups, filters, channels * taps).swapaxes(1, 2) @ y.reshape(batch, groups, filters, count)
         return windows.unread(shares.reshape(batch, groups * channels, taps, count))
 
-    reached = np.zeros((taps, math.prod(windows.extents) + 1), bool)
-    np.put_along_axis(reached, windows.places, True, 1)
-    reached = reached[:, :-1]
-    result = dot(contract, real(pooled, weight.dtype), real(weight, weight.dtype), filters * int(reached.sum(0).max()))
+    def reaching(marked: Array) -> Array:
+        """How many of each plane's marked taps read each element. No tap reads one twice."""
+        return windows.unread(np.broadcast_to(marked[..., None].astype(int), (*marked.shape, count)))
+
+    most = int(reaching(np.ones(taps, bool)).max())
+    result = dot(contract, real(pooled, weight.dtype), real(weight, weight.dtype), filters * most)
     # A kernel that gathers may multiply by a zero where a tap has no window, which makes NaN of an infinite weight.
     special = (~np.isfinite(weight)).any(1).reshape(groups * channels, taps)
-    result.nan = result.nan | (special @ ~reached).reshape(-1, *windows.extents)
+    result.nan = result.nan | (reaching(special).T < special.sum(1)).T
     return result
 
 
