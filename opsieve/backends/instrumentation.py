@@ -56,6 +56,7 @@ class Watch:
     configs: int = 1  # the most that an autotuner had
     tunes: bool = False  # whether any would have tuned
     steps: int = 0  # of the interpreter
+    gave_up: Exception | None = None  # why it left a launch unfinished, after a fault
     undefined: set[str] = field(default_factory=set)  # the lines of the loads that left lanes undefined
     allocations: list[Any] = field(default_factory=list)  # the memory of the tensors made so far
     launches: ClassVar[int] = 0  # so far in this process

@@ -275,6 +275,24 @@ def test_repeated_index_excuses_neither_a_value_that_nobody_wrote_nor_a_race_wit
     assert (failure and failure.kind) == kind
 
 
+@pytest.mark.parametrize(("index", "outcome"), [([0, 0], "skipped"), ([0, 1], "failed")])
+def test_launch_too_long_to_finish_is_blamed_only_for_a_race_that_is_not_allowed(index, outcome):
+    @triton.jit
+    def kernel(out, src):
+        tl.store(out, tl.load(src + tl.program_id(0)) + 1)
+        if tl.program_id(0) == 1:
+            for _ in range(10**9):
+                tl.store(out, 5.0)
+
+    def scatter(input, dim, index, src):
+        kernel[(2,)](out := input.clone(), src)
+        return out
+
+    arguments = torch.zeros(2), 0, torch.tensor(index), torch.tensor([1.0, 3.0])
+    verdict = verdict_on(backend_of("scatter", scatter, arrays="torch"), "scatter", *arguments)
+    assert verdict.outcome == outcome and (not verdict.failure or verdict.failure.kind == "race")
+
+
 @pytest.mark.parametrize(("how", "kind"), [("plain", None), ("shared cell", "race"), ("counter", "race")])
 def test_repeated_index_hides_no_race_elsewhere(how, kind):
     @triton.jit

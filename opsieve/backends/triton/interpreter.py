@@ -69,16 +69,20 @@ class Launch:
                 raise
             self._end_waits()
         except _OutOfSteps:
-            if not self._watch.faults:
-                raise TooLarge("it would take too long in the Triton interpreter") from None
+            self._give_up(TooLarge("it would take too long in the Triton interpreter"))
         except DeviceFault:
             raise
         except Exception as error:  # the kernel has compiled, so this is no fault of its own
-            if not self._watch.faults:
-                line = self._module.line(self._operation)
-                raise Unsupported(f"the Triton interpreter cannot run this kernel: {error} ({line})") from error
+            line = self._module.line(self._operation)
+            self._give_up(Unsupported(f"the Triton interpreter cannot run this kernel: {error} ({line})"))
         finally:
             self._watch.steps = self._steps
+
+    def _give_up(self, reason: TooLarge | Unsupported) -> None:
+        """A fault that was found before is still worth reporting."""
+        if not self._watch.faults:
+            raise reason
+        self._watch.gave_up = reason
 
     def _argument(self, name: str, dtype: Any, arg: Any) -> Any:
         if hasattr(arg, "data_ptr"):

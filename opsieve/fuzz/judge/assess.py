@@ -28,6 +28,9 @@ class Assessment:
     def verdict(self) -> Verdict:
         work, answer, opinion = self._work, self._answer, self._work.opinion
         verdict = Verdict("passed", disputed=bool(work.unanswered) or opinion.differs, unlisted=opinion.unlisted)
+        fault = None if answer.fault and answer.fault.is_between_stores and self._any_write_may_win() else answer.fault
+        if answer.gave_up and not fault:
+            raise answer.gave_up
         if failure := answer.crash or work.misfit(answer.outputs) or compare.mutation(answer.changed):
             if not answer.fault and work.disputes and self._torch and are_alike(answer, self._torch):
                 return verdict._replace(outcome="undecided", reason=self._excuse, disputed=True, excused=True)
@@ -35,7 +38,7 @@ class Assessment:
             verdict = self._on_values(verdict, answer.outputs)
             verdict = self._on_backward(verdict, answer.backward) if answer.backward else verdict
             failure = compare.worst([verdict.failure, self._aliasing()]) if answer.shared else verdict.failure
-        if (fault := answer.fault) and not (fault.is_between_stores and self._any_write_may_win()):
+        if fault:
             message = f"{fault}\n{failure.message if failure else 'the answer is right all the same'}"
             failure = replace(failure, underlying_kind=failure.kind) if failure else Failure(fault.kind, message)
             failure = replace(failure, kind=fault.kind, message=message, detail=fault.detail)

@@ -43,6 +43,7 @@ class Answer(NamedTuple):
     crash: Failure | None = None
     error: str = ""  # the exception behind the crash, without its place
     fault: DeviceFault | None = None
+    gave_up: Exception | None = None  # why the outputs are unfinished, after that fault
     groups: int = 0  # the most work-groups of a launch that could have run at once
     launched: bool = False
     backward: Backward | None = None
@@ -149,7 +150,8 @@ class LocalRunner:
             answer = self._answer(kernel, calls, buffers)
         fault = min(watch.faults, key=lambda fault: fault.is_between_stores, default=None)
         seen = watch.seen if watch.seen.trials else None
-        return answer._replace(fault=fault, groups=watch.most_groups, launched=Watch.launches > launches, seen=seen)
+        answer = answer._replace(fault=fault, gave_up=watch.gave_up)
+        return answer._replace(groups=watch.most_groups, launched=Watch.launches > launches, seen=seen)
 
     def _answer(self, kernel: Kernel, calls: Sequence[Call], buffers: DeviceBuffers) -> Answer:
         overwritten = [tensor for call in calls for tensor in kernel.contract.takes.overwritten(call)]
