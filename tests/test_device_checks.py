@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from opsieve import opencl
+from opsieve import Case, opencl
 from tests.conftest import BACKENDS, EXAMPLES
 
 pytestmark = pytest.mark.slow
@@ -29,6 +29,14 @@ def test_stray_access_is_found_though_the_answer_is_right_and_a_vector_load_is_n
     }
     assert len(here.run("replay", "opsieve-corpus", "--backend", FAULTY).findings) == 3
     assert "reads element -1 of `x`" in here.run_repro(found["abs"]["case"], FAULTY).stderr
+
+
+def test_in_a_launch_by_a_library_a_stray_read_is_found_and_a_vector_load_is_not(here):
+    for op in ("trunc", "neg"):
+        Case.from_call(op, np.ones(9, np.float32)).save(here.folder / f"{op}.json")
+    run = here.run("replay", "trunc.json", "neg.json", "--backend", BACKENDS / "own_launches.py")
+    assert [(finding["op"], "SIGSEGV" in finding["message"]) for finding in run.findings] == [("neg", True)]
+    assert run.report["ops"]["trunc"]["passed"] == 1
 
 
 @pytest.mark.nightly

@@ -1,11 +1,11 @@
 """Guard pages, poison, group sizes and the sanitizer, for OpenCL kernels."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from opsieve.backends.instrumentation import Trial, Watch
-from opsieve.backends.opencl import sanitizer
+from opsieve.backends.opencl import pages, sanitizer
 from opsieve.case.printer import show_call
 from opsieve.errors import unknown
 
@@ -21,7 +21,8 @@ class OpenCLInstrumentation:
 
     @contextmanager
     def watch(self, trial: Trial) -> Iterator[Watch]:
-        with Watch(trial) as watch:
+        # A library may launch kernels of its own on our buffers, and those may need alignment too.
+        with Watch(trial) as watch, pages.Catching(()) if pages.AVAILABLE else nullcontext():
             yield watch
         watch.most_groups *= not sanitizer.is_on()  # it finds races without threads
 

@@ -97,7 +97,10 @@ _watched: list[Arena] = []
 
 @ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(_Info), ctypes.c_void_p)  # type: ignore[untyped-decorator]
 def _on_fault(number: int, info: "ctypes._Pointer[_Info]", _: object) -> None:
-    """Python is safe here, since the signal interrupts only kernel code. Returning runs the access again."""
+    """Python is safe here if the signal interrupts a kernel, and any other fault is fatal anyway.
+
+    Returning runs the access again.
+    """
     code, trial = info.contents.code, current_trial()
     # How x86 refuses an aligned vector instruction.
     if code == _SI_KERNEL and trial.guard == "end" and trial.alignment < FULL_ALIGNMENT:
@@ -108,19 +111,18 @@ def _on_fault(number: int, info: "ctypes._Pointer[_Info]", _: object) -> None:
 
 
 _CATCH = ctypes.byref(_Action(handler=ctypes.cast(_on_fault, ctypes.c_void_p), flags=_SA_SIGINFO))
-_BEFORE = ctypes.byref(_Action())
 
 
 class Catching:
-    """Meanwhile, an access to a guard of these arenas is noted in `touched`."""
+    """Meanwhile, an access to a guard of these arenas is noted in `touched`, and a misaligned one ends the process."""
 
     def __init__(self, arenas: Sequence[Arena]) -> None:
-        self._arenas = arenas
+        self._arenas, self._before = arenas, ctypes.byref(_Action())
 
     def __enter__(self) -> None:
         _watched[:] = self._arenas
-        _libc.sigaction(_SIGSEGV, _CATCH, _BEFORE)
+        _libc.sigaction(_SIGSEGV, _CATCH, self._before)
 
     def __exit__(self, *_: object) -> None:
-        _libc.sigaction(_SIGSEGV, _BEFORE, None)
+        _libc.sigaction(_SIGSEGV, self._before, None)
         _watched.clear()
