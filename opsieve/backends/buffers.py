@@ -104,8 +104,8 @@ class DeviceBuffers:
 
     def _is_intact(self, tensor: Tensor) -> bool:
         download, storage = self.arrays.download, tensor.storage
-        if storage not in self.copies:
-            return download(self.results[tensor]).tobytes() == tensor.array.tobytes()
+        if storage not in self.copies:  # an earlier result, or the gradient for a backward pass that never ran
+            return tensor not in self.results or download(self.results[tensor]).tobytes() == tensor.array.tobytes()
         if storage.size <= _COMPARED:
             return self.arrays.contents(self.copies[storage]) == storage.data.tobytes()
         starts = range(0, storage.size, _COMPARED)

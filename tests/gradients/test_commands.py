@@ -130,6 +130,12 @@ def test_backward_pass_that_misbehaves_is_a_finding_unless_it_may_overwrite(back
         assert judge(case, backend_of("exp", doubled, arrays="torch", overwrites=overwrites)).outcome == "failed"
 
 
+def test_wrong_shape_of_the_forward_result_is_the_finding_though_no_backward_pass_can_run():
+    (call,) = opsieve.Case.from_call("exp", torch.tensor([1.0, 2.0])).calls
+    case = opsieve.Case((with_backward(call, ["input"], [Tensor.of(np.float32([3, 4]))]),))
+    assert judge(case, backend_of("exp", lambda x: x[:1].exp(), arrays="torch")).failure.kind == "shape"
+
+
 def _lacking(ctx, grad):
     raise NotImplementedError("no backward pass")
 
