@@ -176,4 +176,4 @@ def _show_ranges(ranges: Sequence[Range], dtype: DType) -> str:
     if len(ranges) == 1 and (ranges[0][0] == ranges[0][1] or math.isnan(ranges[0][0])):
         return "exact"
     parts = [end(high) if low == high or math.isnan(low) else f"{end(low)} to {end(high)}" for low, high in ranges[:6]]
-    return " or ".join(parts) + " ..." * (len(ranges) > 6)
+    return " or ".join(dict.fromkeys(parts)) + " ..." * (len(ranges) > 6)
