@@ -129,7 +129,7 @@ def _of_image(pooled: Array, weight: Array, windows: Windows) -> Real:
     result = dot(contract, real(pooled, weight.dtype), real(weight, weight.dtype), filters * most)
     # A kernel that gathers may multiply by a zero where a tap has no window, which makes NaN of an infinite weight.
     special = (~np.isfinite(weight)).any(1).reshape(groups * channels, taps)
-    result.nan = result.nan | (reaching(special).T < special.sum(1)).T
+    result.nan = result.nan | (reaching(special) < special.sum(1).reshape(-1, *[1] * len(windows.extents)))
     return result
 
 
