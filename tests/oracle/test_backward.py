@@ -8,6 +8,7 @@ from opsieve.backends.contract import Constraints, Contract
 from opsieve.case.dtypes import FLOAT64
 from opsieve.fuzz.generate.stream import Stream
 from opsieve.reference import evaluate
+from tests.oracle.harness import backend_of, verdict_on
 
 MASKED = ["convolution_backward", "native_group_norm_backward", "native_layer_norm_backward"]
 
@@ -58,6 +59,19 @@ def test_gradient_through_a_long_filter_needs_no_table_of_taps_by_elements():
     weight = np.arange(2.0**20).reshape(1, 1, -1)
     args = np.full((1, 1, 1), 2.0), weight, weight, None, [1], [0], [1], False, [0], 1, [True, False, False]
     assert np.array_equal(*evaluate("convolution_backward", *args), 2 * weight)
+
+
+@pytest.mark.parametrize(("row", "fails"), [(0, False), (1, True)])
+def test_gradient_of_a_norm_may_be_nan_only_where_its_terms_can_overflow_both_ways(row, fails):
+    def kernel(*args):
+        gradient = evaluate("native_layer_norm_backward", *args)[0].copy()
+        gradient[row, 1] = np.nan
+        return (gradient,)
+
+    op, x, grad = "native_layer_norm_backward", np.array([[-2.33, -0.71]] * 2), np.array([[0.6, 0.6], [0.6, 0.3]])
+    saved, weight = (x.mean(1, keepdims=True), 1 / x.std(1, keepdims=True)), np.array([-2, np.finfo(float).min])
+    verdict = verdict_on(backend_of(op, kernel), op, grad, x, [2], *saved, weight, None, [True, False, False])
+    assert bool(verdict.failure) == fails and not verdict.unlisted
 
 
 ROW, ONE = np.ones((1, 1, 2)), np.ones((1, 1, 1))

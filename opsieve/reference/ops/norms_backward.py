@@ -16,7 +16,7 @@ from opsieve.case.dtypes import FLOAT64, FLOATS, Array, DType, cast
 from opsieve.case.storage import HUGE
 from opsieve.errors import require
 from opsieve.reference.bounds import accuracy
-from opsieve.reference.bounds.real import Real, after_roundings, real
+from opsieve.reference.bounds.real import Real, after_roundings, choose, real
 from opsieve.reference.op import op
 from opsieve.reference.ops.gradients import Mask, draw_mask, gradient, total, wanted
 from opsieve.reference.ops.norms import folded, parameters, sample_group_norm, sample_layer_norm, trailing_axes
@@ -65,7 +65,11 @@ class _Groups:
         scale = ((plain * self.mean - moment) * rstd * rstd * rstd).times_reciprocal(count)
         shift = term(plain * rstd.times_reciprocal(count)).hull(term((plain * rstd).times_reciprocal(count)))
         direct = (h * rstd).hull(self._weighted(rstd) * self.grad).hull(self._weighted(self.grad * rstd))
-        return centred.hull(folded(self.x, self.mean, term(scale), term(direct) - shift))
+        scale, direct = term(scale), term(direct)
+        result = centred.hull(folded(self.x, self.mean, scale, direct - shift))
+        # torch pairs the same four terms in another way, and then other sums overflow.
+        paired = (direct + self.x * scale) - (self.mean * scale + shift)
+        return choose(np.isfinite(paired.low) & np.isfinite(paired.high), result, result.hull(paired))
 
     def of_weight(self) -> Real:
         plain, moment = self._sums
