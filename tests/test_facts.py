@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
+from opsieve import Case
 from opsieve.fuzz.triage.diagnosis.sentences import ANY_DTYPE, ANY_FLOAT, ANY_VALUES, CONTIGUOUS, OTHER_AXES
 from tests.conftest import BACKENDS, Workspace
 
@@ -54,6 +56,26 @@ def test_fault_at_one_end_of_every_row_does_not_hide_another(here):
         """,
     )
     assert _needs(here.run("fuzz", "--backend", kernel, "--seed", 1, "--cases", 200)) == [([], False), (["NaN"], False)]
+
+
+def test_stride_that_matters_on_an_axis_of_length_1_is_shown_and_told(here):
+    kernel = here.write(
+        "k.py",
+        """
+        import opsieve
+
+        @opsieve.implements("neg", arrays="torch", dtypes=["float32"], ranks=1)
+        def neg(x):
+            return -x * (x.stride(0) if len(x) == 1 else 1)
+        """,
+    )
+    Case.from_call("neg", torch.ones(1)).save(path := here.folder / "case.json")
+    stored = json.loads(path.read_text())
+    stored["calls"][0]["args"]["input"]["strides"] = [3]
+    path.write_text(json.dumps(stored))
+    out = here.run("minimize", "case.json", "--backend", kernel).out
+    assert "as_strided((1,), (3,), 0)" in out and CONTIGUOUS not in out
+    assert "fails when `input` has an unusual stride on an axis of length 1" in out
 
 
 def test_dtype_that_a_kernel_must_have_does_not_join_its_faults(here):

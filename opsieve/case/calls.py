@@ -64,6 +64,12 @@ class Tensor:
         )
 
     @property
+    def is_fresh(self) -> bool:
+        """Whether it lies as a new tensor would: plain, with the usual stride on every axis and no storage to spare."""
+        is_usual = self.strides == dense_strides(self.shape) and self.storage.size == self.size
+        return self.is_plain and (is_usual or not self.size)
+
+    @property
     def array(self) -> Array:
         return self.over(self.storage.data)
 

@@ -27,10 +27,10 @@ def show_case(case: Case) -> list[str]:
         if value.storage.is_huge:
             flat = f"torch.tensor([{', '.join(map(show_value, value.values[:4]))}, ...], dtype=torch.{value.dtype})"
             layout = (
-                f"reshape({value.shape})" if value.is_plain else f"as_strided{value.shape, value.strides, value.offset}"
+                f"reshape({value.shape})" if value.is_fresh else f"as_strided{value.shape, value.strides, value.offset}"
             )
             return define(value, name, f"{flat}.{layout}")
-        if value.is_plain and not shared:
+        if value.is_fresh and not shared:
             return define(value, name, _literal(value.array))
         flat = _literal(value.storage.data)
         if shared:

@@ -90,6 +90,7 @@ def simplicity(case: Case, found: Features) -> tuple[float, ...]:
         sum(tensor.ndim + sum(tensor.shape) / 2**40 for tensor in tensors),
         len(leaves) + sum(isinstance(value, tuple) for call in case.calls for value in call.args.values()),
         sum(not tensor.is_plain for tensor in tensors),
+        sum(not tensor.is_fresh for tensor in tensors),
         sum(storage.size for storage in case.storages),
         sum(map(dtypes.KNOWN.index, kinds)),
         sum(

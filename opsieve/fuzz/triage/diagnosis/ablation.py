@@ -264,7 +264,8 @@ class Ablation:
 
     def _layouts(self) -> Iterator[str]:
         views = [tensor for tensor in self._case.tensors if not tensor.is_plain]
-        if not views and self._tensor and self._tensor.ndim:
+        yield from (oddities := [] if views else list(self._oddities()))
+        if not views and not oddities and self._tensor and self._tensor.ndim:
             moved = variations.layouts(1)["offset"].lay_out(self._tensor.array)
             yield from [sentences.CONTIGUOUS] * bool(self._fit(with_tensors(self._case, {self._tensor: moved})))
         for view in dict.fromkeys(views):
@@ -273,6 +274,15 @@ class Ablation:
                 failing = [name for name, fails in others.items() if fails] or failing
                 passing += [name for name, fails in others.items() if fails is False and name not in failing]
             yield f"fails when `{self._name(view)}` is {_either(failing)}, and passes when it is {_either(passing)}"
+
+    def _oddities(self) -> Iterator[str]:
+        """A tensor can be contiguous, and still not lie as its copy does."""
+        for tensor in dict.fromkeys(tensor for tensor in self._case.tensors if not tensor.is_fresh):
+            copied = self._fit(with_tensors(self._case, {tensor: (copy := Tensor.of(tensor.array))}))
+            if copied and self._judge(copied).outcome == "passed":
+                how = "has an unusual stride on an axis of length 1"
+                how = "is the start of a longer storage" if tensor.strides == copy.strides else how
+                yield f"fails when `{self._name(tensor)}` {how}, and passes on a copy of it"
 
     def _in_each_layout(self, view: Tensor) -> dict[str, bool | None]:
         """Each layout in turn, on a matrix of different values, where each can show."""
