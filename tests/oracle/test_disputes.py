@@ -35,6 +35,7 @@ RARE = {
     "empty attention with a broadcast query": call(ATTENTION, ones(1, 2, 5), ones(3, 0, 5), ones(3, 0, 5)),
     "float32 mask in float64 attention": call(ATTENTION, *[heads.double()] * 3, attn_mask=ones(2, 2)),
     "attention without keys": call(ATTENTION, tensor([[torch.inf]]), ones(0, 1), ones(0, 1)),
+    "strided scales": call("scaled_mm", *[ones(2, 2).to(torch.float8_e4m3fn)] * 2, ones(2, 2)[:, :1], ones(1, 2)),
     "scaled causal mask": call(ATTENTION, heads, heads, heads, is_causal=True, scale=-1.0),
     "overlapping query": call(ATTENTION, ones(6).as_strided((1, 3, 13, 2), (1, 2, 0, 1)), *[ones(1, 3, 2, 2)] * 2),
     "least integer over -1": call("div", tensor([-(2**31), 6], dtype=int32), -1, rounding_mode="trunc"),

@@ -14,6 +14,11 @@ def _has_short_step(matrix: Array) -> bool:
     return bool(matrix.size and (down < columns if across == 1 else down == 1 and across < rows))
 
 
+def _has_strided_scale(op: Op, args: Args) -> bool:
+    scales = args["scale_a"], args["scale_b"]
+    return any(x.size and x.ndim and (x.strides[-1] != x.itemsize or not x.flags.c_contiguous) for x in scales)
+
+
 def _has_rare_dtype(op: Op, args: Args) -> bool:
     return any(isinstance(value, np.ndarray) and value.dtype in RARE for value in args.values())
 
@@ -24,6 +29,12 @@ listed(
         ["scaled_mm"],
         "torch has scales by block only on CUDA, and raises elsewhere.",
         lambda op, args: has_blocks(args),
+    ),
+    Dispute(
+        "strided scales",
+        ["scaled_mm"],
+        "torch may raise unless each scale is contiguous and has a last stride of 1, even on an axis of length 1.",
+        _has_strided_scale,
     ),
     Dispute(
         "rows that overlap in oneDNN",
