@@ -150,8 +150,8 @@ class LocalRunner:
             answer = self._answer(kernel, calls, buffers)
         fault = min(watch.faults, key=lambda fault: fault.is_between_stores, default=None)
         seen = watch.seen if watch.seen.trials else None
-        answer = answer._replace(fault=fault, gave_up=watch.gave_up)
-        return answer._replace(groups=watch.most_groups, launched=Watch.launches > launches, seen=seen)
+        launched, groups = Watch.launches > launches, watch.most_groups
+        return answer._replace(fault=fault, gave_up=watch.gave_up, groups=groups, launched=launched, seen=seen)
 
     def _answer(self, kernel: Kernel, calls: Sequence[Call], buffers: DeviceBuffers) -> Answer:
         overwritten = [tensor for call in calls for tensor in kernel.contract.takes.overwritten(call)]

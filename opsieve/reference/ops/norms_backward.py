@@ -67,7 +67,8 @@ class _Groups:
         direct = (h * rstd).hull(self._weighted(rstd) * self.grad).hull(self._weighted(self.grad * rstd))
         scale, direct = term(scale), term(direct)
         result = centred.hull(folded(self.x, self.mean, scale, direct - shift))
-        # torch pairs the same four terms in another way, and then other sums overflow.
+        # A kernel may add the same four terms in these pairs, whose sums can overflow with opposite signs. torch's CPU
+        # kernel gives NaN there. Where this order stays finite, it adds nothing to the bound.
         paired = (direct + self.x * scale) - (self.mean * scale + shift)
         return choose(np.isfinite(paired.low) & np.isfinite(paired.high), result, result.hull(paired))
 

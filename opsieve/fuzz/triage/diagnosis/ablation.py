@@ -264,8 +264,9 @@ class Ablation:
 
     def _layouts(self) -> Iterator[str]:
         views = [tensor for tensor in self._case.tensors if not tensor.is_plain]
-        yield from (oddities := [] if views else list(self._oddities()))
-        if not views and not oddities and self._tensor and self._tensor.ndim:
+        if not views and (oddities := list(self._oddities())):
+            yield from oddities
+        elif not views and self._tensor and self._tensor.ndim:
             moved = variations.layouts(1)["offset"].lay_out(self._tensor.array)
             yield from [sentences.CONTIGUOUS] * bool(self._fit(with_tensors(self._case, {self._tensor: moved})))
         for view in dict.fromkeys(views):
